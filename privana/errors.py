@@ -1,0 +1,25 @@
+"""The errors that privana raises. Each message says what to do next."""
+
+
+class PrivanaError(Exception):
+    """Base of every error that privana raises."""
+
+
+class SpecificationError(PrivanaError, ValueError):
+    """A prior, name, expression, file or argument is not valid."""
+
+
+class ProgramError(PrivanaError):
+    """The analysed function raised. The message shows the input, and the cause is chained."""
+
+
+class ImpossibleObservation(PrivanaError):
+    """The evidence is proven to have probability zero."""
+
+
+class InferenceError(PrivanaError):
+    """No trustworthy answer was reached."""
+
+
+class TooLarge(InferenceError):
+    """A stated limit would be passed. Raised before the memory is taken."""
