@@ -1,0 +1,1 @@
+"""Pictures of results. Each result's ``plot`` method calls one function here."""
