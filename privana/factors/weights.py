@@ -1,0 +1,126 @@
+"""Arrays of non-negative numbers whose products neither underflow nor overflow.
+
+Each array carries a bound on how far its positive entries lie from 1. While two bounds leave room, a product
+is one BLAS call. Otherwise the arrays are rescaled, and if their own entries lie too far apart for that to
+help, the product is taken in logarithms. So a zero is always a true zero.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+# Doubles reach e**±708. The rest is room for sums.
+_ROOM = 660.0
+_BLOCK = 1 << 18
+
+
+class Weights(NamedTuple):
+    """The numbers ``values * exp(log_scale)``. With infinite ``reach``, ``values`` are logarithms."""
+
+    values: Array
+    reach: float  # a bound on |log x| over the positive values x
+    log_scale: float = 0.0
+
+    @property
+    def in_logs(self) -> bool:
+        return self.reach == math.inf
+
+    def logs(self) -> Array:
+        """The logarithms of the values, without the scale."""
+        return self.values if self.in_logs else logarithm(self.values)
+
+    def log_total(self) -> float:
+        return float(log_sum(self.logs().ravel(), 0)) + self.log_scale
+
+    def normalised(self) -> Array:
+        values = np.exp(self.values - self.values.max()) if self.in_logs else self.values
+        shares: Array = values / values.sum()
+        return shares
+
+
+def logarithm(values: Array) -> Array:
+    with np.errstate(divide="ignore"):
+        return np.log(values)
+
+
+def log_sum(logs: Array, axis: int | tuple[int, ...]) -> Array:
+    """The logarithm of a sum, from the logarithms of its terms."""
+    top = logs.max(axis, keepdims=True)
+    top = np.where(top == -np.inf, 0.0, top)
+    return logarithm(np.exp(logs - top).sum(axis)) + top.squeeze(axis)
+
+
+def _log_range(weights: Weights) -> tuple[float, float]:
+    """The logarithms of the least and the greatest positive value."""
+    values, zero = weights.values, -math.inf if weights.in_logs else 0.0
+    low, high = float(values.min()), float(values.max())
+    if high == zero:
+        return 0.0, 0.0
+    if low == zero:
+        low = float(np.where(values > zero, values, high).min())
+    return (low, high) if weights.in_logs else (math.log(low), math.log(high))
+
+
+def measured(values: Array) -> Weights:
+    low, high = _log_range(Weights(values, 0.0))
+    return Weights(values, max(-low, high))
+
+
+def _centred(weights: Weights) -> Weights:
+    """The same numbers, scaled to the least reach."""
+    low, high = _log_range(weights)
+    middle, reach = (high + low) / 2, (high - low) / 2
+    if reach > _ROOM or abs(middle) > _ROOM or weights.in_logs:
+        logs = weights.logs() - middle
+        values, reach = (logs, math.inf) if reach > _ROOM else (np.exp(logs), reach)
+    else:
+        values = weights.values * math.exp(-middle)
+    return Weights(values, reach, weights.log_scale + middle)
+
+
+def sum_product(left: Weights, right: Weights) -> Weights:
+    """The matrix products of two stacks of matrices."""
+    if left.reach + right.reach > _ROOM:
+        left, right = _centred(left), _centred(right)
+        if left.reach + right.reach > _ROOM:
+            return _log_product(left, right, log_sum)
+    a, a_reach, a_scale = left
+    b, b_reach, b_scale = right
+    terms = a.shape[2]
+    if terms == 1:
+        return Weights(a * b, a_reach + b_reach, a_scale + b_scale)
+    return Weights(a @ b, a_reach + b_reach + math.log(terms), a_scale + b_scale)
+
+
+def max_product(left: Weights, right: Weights) -> Weights:
+    """As `sum_product`, with the greatest term in place of each sum."""
+    return _log_product(left, right, np.max)
+
+
+def _log_product(left: Weights, right: Weights, reduce: Callable[[Array, int], Array]) -> Weights:
+    a, b = left.logs(), right.logs()
+    shape = (*a.shape[:2], b.shape[2])
+    # The terms are taken a block at a time, so memory stays near the size of the result.
+    width = max(1, _BLOCK // math.prod(shape))
+    total = None
+    for start in range(0, a.shape[2], width):
+        block = slice(start, start + width)
+        part = reduce(a[:, :, block, None] + b[:, None, block, :], 2)
+        total = part if total is None else reduce(np.stack([total, part]), 0)
+    assert total is not None
+    return Weights(total, math.inf, left.log_scale + right.log_scale)
+
+
+def column_products(left: Weights, right: Weights) -> Array:
+    """Numbers proportional to the sums of ``left * right`` over all axes but the last."""
+    if left.reach + right.reach > _ROOM:
+        left, right = _centred(left), _centred(right)
+        if left.reach + right.reach > _ROOM:
+            return Weights(log_sum(left.logs() + right.logs(), (0, 1)), math.inf).normalised()
+    sums: Array = np.einsum("bik,bik->k", left.values, right.values)
+    return sums
