@@ -1,0 +1,1 @@
+"""The computation graph of one draw: the single form of a program that every engine reads."""

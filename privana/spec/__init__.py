@@ -1,0 +1,1 @@
+"""What the user states: priors, datasets, programs and observations."""

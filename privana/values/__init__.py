@@ -1,0 +1,1 @@
+"""Python values of any structure, held as a fixed set of arrays."""

@@ -1,0 +1,69 @@
+"""What an attacker can tell apart: a value's leaves with everything that it hides removed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from privana.graph import build
+from privana.graph.node import Node
+from privana.values.layouts import Frame, Items, Keyed, Layout, OneOf, Ragged, Value, split
+
+
+def canonical(value: Value) -> list[Node]:
+    """Nodes that are equal in two draws exactly when the value is. Constants are left out.
+
+    Compare floats after ``kernels.snap``, and the objects in an opaque leaf by ``equality.key``.
+    """
+    return [node for node in _visible(value.layout, value.nodes, build.TRUE) if node.op != "const"]
+
+
+def _shown(node: Node, mask: Node) -> Node:
+    if mask.op == "const" and mask.param.all():
+        return node
+    mask = build.reshape(mask, mask.shape + (1,) * (node.ndim - mask.ndim))
+    return build.where(mask, node, build.const(0, bool if node.dtype == object else node.dtype))
+
+
+def compacted(mask: Node, columns: Sequence[Node]) -> tuple[Node, list[Node]]:
+    """The mask and the columns, with the slots in use moved to the front in their order."""
+    order = build.argsort(build.negate(mask))
+    used = build.apply("less", build.positions(mask.shape), build.reduce("sum", mask))
+    return used, [build.take(column, order) for column in columns]
+
+
+def _select(flags: Node, i: int) -> Node:
+    """Flag ``i`` of a leaf whose last axis runs over the flags."""
+    return build.rearrange(flags, lambda index: index[..., i])
+
+
+def _visible(layout: Layout, nodes: Sequence[Node], shown: Node) -> list[Node]:
+    parts: Sequence[tuple[Layout, Sequence[Node], Node]]
+    own: Sequence[Node]
+    if isinstance(layout, Items):
+        own, parts = [], [(*pair, shown) for pair in zip(layout.items, split(layout.items, nodes))]
+    elif isinstance(layout, Keyed):
+        own = nodes[: len(layout.keys)]
+        leaves = split(layout.items, nodes[len(own) :])
+        parts = [(item, part, build.both(shown, flag)) for item, part, flag in zip(layout.items, leaves, own)]
+    elif isinstance(layout, OneOf):
+        own = nodes[:1]
+        parts = [
+            (option, part, build.both(shown, build.apply("equal", nodes[0], i)))
+            for i, (option, part) in enumerate(zip(layout.options, split(layout.options, nodes[1:])))
+        ]
+    elif isinstance(layout, Ragged):
+        mask, columns = (nodes[0], nodes[1:]) if layout.prefix else compacted(nodes[0], nodes[1:])
+        own, parts = [build.reduce("sum", nodes[0])], [(layout.item, columns, build.both(shown, mask))]
+    elif isinstance(layout, Frame):
+        rows, present, *columns = nodes
+        own = [rows, present]
+        if layout.renumbered:
+            own[0] = build.reduce("sum", rows)
+            rows, columns = compacted(rows, columns)
+        parts = [
+            (item, [column], build.both(shown, _select(present, i), rows))
+            for i, (item, column) in enumerate(zip(layout.columns, columns))
+        ]
+    else:
+        own, parts = nodes, []
+    return [_shown(node, shown) for node in own] + [node for part in parts for node in _visible(*part)]

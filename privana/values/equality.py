@@ -1,0 +1,92 @@
+"""When two Python values are the same release.
+
+Lists, tuples and arrays are compared element by element, dicts and sets without regard to order,
+pandas objects with their labels, and floats up to rounding. Missing equals missing.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+import sys
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from privana.graph.kernels import snap
+
+MISSING = ("privana", "missing")
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, bool | int | float | np.bool_ | np.integer | np.floating)
+
+
+def is_pandas(value: Any, *names: str) -> bool:
+    """Whether the value is one of the named pandas classes, without importing pandas to ask."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, tuple(getattr(pandas, name) for name in names))
+
+
+def is_missing(value: Any) -> bool:
+    """NaN, ``pd.NA`` or ``NaT``. ``None`` is a value of its own."""
+    if isinstance(value, float | np.floating):
+        return bool(value != value)
+    return type(value).__name__ in ("NAType", "NaTType")
+
+
+def key(value: Any) -> Hashable:
+    """A hashable stand-in that is equal exactly when the values are the same."""
+    return _walk(value, None)
+
+
+def dissect(value: Any) -> tuple[Hashable, list[float]]:
+    """The value's key with its numbers taken out, and those numbers in a fixed order."""
+    found: list[float] = []
+    return _walk(value, found), found
+
+
+def _walk(value: Any, found: list[float] | None) -> Hashable:
+    if value is None or isinstance(value, str | bytes):
+        return value
+    if is_missing(value):
+        return MISSING
+    if is_number(value) or isinstance(value, numbers.Rational):
+        if found is not None:
+            found.append(float(value))
+            return float
+        return int(value) if isinstance(value, int | np.integer | np.bool_) else snap(np.array(float(value))).item()
+    if isinstance(value, np.ndarray):
+        if found is None and value.ndim == 1 and value.dtype.kind in "biufU":
+            items = snap(value).tolist()
+            return tuple(item if item == item else MISSING for item in items)
+        return _walk(value.tolist(), found)
+    if isinstance(value, list | tuple | range):
+        return tuple(_walk(item, found) for item in value)
+    if isinstance(value, Mapping):
+        pairs = sorted(((key(name), item) for name, item in value.items()), key=lambda pair: _order(pair[0]))
+        return dict, tuple((name, _walk(item, found)) for name, item in pairs)
+    if isinstance(value, set | frozenset):
+        return frozenset(map(key, value))
+    if is_pandas(value, "Series"):
+        return "Series", key(value.index), _walk(value.to_numpy(), found)
+    if is_pandas(value, "DataFrame"):
+        columns = tuple(_walk(column.to_numpy(), found) for _, column in value.items())
+        return "DataFrame", key(value.index), key(value.columns), columns
+    if is_pandas(value, "Index", "Categorical") or hasattr(value, "__array__") and not np.isscalar(value):
+        return _walk(np.asarray(value), found)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return type(value).__name__, _walk(fields, found)
+    if type(value).__hash__ in (None, object.__hash__) and not callable(value):
+        # Its identity would make every release look new. What an attacker sees is its state.
+        state = list(value) if hasattr(value, "__iter__") and hasattr(value, "__len__") else value.__getstate__()
+        return type(value).__name__, _walk(state, found)
+    return value  # type: ignore[no-any-return]
+
+
+def _order(name: Hashable) -> tuple[int, Any]:
+    if isinstance(name, int | float):
+        return 0, name
+    return 1, str(tuple(map(_order, name)) if isinstance(name, tuple) else name)

@@ -1,0 +1,259 @@
+"""Layouts: how a Python value is held in a fixed list of arrays, its *leaves*.
+
+One layout serves the graph (the leaves are nodes), the trace (arrays of draws) and a single draw.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from privana.graph.node import Array, Node, Shape
+
+Leaf = tuple[Shape, np.dtype[Any]]
+FLAG: Leaf = ((), np.dtype(bool))
+CODE: Leaf = ((), np.dtype(np.int64))
+
+
+class Layout:
+    @property
+    def leaves(self) -> list[Leaf]:
+        """The shape and dtype of each leaf."""
+        raise NotImplementedError
+
+    def read(self, leaves: Iterator[Any]) -> Any:
+        """Build the value of one draw, taking this layout's leaves from the iterator."""
+        raise NotImplementedError
+
+    def decode(self, leaves: Sequence[Any]) -> Any:
+        """The Python value of one draw. It shares no memory with the leaves."""
+        return self.read(iter(leaves))
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A random Python value: a layout, and a node for each of its leaves."""
+
+    layout: Layout
+    nodes: tuple[Node, ...]
+
+    @staticmethod
+    def of(node: Node) -> Value:
+        """The plain number or array that a node holds."""
+        return Value(Tensor(node.shape, node.dtype), (node,))
+
+
+def split(layouts: Sequence[Layout], leaves: Sequence[Any]) -> list[tuple[Any, ...]]:
+    """Deal out consecutive leaves to the layouts that own them."""
+    remaining = iter(leaves)
+    return [tuple(next(remaining) for _ in layout.leaves) for layout in layouts]
+
+
+def objects(values: Sequence[Any]) -> Array:
+    """A 1-D object array, even of tuples or lists."""
+    return np.fromiter(values, object, len(values))
+
+
+@dataclass(frozen=True, eq=False)
+class Fixed(Layout):
+    """The same object in every draw."""
+
+    value: Any
+
+    @property
+    def leaves(self) -> list[Leaf]:
+        return []
+
+    def read(self, leaves: Iterator[Any]) -> Any:
+        return self.value
+
+
+@dataclass(frozen=True)
+class Tensor(Layout):
+    """A number or a numeric array."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    native: bool = False
+    """Whether a scalar is Python's own ``bool``, ``int`` or ``float``, and not NumPy's."""
+
+    @property
+    def leaves(self) -> list[Leaf]:
+        return [(self.shape, self.dtype)]
+
+    def read(self, leaves: Iterator[Any]) -> Any:
+        array = np.array(next(leaves), dtype=self.dtype)
+        return array if self.shape else array.item() if self.native else array[()]
+
+
+@dataclass(frozen=True)
+class Labelled(Layout):
+    """One of some distinct, hashable objects, or an array of them. The leaf holds their positions."""
+
+    shape: Shape
+    labels: tuple[Any, ...]
+
+    @property
+    def leaves(self) -> list[Leaf]:
+        return [(self.shape, CODE[1])]
+
+    @cached_property
+    def table(self) -> Array:
+        """The labels, with the dtype that an array of them has."""
+        strings = all(isinstance(label, str) for label in self.labels)
+        return np.array(self.labels) if strings else objects(self.labels)
+
+    def read(self, leaves: Iterator[Any]) -> Any:
+        codes = next(leaves)
+        if self.shape:
+            return self.table.take(codes, mode="clip")
+        return self.labels[min(max(int(codes), 0), len(self.labels) - 1)]
+
+
+@dataclass(frozen=True)
+class Opaque(Layout):
+    """Whatever a black box returned, or an array of such objects. The leaf has dtype ``object``."""
+
+    shape: Shape = ()
+
+    @property
+    def leaves(self) -> list[Leaf]:
+        return [(self.shape, np.dtype(object))]
+
+    def read(self, leaves: Iterator[Any]) -> Any:
+        leaf = next(leaves)
+        return np.array(leaf, dtype=object) if self.shape else leaf
+
+
+@dataclass(frozen=True)
+class Items(Layout):
+    """A list, tuple or named tuple of fixed length."""
+
+    kind: type
+    items: tuple[Layout, ...]
+
+    @cached_property
+    def leaves(self) -> list[Leaf]:
+        return [leaf for item in self.items for leaf in item.leaves]
+
+    def read(self, leaves: Iterator[Any]) -> Any:
+        return getattr(self.kind, "_make", self.kind)([item.read(leaves) for item in self.items])
+
+
+@dataclass(frozen=True)
+class Keyed(Layout):
+    """A dict. The leaves are a flag for each key, true where it is present, then those of the items."""
+
+    keys: tuple[Any, ...]
+    items: tuple[Layout, ...]
+
+    @cached_property
+    def leaves(self) -> list[Leaf]:
+        return [FLAG] * len(self.keys) + [leaf for item in self.items for leaf in item.leaves]
+
+    def read(self, leaves: Iterator[Any]) -> Any:
+        present = [next(leaves) for _ in self.keys]
+        values = [item.read(leaves) for item in self.items]
+        return {key: value for key, value, there in zip(self.keys, values, present) if there}
+
+
+@dataclass(frozen=True)
+class Ragged(Layout):
+    """A list, tuple or array (``kind`` is ``np.ndarray``) of varying length.
+
+    The leaves are a mask of the slots in use, then the item's leaves, each with a first axis over the slots.
+    """
+
+    kind: type
+    item: Layout
+    slots: int
+    prefix: bool = False
+    """Whether the slots in use always come first."""
+
+    @cached_property
+    def leaves(self) -> list[Leaf]:
+        return [((self.slots, *shape), dtype) for shape, dtype in (FLAG, *self.item.leaves)]
+
+    def read(self, leaves: Iterator[Any]) -> Any:
+        mask = np.asarray(next(leaves), bool)
+        columns = [next(leaves)[mask] for _ in self.item.leaves]
+        if self.kind is np.ndarray:
+            if isinstance(self.item, Labelled):
+                return self.item.table.take(columns[0], mode="clip")
+            return columns[0].astype(self.item.leaves[0][1])
+        return self.kind(self.item.decode([column[i] for column in columns]) for i in range(mask.sum()))
+
+
+@dataclass(frozen=True)
+class OneOf(Layout):
+    """A value of several possible kinds, no two of which can be equal.
+
+    The leaves are the position of the option in force, then those of every option.
+    """
+
+    options: tuple[Layout, ...]
+
+    @cached_property
+    def leaves(self) -> list[Leaf]:
+        return [CODE] + [leaf for option in self.options for leaf in option.leaves]
+
+    def read(self, leaves: Iterator[Any]) -> Any:
+        tag = int(next(leaves))
+        return [option.read(leaves) for option in self.options][tag]
+
+
+@dataclass(frozen=True, eq=False)
+class Frame(Layout):
+    """A ``DataFrame``, or a ``Series`` as its one column, whose rows and columns are a subset of fixed ones.
+
+    The leaves are a mask of the rows present, a mask of the columns present, then one for each column.
+    """
+
+    names: Any
+    """The ``pd.Index`` of all columns."""
+    index: Any
+    """The ``pd.Index`` of all rows."""
+    columns: tuple[Tensor | Labelled | Opaque, ...]
+    dtypes: tuple[Any, ...]
+    """The pandas dtype of each column."""
+    series: bool = False
+    renumbered: bool = False
+    """Whether the rows present are indexed 0, 1, ..., so that the index hides which they are."""
+
+    @cached_property
+    def leaves(self) -> list[Leaf]:
+        masks = [((len(self.index),), FLAG[1]), ((len(self.names),), FLAG[1])]
+        return masks + [leaf for column in self.columns for leaf in column.leaves]
+
+    @cached_property
+    def _label_arrays(self) -> list[Any]:
+        import pandas as pd
+
+        return [
+            pd.Series(objects(column.labels), dtype=object).astype(dtype).array
+            if isinstance(column, Labelled)
+            else None
+            for column, dtype in zip(self.columns, self.dtypes)
+        ]
+
+    def read(self, leaves: Iterator[Any]) -> Any:
+        import pandas as pd
+
+        rows, present = np.asarray(next(leaves), bool), np.asarray(next(leaves), bool)
+        index = pd.RangeIndex(rows.sum()) if self.renumbered else self.index if rows.all() else self.index[rows]
+        data = []
+        for labels, dtype in zip(self._label_arrays, self.dtypes):
+            values = next(leaves)[rows]
+            if labels is not None:
+                values = labels.take(np.clip(values, 0, len(labels) - 1))
+            plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf" and not self.series
+            data.append(np.asarray(values, dtype) if plain else pd.Series(values, index.copy(), dtype))
+        if self.series:
+            return data[0].rename(self.names[0])
+        frame = pd.DataFrame({i: data[i] for i in np.flatnonzero(present)}, index=index.copy())
+        frame.columns = self.names[present]
+        return frame
