@@ -7,5 +7,34 @@ from .errors import ProgramError as ProgramError
 from .errors import SpecificationError as SpecificationError
 from .errors import TooLarge as TooLarge
 from .estimate import Estimate as Estimate
+from .inference.explain import explain as explain
+from .inference.infer import infer as infer
+from .inference.lift import lift as lift
+from .queries.anonymity import k_anonymity as k_anonymity
+from .queries.anonymity import l_diversity as l_diversity
+from .queries.anonymity import uniqueness as uniqueness
+from .queries.belief import belief as belief
+from .queries.moments import expectation as expectation
+from .queries.moments import probability as probability
+from .spec.inputs import concatenate as concatenate
+from .spec.inputs import stack as stack
+from .spec.output_types import Float as Float
+from .spec.output_types import Int as Int
+from .spec.output_types import List as List
+from .spec.output_types import Matrix as Matrix
+from .spec.priors import Bernoulli as Bernoulli
+from .spec.priors import Beta as Beta
+from .spec.priors import Binomial as Binomial
+from .spec.priors import Categorical as Categorical
+from .spec.priors import Constant as Constant
+from .spec.priors import DiscreteUniform as DiscreteUniform
+from .spec.priors import Exponential as Exponential
+from .spec.priors import Geometric as Geometric
+from .spec.priors import Normal as Normal
+from .spec.priors import Poisson as Poisson
+from .spec.priors import Uniform as Uniform
+from .spec.program import Dataset as Dataset
+from .spec.program import Program as Program
+from .spec.pymc_prior import Prior as Prior
 
 __version__: str

@@ -92,7 +92,9 @@ class Dependence:
         return reached
 
     def _by_node(self, flat: Array) -> dict[Node, Array]:
-        return {node: flat[start : start + node.size].reshape(node.shape) for node, start in self._start.items()}
+        return {
+            node: flat[start : start + node.size].reshape(node.shape) for node, start in self._start.items()
+        }
 
     def upstream(self, selection: Selection) -> dict[Node, Array]:
         """For each node, the mask of its elements that are selected or that the selection reads."""
@@ -111,7 +113,9 @@ class Dependence:
         reached = self._reach(selection, self._from, self._to)
         reached[-1] = False
         kept = reached[self._from]
-        _, labels = csgraph.connected_components(self._matrix(self._from[kept], self._to[kept]), directed=False)
+        _, labels = csgraph.connected_components(
+            self._matrix(self._from[kept], self._to[kept]), directed=False
+        )
         numbers = np.full(len(labels), -1)
         numbers[reached] = np.unique(labels[reached], return_inverse=True)[1]
         return self._by_node(numbers)

@@ -94,7 +94,9 @@ def _positive(*parameters: Any) -> tuple[float, float]:
     return 0.0, np.inf
 
 
-def _location_scale(name: str, scipy: str, pymc: str, keywords: tuple[str, str], standard: str = "") -> Family:
+def _location_scale(
+    name: str, scipy: str, pymc: str, keywords: tuple[str, str], standard: str = ""
+) -> Family:
     def sample(rng: np.random.Generator, size: Shape, location: Array, scale: Array) -> Array:
         draws: Array = getattr(rng, standard or name)(size=size)
         draws *= scale

@@ -85,7 +85,9 @@ class Call(Protocol):
     seconds: float
     """The measured cost of one draw."""
 
-    def run(self, arguments: Sequence[Array], draws: int, rng: np.random.Generator, cores: int) -> list[Array]:
+    def run(
+        self, arguments: Sequence[Array], draws: int, rng: np.random.Generator, cores: int
+    ) -> list[Array]:
         """The parts of the result. Every array has the draws along its first axis."""
 
 

@@ -52,7 +52,9 @@ class Plan:
         self.has_black_box = bool(boxes)
         self.seconds = sum(boxes) + 3e-9 * sum(node.size for node, _, _ in steps if node.op != "const")
         """A rough cost of one draw."""
-        budget = LARGEST_CHUNK_VALUES if boxes else min(CHUNK_VALUES + 4096 * len(steps), LARGEST_CHUNK_VALUES)
+        budget = (
+            LARGEST_CHUNK_VALUES if boxes else min(CHUNK_VALUES + 4096 * len(steps), LARGEST_CHUNK_VALUES)
+        )
         width = max(self.width, 1)
         self.chunk = max(budget // width, min(64, LARGEST_CHUNK_VALUES // width), 1)
         """The draws that are evaluated together."""

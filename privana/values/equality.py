@@ -56,7 +56,11 @@ def _walk(value: Any, found: list[float] | None) -> Hashable:
         if found is not None:
             found.append(float(value))
             return float
-        return int(value) if isinstance(value, int | np.integer | np.bool_) else snap(np.array(float(value))).item()
+        return (
+            int(value)
+            if isinstance(value, int | np.integer | np.bool_)
+            else snap(np.array(float(value))).item()
+        )
     if isinstance(value, np.ndarray):
         if found is None and value.ndim == 1 and value.dtype.kind in "biufU":
             items = snap(value).tolist()
@@ -81,7 +85,9 @@ def _walk(value: Any, found: list[float] | None) -> Hashable:
         return type(value).__name__, _walk(fields, found)
     if type(value).__hash__ in (None, object.__hash__) and not callable(value):
         # Its identity would make every release look new. What an attacker sees is its state.
-        state = list(value) if hasattr(value, "__iter__") and hasattr(value, "__len__") else value.__getstate__()
+        state = (
+            list(value) if hasattr(value, "__iter__") and hasattr(value, "__len__") else value.__getstate__()
+        )
         return type(value).__name__, _walk(state, found)
     return value  # type: ignore[no-any-return]
 

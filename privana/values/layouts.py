@@ -5,6 +5,7 @@ One layout serves the graph (the leaves are nodes), the trace (arrays of draws) 
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -69,7 +70,7 @@ class Fixed(Layout):
         return []
 
     def read(self, leaves: Iterator[Any]) -> Any:
-        return self.value
+        return copy.deepcopy(self.value)
 
 
 @dataclass(frozen=True)
@@ -244,7 +245,9 @@ class Frame(Layout):
         import pandas as pd
 
         rows, present = np.asarray(next(leaves), bool), np.asarray(next(leaves), bool)
-        index = pd.RangeIndex(rows.sum()) if self.renumbered else self.index if rows.all() else self.index[rows]
+        index = (
+            pd.RangeIndex(rows.sum()) if self.renumbered else self.index if rows.all() else self.index[rows]
+        )
         data = []
         for labels, dtype in zip(self._label_arrays, self.dtypes):
             values = next(leaves)[rows]

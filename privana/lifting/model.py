@@ -1,0 +1,165 @@
+"""A lifted program, and the scope in which expressions about it are lifted too.
+
+Every query starts with ``analyse`` or ``analyse_draws``. Nothing is kept from one to the next, so a
+function that reads a global sees its present value.
+"""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from privana.errors import ImpossibleObservation, SpecificationError
+from privana.graph import build
+from privana.graph.node import Array, Node
+from privana.graph.patterns import conjuncts
+from privana.lifting.blackbox import Surprise, Surprises
+from privana.lifting.lift import Lifted, lift_call
+from privana.lifting.observations import matches, with_reading_noise
+from privana.lifting.probes import Probes
+from privana.spec.expressions import Expression, describe, parse
+from privana.spec.program import Observation, Program
+from privana.values.layouts import Items, Tensor, Value
+
+T = TypeVar("T")
+
+
+class Scope:
+    """Named random values, and the means to lift code that reads them."""
+
+    def __init__(self, variables: Mapping[str, Value], probes: Probes, surprises: Surprises):
+        self.variables = dict(variables)
+        self.lifted: list[Lifted] = []
+        """All the code lifted so far. For a model, the program's function is first."""
+        self._probes = probes
+        self._surprises = surprises
+
+    def _lift(self, function: Callable[..., Any], arguments: Mapping[str, Value], **options: Any) -> Value:
+        site = len(self.lifted)
+        self.lifted.append(lift_call(function, arguments, self._probes, self._surprises.at(site), **options))
+        return self.lifted[-1].value
+
+    def apply(self, function: Callable[..., Any], *arguments: Value, text: str) -> Value:
+        """Lift any function of some values. ``text`` names it in the error, should it raise."""
+        return self._lift(
+            function, {f"argument {i + 1}": value for i, value in enumerate(arguments)}, text=text
+        )
+
+    def express(self, expression: Expression | Sequence[Expression]) -> Value:
+        """The value of an expression. A list of expressions gives the tuple of their values."""
+        if isinstance(expression, list | tuple) and expression:
+            values = [self.express(item) for item in expression]
+            nodes = tuple(node for value in values for node in value.nodes)
+            return Value(Items(tuple, tuple(value.layout for value in values)), nodes)
+        parsed = parse(expression, self.variables)  # type: ignore[arg-type]
+        if parsed.text in self.variables:
+            return self.variables[parsed.text]
+        arguments = {name: self.variables[name] for name in parsed.variables}
+        return self._lift(parsed.function, arguments, text=parsed.text, by_keyword=parsed.by_keyword)
+
+    def number(self, expression: Expression) -> Node:
+        """An expression that must give one number."""
+        value = self.express(expression)
+        if not isinstance(value.layout, Tensor) or value.nodes[0].size != 1:
+            raise SpecificationError(
+                f"{describe(expression)!r} must give one number in every draw, but gives {self._example(value)}. "
+                "Pick one element, or reduce them with sum, all or any."
+            )
+        return build.reshape(value.nodes[0], ())
+
+    def event(self, expression: Expression) -> Node:
+        """An expression that must be true or false. A bit counts as one."""
+        return self._truth(expression, Value.of(self.number(expression)))
+
+    def _truth(self, expression: Expression, value: Value) -> Node:
+        if isinstance(value.layout, Tensor):
+            (node,) = value.nodes
+            if node.dtype == bool or (node.dtype.kind != "f" and self._probes.only_bits(node)):
+                return build.truth(node)
+        raise SpecificationError(
+            f"{describe(expression)!r} must be true or false, but gives {self._example(value)}. "
+            "Compare it with something."
+        )
+
+    def _example(self, value: Value) -> str:
+        return f"values such as {reprlib.repr(self._probes.examples(value, 1)[0])}"
+
+
+class Model(Scope):
+    """The graph of a program: its variables, and the conditions on them."""
+
+    def __init__(self, program: Program, surprises: Surprises):
+        super().__init__({name: item.value for name, item in program.inputs.items()}, Probes(), surprises)
+        self.program = program
+        names = {item: name for name, item in program.inputs.items()}
+        arguments: dict[str, Value] = {}
+        for item in program.dataset.input_specs:  # the same prior may be passed twice
+            arguments[names[item] + "'" * len(arguments) * (names[item] in arguments)] = item.value
+        self.output = self.variables[program.name] = self._lift(
+            program.function, arguments, taken=self.variables
+        )
+        self._check_output_type()
+        known = [condition for item in program.inputs.values() for condition in item.known]
+        stated = [(observation, self._condition(observation)) for observation in program.observations]
+        self.assumptions = tuple(conjuncts(known + [node for seen, node in stated if seen.assumed]))
+        """What the attacker knew before the release. Every element of every node is true."""
+        self.observations = tuple(conjuncts(node for seen, node in stated if not seen.assumed))
+        """What the release added."""
+
+    @property
+    def conditions(self) -> tuple[Node, ...]:
+        """All that the attacker knows after the release."""
+        return tuple(dict.fromkeys(self.assumptions + self.observations))
+
+    def _check_output_type(self) -> None:
+        declared = self.program.output_type
+        for example in self._probes.examples(self.output, 8) if declared else ():
+            if declared and not declared.admits(example):
+                raise SpecificationError(
+                    f"output_type is {declared}, but the function returned {reprlib.repr(example)}. "
+                    "Correct output_type, or leave it out."
+                )
+
+    def _condition(self, observation: Observation) -> Node:
+        value = self.express(observation.expression)
+        if observation.equals is None:
+            condition = self._truth(observation.expression, value)
+        else:
+            condition = matches(value, observation.equals[0])
+        if observation.precision is not None:
+            condition = with_reading_noise(condition, observation, f"reading_{len(self.lifted)}")
+        if any(part.op == "const" for part in conjuncts([condition])):
+            raise ImpossibleObservation(
+                f"{observation} cannot hold: {self.program.name} has {self._example(self.output)}. "
+                "Check the observed value's shape and labels, and the priors."
+            )
+        return condition
+
+
+def _until_settled(work: Callable[[Surprises], T]) -> T:
+    """A black box's layout is inferred from a few calls. When a later call breaks it, start again."""
+    surprises = Surprises()
+    while True:
+        try:
+            return work(surprises)
+        except Surprise as surprise:
+            surprises.add(surprise)
+
+
+def analyse(program: Program, work: Callable[[Model], T]) -> T:
+    """Lift the program and do some work with it.
+
+    The work may be started again, so it must make its random generator itself, and evaluate graphs
+    only before it returns.
+    """
+    if not isinstance(program, Program):
+        raise SpecificationError(f"Expected a Program, not {reprlib.repr(program)}.")
+    return _until_settled(lambda surprises: work(Model(program, surprises)))
+
+
+def analyse_draws(
+    variables: Mapping[str, Value], data: Mapping[Node, Array], work: Callable[[Scope], T]
+) -> T:
+    """The same for variables whose leaves are placeholders, with their draws in ``data``."""
+    return _until_settled(lambda surprises: work(Scope(variables, Probes(data), surprises)))

@@ -1,0 +1,136 @@
+"""Inputs of a program, and the ways to join them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from privana.errors import SpecificationError, TooLarge
+from privana.graph import build
+from privana.graph.bounds import finite_values
+from privana.graph.node import Node, Shape
+from privana.values.layouts import Labelled, Tensor, Value
+from privana.values.unify import Unlike, unify
+
+MAX_ELEMENTS = 20_000_000
+RESERVED = ("chain", "draw")
+
+
+class Input:
+    """Something that the attacker is unsure of: a prior, or several joined."""
+
+    name: str | None
+    value: Value
+    parts: tuple[Input, ...] = ()
+    """The inputs that this one is made from."""
+    known: tuple[Node, ...] = ()
+    """Conditions that are part of this prior."""
+    description: str
+
+    def __repr__(self) -> str:
+        return f"{self.name} ~ {self.description}" if self.name else self.description
+
+
+def checked_name(name: Any) -> str:
+    if not isinstance(name, str) or not name or "/" in name:
+        raise SpecificationError(f"The name comes first, and is a string without '/'; got {name!r}.")
+    if name in RESERVED:
+        raise SpecificationError(f"The name {name!r} is taken by an axis of the trace. Choose another.")
+    return name
+
+
+def checked_shape(name: str, num_elements: Any) -> Shape:
+    if num_elements is None:
+        return ()
+    if isinstance(num_elements, bool) or not isinstance(num_elements, int | np.integer) or num_elements < 1:
+        raise SpecificationError(
+            f"num_elements of {name!r} must be a whole number from 1, or None for a scalar; got {num_elements!r}."
+        )
+    if num_elements > MAX_ELEMENTS:
+        raise TooLarge(f"{name!r} has {num_elements:,} elements. The limit is {MAX_ELEMENTS:,}.")
+    return (int(num_elements),)
+
+
+def with_parts(inputs: Iterable[Input]) -> list[Input]:
+    """The inputs and all that they are made from, each once, parts first."""
+    found: dict[Input, None] = {}
+    stack = [(item, False) for item in reversed(list(inputs))]
+    while stack:
+        item, entered = stack.pop()
+        if entered:
+            found[item] = None
+        elif item not in found:
+            stack += [(item, True), *((part, False) for part in reversed(item.parts))]
+    return list(found)
+
+
+class Joined(Input):
+    """Priors joined into one argument. It takes the name of the parameter that receives it."""
+
+    def __init__(self, verb: str, parts: Sequence[Any], join: Callable[[list[Node]], Node], kind: str | None):
+        if kind not in (None, "discrete", "continuous"):
+            raise SpecificationError(f"kind must be 'discrete', 'continuous' or None; got {kind!r}.")
+        if not parts:
+            raise SpecificationError(f"{verb} needs at least one prior.")
+        for part in parts:
+            if not isinstance(part, Input) or not isinstance(part.value.layout, Tensor | Labelled):
+                raise SpecificationError(
+                    f"{verb} joins priors over numbers or labels, not {part!r}. Wrap a fixed value in Constant."
+                )
+        self.name, self.parts = None, tuple(parts)
+        self.description = f"{verb}({', '.join(part.name or part.description for part in parts)})"
+        try:
+            layout, leaves = unify([part.value for part in parts], any_shape=True)
+            node = join([leaf for (leaf,) in leaves])
+        except Unlike:
+            raise SpecificationError(f"{self.description} mixes labels with numbers.") from None
+        except ValueError:
+            shapes = ", ".join(str(part.value.nodes[0].shape) for part in parts)
+            raise SpecificationError(f"{self.description} cannot join the shapes {shapes}.") from None
+        if isinstance(layout, Labelled):
+            self.value = Value(Labelled(node.shape, layout.labels), (node,))
+        else:
+            self.value = Value.of(self._of_kind(node, kind))
+
+    def _of_kind(self, node: Node, kind: str | None) -> Node:
+        if kind == "continuous":
+            return build.cast(node, float)
+        if kind is None or node.dtype.kind != "f":
+            return node
+        floats = [part.value.nodes[0] for part in self.parts if part.value.nodes[0].dtype.kind == "f"]
+        supports = [finite_values(part, MAX_ELEMENTS) for part in floats]
+        if any(values is None for values in supports):
+            raise SpecificationError(
+                f"{self.description} is called 'discrete' but holds a continuous prior. Leave kind out."
+            )
+        whole = all(values is not None and (values == np.round(values)).all() for values in supports)
+        return build.cast(node, build.INT) if whole else node
+
+
+def _end_to_end(nodes: list[Node]) -> Node:
+    if len({node.shape[1:] for node in nodes}) > 1:
+        raise ValueError
+    return build.reshape(build.concat(nodes), (-1, *nodes[0].shape[1:]))
+
+
+def concatenate(*priors: Input | Sequence[Input] | str | None, kind: str | None = None) -> Joined:
+    """Join priors end to end, as in ``concatenate(others, alice)``.
+
+    ``kind``, which may also be the last positional argument, is ``"discrete"`` or ``"continuous"``.
+    It is inferred when left out.
+    """
+    parts: list[Any] = list(priors)
+    if parts and (parts[-1] is None or isinstance(parts[-1], str)):
+        kind = parts.pop()
+    if len(parts) == 1 and isinstance(parts[0], list | tuple):
+        parts = list(parts[0])
+    return Joined("concatenate", parts, _end_to_end, kind)
+
+
+def stack(priors: Sequence[Input], kind: str | None = None) -> Joined:
+    """Join priors of one shape along a new first axis."""
+    if not isinstance(priors, list | tuple):
+        raise SpecificationError("stack takes a list of priors, as in stack([a, b]).")
+    return Joined("stack", priors, build.stack, kind)
