@@ -1,0 +1,161 @@
+"""The Normal posterior of affine quantities given affine equalities, and independent draws from it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy import sparse
+
+from privana.engines.gaussian.saddle import Saddle
+from privana.engines.request import Declined, Request
+from privana.errors import ImpossibleObservation, TooLarge
+from privana.graph import build
+from privana.graph.affine import MAX_COEFFICIENTS, has_fixed_spread, is_affine, linear_form
+from privana.graph.kernels import RELATIVE_ROUNDING
+from privana.graph.node import Array, Node, ancestors
+from privana.graph.plan import Plan
+from privana.joint import Draws, Gaussian
+
+MAX_JOINT = 2000
+"""The numbers that ``joint`` gives a covariance matrix for."""
+_FEW = 100
+"""Up to this many numbers are drawn from their own covariance, and not through every record."""
+_CHUNK_VALUES = 1 << 20
+
+
+def joint(request: Request) -> Gaussian:
+    """The exact distribution of targets that are affine in Normal variables."""
+    normal = _normal_nodes(request)
+    _require(request.targets, normal, "the quantity asked for")
+    sizes = tuple(target.size for target in request.targets)
+    if sum(sizes) > MAX_JOINT:
+        raise Declined(f"a covariance matrix is given for up to {MAX_JOINT:,} numbers, not {sum(sizes):,}")
+    posterior = _Posterior(request.targets, request.conditions)
+    root = posterior.root()
+    return Gaussian(posterior.mean, root.T @ root, sizes)
+
+
+def sample(request: Request, draws: int, rng: np.random.Generator) -> Draws:
+    """Independent draws of any targets. Only the conditions need be affine in Normal variables."""
+    normal = _normal_nodes(request)
+    frontier = [node for node in ancestors(request.targets, normal) if node in normal and node.op != "const"]
+    if sum(node.size for node in frontier) > _FEW:  # arithmetic on many numbers is quicker in the plan
+        frontier = [node for node in ancestors(frontier) if node.op == "random"]
+    posterior = _Posterior(frontier, request.conditions)
+    plan = Plan(request.targets, given=frontier)
+    values = [np.moveaxis(np.empty((*node.shape, draws), node.dtype), -1, 0) for node in request.targets]
+    ends = np.cumsum([node.size for node in frontier], dtype=int)
+    start = 0
+    for flat in posterior.draws(draws, rng):
+        count = flat.shape[1]
+        given = {
+            node: flat[end - node.size : end].T.reshape(count, *node.shape)
+            for node, end in zip(frontier, ends)
+        }
+        for value, part in zip(values, plan.run(count, rng, given)):
+            value[start : start + count] = part
+        start += count
+    return Draws(tuple(values), None, "gaussian")
+
+
+def _normal_nodes(request: Request) -> set[Node]:
+    """The nodes that are jointly Normal. Declines unless each condition equates two of them."""
+    if not all(condition.applies("close") for condition in request.conditions):
+        raise Declined("an observation is not an equality of real numbers")
+    sides = [side for condition in request.conditions for side in condition.inputs]
+    normal: set[Node] = set()
+
+    def extend(roots: Sequence[Node]) -> None:
+        for node in ancestors(roots, stop=normal):
+            if normal.issuperset(node.inputs) and (is_affine(node) or has_fixed_spread(node)):
+                normal.add(node)
+
+    extend(sides)
+    _require(sides, normal, "an observation")
+    extend(request.targets)
+    return normal
+
+
+def _require(nodes: Sequence[Node], normal: set[Node], subject: str) -> None:
+    for node in ancestors(nodes, stop=normal):
+        if node in normal:
+            continue
+        if node.op == "random":
+            fault = "has a random spread" if node.param.family.name == "normal" else "is not Normal"
+            raise Declined(f"{subject} depends on {node.param.name!r}, which {fault}")
+        step = node.param if node.op in ("map", "reduce") else node.op.replace("blackbox", "a black box")
+        raise Declined(f"{subject} passes through {step}, which is not linear")
+
+
+class _Posterior:
+    """Jointly Normal nodes, flattened end to end, given that the two sides of each condition are equal."""
+
+    def __init__(self, nodes: Sequence[Node], conditions: Sequence[Node]):
+        gaps = [build.apply("subtract", *(build.cast(x, float) for x in node.inputs)) for node in conditions]
+        try:
+            form = linear_form([*nodes, *gaps], standardise=True, hubs=True)
+        except TooLarge:
+            raise Declined(f"the program has over {MAX_COEFFICIENTS:,} linear coefficients") from None
+        if not (np.isfinite(form.matrix.data).all() and np.isfinite(form.offset).all()):
+            raise Declined("the program or an observation holds an infinite or missing number")
+        size, (height, width) = sum(node.size for node in nodes), form.matrix.shape
+        hubs = np.arange(-form.hubs, 0)
+        matrix = form.matrix - sparse.csr_array(
+            (np.ones(form.hubs), (height + hubs, width + hubs)), (height, width)
+        )
+        # Only the variables that a constraint reads enter the system. The others keep their prior.
+        counts = np.bincount(matrix[size:].indices, minlength=width)
+        tied, free = np.flatnonzero(counts), np.flatnonzero(counts == 0)
+        self._tied, self._free = matrix[:size][:, tied], matrix[:size][:, free]
+        self._free = self._free[:, np.unique(self._free.indices)]
+        constraints, value = matrix[size:][:, tied], -form.offset[size:]
+        self._normals, self._height = len(tied) - form.hubs, len(value)
+        self._saddle = Saddle(constraints, form.hubs) if len(tied) else None
+        centre = self._solve(np.zeros((len(tied), 1)), value[:, None], polish=1)[:, 0]
+        # A redundant release inherits the rounding of all the releases that imply it.
+        scale = abs(constraints) @ (np.abs(centre) + 1) + form.magnitude[size:]
+        gap = np.abs(constraints @ centre - value)
+        if (gap > RELATIVE_ROUNDING * scale + 1e-14 * scale.max(initial=0)).any():
+            raise ImpossibleObservation(
+                f"The observations contradict each other: one differs by {gap.max():.3g} from what the program "
+                "and the others imply. If the released numbers were rounded, round them in the program too, "
+                "or read them with precision=."
+            )
+        self.mean: Array = self._tied @ centre + form.offset[:size]
+
+    def _solve(self, force: Array, value: Array | None = None, polish: int = 0) -> Array:
+        value = np.zeros((self._height, force.shape[1])) if value is None else value
+        return self._saddle.solve(force, value, polish) if self._saddle else force
+
+    def root(self) -> Array:
+        """A square root ``R`` of the covariance ``R.T @ R``, which keeps small variances accurate."""
+        size, width = self._tied.shape
+        if size * (width + self._free.shape[1]) > 2 * MAX_COEFFICIENTS:
+            raise Declined(f"the covariance of {size:,} numbers over so many records is too large")
+        force = self._tied.T.toarray()
+        spread = self._solve(force, polish=1)[: self._normals]
+        # What the releases determine has no variance at all, and not one of rounding error.
+        spread[:, np.linalg.norm(spread, axis=0) <= 1e-13 * np.linalg.norm(force, axis=0)] = 0
+        root = np.vstack([spread, self._free.T.toarray()])
+        return np.linalg.qr(root, mode="r") if root.size else np.zeros((0, size))
+
+    def draws(self, draws: int, rng: np.random.Generator) -> Iterator[Array]:
+        """Chunks of draws, one in each column. A prior draw is projected onto the constraints."""
+        size, width = self._tied.shape
+        free = self._free.shape[1]
+        few = size <= min(_FEW, draws) and size * (width + free) <= MAX_COEFFICIENTS
+        root = self.root() if few else None
+        chunk = max(_CHUNK_VALUES // (1 + size if few else size + width + free), 8)
+        for start in range(0, draws, chunk):
+            count = min(chunk, draws - start)
+            if root is not None:
+                flat = root.T @ rng.standard_normal((len(root), count))
+            else:
+                force = np.zeros((width, count))
+                rng.standard_normal(out=force[: self._normals])
+                flat = self._tied @ self._solve(force)
+                if free:
+                    flat += self._free @ rng.standard_normal((free, count))
+            flat += self.mean[:, None]
+            yield flat
