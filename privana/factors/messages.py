@@ -1,5 +1,6 @@
 """Passing messages along a plan: inwards for the evidence, outwards for marginals or states."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,61 +17,82 @@ _BLOCK = 1 << 20
 
 
 def collect(
-    plan: Plan, leaves: Sequence[Weights], product: Callable[[Weights, Weights], Weights] = sum_product
+    plan: Plan,
+    leaves: Sequence[Weights],
+    product: Callable[[Weights, Weights], Weights] = sum_product,
+    earlier: tuple[Sequence[Weights], Operands] | None = None,
 ) -> tuple[Weights, Operands]:
-    """Return the last table, and the two stacks of matrices that each step multiplied."""
-    tables = [*leaves, *(Weights(np.ones(plan.sizes[v]), 0.0) for v in plan.units)]
-    operands = []
-    for step in plan.steps:
-        left, right = _stacked(tables, step.left), _stacked(tables, step.right)
-        operands.append((left, right))
-        tables.append(product(left, _transposed(right)))
-    return tables[-1] if tables else ONE, operands
+    """Return the last table, and the two stacks of matrices that each step multiplied.
+
+    ``earlier`` gives the leaves and stacks of another run. Only steps above a changed leaf are redone.
+    """
+    if not plan.steps:
+        return leaves[0] if leaves else ONE, []
+    if earlier:
+        fresh = {k: leaf for k, (leaf, old) in enumerate(zip(leaves, earlier[0])) if leaf is not old}
+        operands = list(earlier[1])
+    else:
+        fresh = dict(enumerate([*leaves, *(Weights(np.ones(plan.sizes[v]), 0.0) for v in plan.units)]))
+        operands = [(ONE, ONE)] * len(plan.steps)
+    first, last = len(plan.scopes) - len(plan.steps), len(plan.steps) - 1
+    for number, step in enumerate(plan.steps):
+        a, b = fresh.pop(step.left.source, None), fresh.pop(step.right.source, None)
+        if a or b or number == last:
+            left = _stacked(a, step.left) if a else operands[number][0]
+            right = _stacked(b, step.right) if b else operands[number][1]
+            operands[number] = left, right
+            fresh[first + number] = product(left, Weights(right.values.mT, right.reach, right.log_scale))
+    return fresh[first + last], operands
 
 
-def _stacked(tables: list[Weights], operand: Operand) -> Weights:
-    source, shape, axes, stack = operand
-    values, reach, log_scale = tables[source]
-    tables[source] = ONE  # each table is used once
-    return Weights(values.reshape(shape).transpose(axes).reshape(stack), reach, log_scale)
-
-
-def _transposed(stack: Weights) -> Weights:
-    return Weights(stack.values.mT, stack.reach, stack.log_scale)
-
-
-def _unstacked(stack: Weights, operand: Operand) -> Array:
-    _, shape, axes, _ = operand
-    back = sorted(range(len(axes)), key=axes.__getitem__)
-    return stack.values.reshape([shape[axis] for axis in axes]).transpose(back)
+def _stacked(table: Weights, operand: Operand) -> Weights:
+    _, shape, axes, stack = operand
+    return Weights(table.values.reshape(shape).transpose(axes).reshape(stack), table.reach, table.log_scale)
 
 
 def distribute(plan: Plan, operands: Operands) -> list[Array]:
-    """Return the marginal of each variable, read off at the step that sums it out."""
-    marginals = [np.ones(1)] * len(plan.sizes)
-    first = len(plan.scopes) - len(plan.steps)
-    outside = {len(plan.scopes) - 1: ONE}
-    for number in reversed(range(len(plan.steps))):
-        step, (left, right) = plan.steps[number], operands[number]
-        values, reach, _ = outside.pop(first + number)
-        above = Weights(values.reshape(*step.left.stack[:2], -1), reach)
-        pending = bool(step.summed)
-        for operand, own, other, rest in (
-            (step.right, right, left, _transposed(above)),
-            (step.left, left, right, above),
-        ):
-            inner = operand.source >= first
-            if inner or (pending and operand is step.left):
-                message = sum_product(rest, other)
-                if inner:
-                    outside[operand.source] = Weights(_unstacked(message, operand), message.reach)
-                if pending:
-                    pending = False
-                    joint = column_products(message, own)
-                    joint = (joint / joint.sum()).reshape([plan.sizes[v] for v in step.summed])
-                    for axis, variable in enumerate(step.summed):
-                        marginals[variable] = joint.sum(tuple(k for k in range(joint.ndim) if k != axis))
-    return marginals
+    """Return the marginal of each variable, read off at the step that sums it out.
+
+    The message to a table is the product of all the leaves outside it. No message is divided by another.
+    """
+    sums = [np.ones(1)] * len(plan.sizes)
+    unstacking, number = plan.unstacking, len(plan.scopes)
+    outside = {number - 1: (ONE.values, 0.0)}
+    for (to_left, to_right, _, _, _, summed), (left, right) in zip(plan.steps[::-1], operands[::-1]):
+        number -= 1
+        values, reach = outside.pop(number)
+        values = values.reshape(to_left.stack[0], to_left.stack[1], -1)
+        message = None
+        if undo := unstacking.get(to_left.source):
+            message, own = sum_product(Weights(values, reach), right), left
+            outside[to_left.source] = message.values.reshape(undo[0]).transpose(undo[1]), message.reach
+        if (undo := unstacking.get(to_right.source)) or (summed and not message):
+            message, own = sum_product(Weights(values.mT, reach), left), right
+            if undo:
+                outside[to_right.source] = message.values.reshape(undo[0]).transpose(undo[1]), message.reach
+        if message and len(summed) == 1:
+            sums[summed[0]] = column_products(message, own)
+        elif message and summed:
+            joint = column_products(message, own)
+            for variable in summed:
+                table = joint.reshape(plan.sizes[variable], -1)
+                sums[variable], joint = table.sum(1), table.sum(0)
+    return _normalised(sums, plan.sizes)
+
+
+def _normalised(sums: list[Array], sizes: list[int]) -> list[Array]:
+    if not sums:
+        return []
+    flat, starts = np.concatenate(sums), [0, *itertools.accumulate(sizes)]
+    flat /= np.add.reduceat(flat, starts[:-1]).repeat(sizes)
+    return [flat[start:end] for start, end in itertools.pairwise(starts)]
+
+
+def draw_columns(weights: Array, rng: np.random.Generator) -> Positions:
+    """One column of each row, drawn in proportion to its weight."""
+    cumulative = weights.cumsum(1)
+    columns: Positions = (cumulative <= rng.random((len(weights), 1)) * cumulative[:, -1:]).sum(1)
+    return columns
 
 
 def decode(plan: Plan, operands: Operands, count: int, choose: Callable[[Array], Positions]) -> Positions:

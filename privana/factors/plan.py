@@ -10,6 +10,8 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
 from typing import NamedTuple
 
 from ..errors import TooLarge
@@ -22,7 +24,20 @@ MEMORY_LIMIT = 2 * 2**30
 _HOPELESS_BITS = 60
 _MOST_ATTEMPTS = 48
 # Planning one table takes about as long as this many of the operations that `Plan.cost` counts.
-PLANNING_COST = 30_000
+_PLANNING_COST = 25_000
+
+
+def check_memory(subject: str, needed: int, memory_limit: float) -> None:
+    if needed > memory_limit:
+        raise TooLarge(
+            f"{subject} needs {_in_units(needed)}, and the limit is {_in_units(memory_limit)}. "
+            "Raise memory_limit, or ask about fewer variables."
+        )
+
+
+def _in_units(size: float) -> str:
+    power = min(3, max(0, int(size).bit_length() - 1) // 10)
+    return f"{Decimal(size) / 1024**power:.4g} {('bytes', 'KiB', 'MiB', 'GiB')[power]}"
 
 
 class Operand(NamedTuple):
@@ -61,24 +76,39 @@ class Plan:
     cost: int
     memory: int
 
+    @property
+    def planning_cost(self) -> int:
+        """The cost of making a plan of this size."""
+        return _PLANNING_COST * (len(self.steps) + 1)
+
+    @cached_property
+    def unstacking(self) -> dict[int, tuple[list[int], list[int]]]:
+        """For the result of each step but the last, the shape and transposition that undo its `Operand`."""
+        first = len(self.scopes) - len(self.steps)
+        return {
+            source: ([shape[axis] for axis in axes], sorted(range(len(axes)), key=axes.__getitem__))
+            for step in self.steps
+            for source, shape, axes, _ in (step.left, step.right)
+            if source >= first
+        }
+
     def check(self, memory_limit: float) -> None:
         """Raise `TooLarge` unless the plan fits."""
-        if self.memory > memory_limit:
-            raise TooLarge(
-                f"The junction tree needs {self.memory / 2**20:,.1f} MiB, and the limit is "
-                f"{memory_limit / 2**20:,.1f} MiB. Raise memory_limit, or use fewer variables or states."
-            )
+        check_memory("The junction tree", self.memory, memory_limit)
 
     def __repr__(self) -> str:
         return f"Plan({len(self.steps):,} steps, cost {self.cost:,}, {self.memory:,} bytes)"
 
 
 def plan_propagation(
-    scopes: Iterable[Sequence[Variable]], sizes: Mapping[Variable, int], keep: Sequence[Variable] = ()
+    scopes: Iterable[Sequence[Variable]],
+    sizes: Mapping[Variable, int],
+    keep: Sequence[Variable] = (),
+    effort: float = 0.5,
 ) -> Plan:
     """Plan inference on factors with these scopes, allocating no table. ``keep`` is not summed out.
 
-    Several elimination orders are tried, for as long as the search is cheap beside the best plan so far.
+    Several elimination orders are tried, until the search has cost ``effort`` times the best plan so far.
     Raises `TooLarge` if a clique would pass 2**60 entries.
     """
     numbers: dict[Variable, int] = {}
@@ -90,7 +120,7 @@ def plan_propagation(
     graph = moralise([*numbered, kept], len(counts))
     best = None
     for attempt in range(_MOST_ATTEMPTS):
-        if best and best.cost < attempt * PLANNING_COST * len(best.scopes):
+        if best and effort * best.cost < attempt * best.planning_cost:
             break
         order = []
         for variable, near in eliminate(graph, counts, attempt):
@@ -138,7 +168,7 @@ class _Builder:
         stored = sum(self.entries)
         # BLAS multiplies far faster than NumPy moves entries about.
         cost = 8 * stored + self.products // 2
-        memory = 8 * (stored + 4 * max(self.entries, default=0))
+        memory = 8 * (2 * stored + 4 * max(self.entries, default=0))
         return Plan(variables, self.sizes, self.scopes, self.units, self.steps, cost, memory)
 
     def _join_all(self, tables: set[int]) -> None:

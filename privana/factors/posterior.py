@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from ..errors import ImpossibleObservation, SpecificationError, TooLarge
+from ..errors import ImpossibleObservation, SpecificationError
 from .factor import Factor, Variable, sizes_of
-from .messages import Positions, collect, decode, distribute
-from .plan import MEMORY_LIMIT, Plan, plan_propagation
+from .messages import Operands, Positions, collect, decode, distribute, draw_columns
+from .plan import MEMORY_LIMIT, Plan, check_memory, plan_propagation
 from .weights import Array, Weights, max_product
 
 
@@ -19,10 +19,14 @@ class Posterior:
     ``log_evidence`` is the natural logarithm of the sum of the product over all states.
     """
 
-    def __init__(self, leaves: Sequence[Weights], plan: Plan, memory_limit: float) -> None:
+    def __init__(
+        self, leaves: Sequence[Weights], plan: Plan, memory_limit: float, reuse: "Posterior | None"
+    ) -> None:
         plan.check(memory_limit)
         self.plan, self._leaves, self._memory_limit = plan, leaves, memory_limit
-        total, self._operands = collect(plan, leaves)
+        earlier = (reuse._leaves, reuse._operands) if reuse and reuse.plan is plan else None
+        total, operands = collect(plan, leaves, earlier=earlier)
+        self._operands: Operands = operands
         self.log_evidence = total.log_total()
         if self.log_evidence == -math.inf:
             raise ImpossibleObservation(
@@ -45,23 +49,17 @@ class Posterior:
         scopes, leaves = self._around(wanted)
         plan = plan_propagation(scopes, {v: sizes[v] for scope in scopes for v in scope}, wanted)
         plan.check(self._memory_limit)
-        found = [plan.variables[v] for v in plan.scopes[-1]]
-        table = collect(plan, leaves)[0].normalised().reshape([sizes[v] for v in map(int, found)])  # type: ignore[call-overload]
-        return table.transpose([found.index(v) for v in wanted]).reshape([sizes[v] for v in asked])
+        found = plan.scopes[-1]
+        table = collect(plan, leaves)[0].normalised().reshape([plan.sizes[v] for v in found])
+        axes = [found.index(plan.variables.index(v)) for v in wanted]
+        return table.transpose(axes).reshape([sizes[v] for v in asked])
 
     def sample(self, count: int, rng: np.random.Generator) -> dict[Variable, Positions]:
         """``count`` independent draws of all the variables, as an array of states for each."""
-        needed = 8 * count * len(self.plan.variables)
-        if needed > self._memory_limit:
-            raise TooLarge(
-                f"{count:,} draws need {needed / 2**20:,.0f} MiB, and the limit is "
-                f"{self._memory_limit / 2**20:,.0f} MiB. Draw them in batches, or raise memory_limit."
-            )
+        check_memory("The sample", 8 * count * len(self.plan.variables), self._memory_limit)
 
         def choose(logs: Array) -> Positions:
-            cumulative = np.exp(logs - logs.max(1, keepdims=True)).cumsum(1)
-            picked: Positions = (cumulative <= rng.random((len(logs), 1)) * cumulative[:, -1:]).sum(1)
-            return picked
+            return draw_columns(np.exp(logs - logs.max(1, keepdims=True)), rng)
 
         return dict(zip(self.plan.variables, decode(self.plan, self._operands, count, choose)))
 
@@ -97,15 +95,20 @@ class Posterior:
 
 
 def propagate(
-    factors: Iterable[Factor], plan: Plan | None = None, *, memory_limit: float = MEMORY_LIMIT
+    factors: Iterable[Factor],
+    plan: Plan | None = None,
+    *,
+    memory_limit: float = MEMORY_LIMIT,
+    reuse: Posterior | None = None,
 ) -> Posterior:
     """Multiply the factors and normalise. Enter evidence by `Factor.condition`, or as one more factor.
 
-    ``plan`` reuses a `plan_propagation` of the same scopes in the same order. Raises `TooLarge` before
-    passing ``memory_limit`` bytes, and `ImpossibleObservation` if the product is zero everywhere.
+    ``plan`` reuses a `plan_propagation` of the same scopes and sizes in the same order. With ``reuse``, an
+    earlier result of that plan, messages that depend only on the same `Factor` objects are not sent again.
+    Raises `TooLarge` before passing ``memory_limit`` bytes, and `ImpossibleObservation` if the product is
+    zero everywhere.
     """
     factors = list(factors)
-    sizes = sizes_of(factors)
     if plan is None:
-        plan = plan_propagation([factor.variables for factor in factors], sizes)
-    return Posterior([factor.weights for factor in factors], plan, memory_limit)
+        plan = plan_propagation([factor.variables for factor in factors], sizes_of(factors))
+    return Posterior([factor.weights for factor in factors], plan, memory_limit, reuse)

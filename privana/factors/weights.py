@@ -35,7 +35,8 @@ class Weights(NamedTuple):
         return self.values if self.in_logs else logarithm(self.values)
 
     def log_total(self) -> float:
-        return float(log_sum(self.logs().ravel(), 0)) + self.log_scale
+        """The logarithm of the one number in a table without variables."""
+        return float(self.logs().item()) + self.log_scale
 
     def normalised(self) -> Array:
         values = np.exp(self.values - self.values.max()) if self.in_logs else self.values

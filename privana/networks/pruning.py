@@ -1,0 +1,110 @@
+"""Shrinking a network for one query: impossible states, observed variables and barren variables."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import ImpossibleObservation, TooLarge
+from ..factors import Factor, Plan, plan_propagation
+from ..factors.messages import Positions
+from ..factors.weights import Array
+from .node import Node
+
+# A plan is worth shrinking when running it takes this many times as long as making another.
+_WORTH_REPLANNING = 4
+
+
+def is_cheap(plan: Plan, memory_limit: float) -> bool:
+    return plan.memory <= memory_limit and plan.cost <= _WORTH_REPLANNING * plan.planning_cost
+
+
+def possible_states(nodes: Mapping[str, Node], findings: Mapping[str, Array]) -> dict[str, Positions]:
+    """The states left to each variable that has lost some, after a sweep down the network and one back up.
+
+    Only states of posterior probability zero are lost. An observed variable keeps one, which takes it out of
+    the plan.
+    """
+    kept = {name: np.flatnonzero(logs > -np.inf) for name, logs in findings.items() if logs.min() == -np.inf}
+    with_zeros = [node for node in nodes.values() if not node.table.all()]
+    for node in with_zeros + with_zeros[::-1]:
+        family = (*node.parents, node.name)
+        allowed = restricted(node.table, family, kept) > 0
+        for axis, name in enumerate(family):
+            alive = np.moveaxis(allowed, axis, 0).any(tuple(range(1, len(family))))
+            if not alive.all():
+                kept[name] = kept[name][alive] if name in kept else np.flatnonzero(alive)
+    for name, positions in kept.items():
+        if not len(positions):
+            raise ImpossibleObservation(
+                f"The evidence has probability zero: it leaves {name!r} no possible state. "
+                "Look for findings that contradict each other or the model."
+            )
+    return kept
+
+
+def restricted(table: Array, variables: Sequence[str], kept: Mapping[str, Positions]) -> Array:
+    for axis, name in enumerate(variables):
+        if name in kept:
+            table = table.take(kept[name], axis)
+    return table
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some variables with all their ancestors. Those left out are barren: their tables sum to 1."""
+
+    names: list[str]
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class Pruner:
+    """Plans the parts of a network that some targets need, given that ``observed`` have findings."""
+
+    nodes: Mapping[str, Node]
+    factors: Mapping[str, Factor]
+    observed: Sequence[str]
+    memory_limit: float
+
+    def part(self, targets: Iterable[str], effort: float = 0.5) -> Part:
+        needed = {*targets, *self.observed}
+        for name in reversed(list(self.nodes)):
+            if name in needed:
+                needed.update(self.nodes[name].parents)
+        names = [name for name in self.nodes if name in needed]
+        sizes = {name: self.factors[name].values.shape[-1] for name in names}
+        return Part(names, plan_propagation([self.factors[n].variables for n in names], sizes, effort=effort))
+
+    def cover(self, targets: Sequence[str]) -> list[Part]:
+        """Parts that hold all the targets between them.
+
+        An unobserved child ties its parents together only for the sake of its own marginal. So two parts with
+        half of the childless targets each are often far smaller than one with all.
+        """
+        parents = {parent for name in targets for parent in self.nodes[name].parents}
+        ends = [name for name in targets if name not in parents and name not in self.observed]
+        return self._split(ends, self._estimate(ends))
+
+    def _split(self, ends: list[str], whole: Part | None) -> list[Part]:
+        # The first part stays in memory while the others run, so each may take half.
+        limit = self.memory_limit / 2
+        if whole and is_cheap(whole.plan, limit):
+            return [whole]
+        if len(ends) > 1:
+            halves = [
+                (half, self._estimate(half)) for half in (ends[: len(ends) // 2], ends[len(ends) // 2 :])
+            ]
+            cost = sum(part.plan.cost + part.plan.planning_cost if part else math.inf for _, part in halves)
+            if whole is None or whole.plan.memory > limit or cost < whole.plan.cost / 2:
+                return [part for half in halves for part in self._split(*half)]
+        best = self.part(ends)
+        best.plan.check(self.memory_limit)
+        return [best]
+
+    def _estimate(self, ends: list[str]) -> Part | None:
+        try:
+            return self.part(ends, effort=0)
+        except TooLarge:
+            return None

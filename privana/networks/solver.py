@@ -1,0 +1,131 @@
+"""Inference on a network, in the positions of states. Labels are the business of `Beliefs`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..errors import TooLarge
+from ..factors import Factor, Plan, Posterior, plan_propagation, propagate
+from ..factors.messages import Positions, draw_columns
+from ..factors.plan import check_memory
+from ..factors.weights import Array, logarithm
+from .node import Node
+from .pruning import Part, Pruner, is_cheap, possible_states, restricted
+
+Findings = Mapping[str, Array]
+"""A log weight for each state of some variables."""
+
+
+def combined(first: Findings, second: Findings) -> Findings:
+    return {**first, **{name: logs + first[name] if name in first else logs for name, logs in second.items()}}
+
+
+class Solver:
+    """Keeps what queries can share: the plan of the whole network, and its latest messages."""
+
+    def __init__(self, nodes: Mapping[str, Node]) -> None:
+        self.nodes = nodes
+        self._factors = {name: Factor((*node.parents, name), node.table) for name, node in nodes.items()}
+        self._latest: Posterior | None = None
+
+    @cached_property
+    def _plan(self) -> Plan | None:
+        sizes = {name: len(node.states) for name, node in self.nodes.items()}
+        try:
+            return plan_propagation([factor.variables for factor in self._factors.values()], sizes, effort=0)
+        except TooLarge:
+            return None
+
+    def solve(self, findings: Findings, targets: Sequence[str], memory_limit: float) -> "Solution":
+        """Run the whole network if that is cheap, and otherwise shrink it for these findings."""
+        plan = self._plan if self._plan and is_cheap(self._plan, memory_limit) else None
+        kept = {} if plan else possible_states(self.nodes, findings)
+        factors = dict(self._factors)
+        for name, node in self.nodes.items() if kept else ():
+            if not kept.keys().isdisjoint(family := (*node.parents, name)):
+                factors[name] = Factor(family, restricted(node.table, family, kept))
+        for name, logs in findings.items():
+            factors[name] = _weighted(factors[name], restricted(logs, [name], kept))
+        pruner = Pruner(self.nodes, factors, list(findings), memory_limit)
+        if plan:
+            first = self._latest = propagate(
+                factors.values(), plan, memory_limit=memory_limit, reuse=self._latest
+            )
+            return Solution(self, findings, targets, kept, pruner, first, [])
+        part, *others = pruner.cover(targets)
+        return Solution(self, findings, targets, kept, pruner, _run(pruner, part), others)
+
+
+def _weighted(factor: Factor, logs: Array) -> Factor:
+    finite = [abs(x) for x in logs.tolist() if x > -math.inf]
+    if factor.weights.reach + max(finite, default=0.0) < 700:
+        return Factor(factor.variables, factor.values * np.exp(logs))
+    return Factor(factor.variables, logarithm(factor.values) + logs, in_logs=True)
+
+
+def _run(pruner: Pruner, part: Part) -> Posterior:
+    factors = [pruner.factors[name] for name in part.names]
+    return propagate(factors, part.plan, memory_limit=pruner.memory_limit)
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """``first`` holds every finding. Any targets that it lacks are in the ``others``."""
+
+    solver: Solver
+    findings: Findings
+    targets: Sequence[str]
+    kept: Mapping[str, Positions]
+    pruner: Pruner
+    first: Posterior
+    others: list[Part]
+
+    @property
+    def log_total(self) -> float:
+        return self.first.log_evidence if self.findings else 0.0
+
+    def given(self, findings: Findings) -> "Solution":
+        return self.solver.solve(combined(self.findings, findings), self.targets, self.pruner.memory_limit)
+
+    @cached_property
+    def marginals(self) -> dict[str, Array]:
+        found = self.first.marginals()
+        for part in self.others:
+            found.update(_run(self.pruner, part).marginals())
+        return {
+            name: self._widened(found[name], [name]) if name in self.kept else found[name]
+            for name in self.targets
+        }
+
+    def joint(self, variables: Sequence[str]) -> Array:
+        entries = math.prod(len(self.solver.nodes[name].states) for name in variables)
+        check_memory("The joint table", 8 * entries, self.pruner.memory_limit)
+        return self._widened(self._holding(variables).joint(*variables), variables)
+
+    def most_probable(self) -> dict[str, int]:
+        states, _ = self._holding(list(self.solver.nodes)).most_probable()
+        return {n: int(self.kept[n][states[n]]) if n in self.kept else states[n] for n in self.solver.nodes}
+
+    def sample(self, count: int, rng: np.random.Generator) -> dict[str, Positions]:
+        check_memory("The sample", 8 * count * len(self.solver.nodes), self.pruner.memory_limit)
+        states = self.first.sample(count, rng)
+        for name, node in self.solver.nodes.items():
+            if name not in states:  # barren, so it follows its own table
+                rows = self.pruner.factors[name].values[tuple(states[parent] for parent in node.parents)]
+                states[name] = draw_columns(np.broadcast_to(rows, (count, rows.shape[-1])), rng)
+        return {n: self.kept[n][states[n]] if n in self.kept else states[n] for n in self.solver.nodes}
+
+    def _holding(self, variables: Sequence[str]) -> Posterior:
+        if set(self.first.plan.variables).issuperset(variables):
+            return self.first
+        return _run(self.pruner, self.pruner.part(variables))
+
+    def _widened(self, table: Array, variables: Sequence[str]) -> Array:
+        """Put back the impossible states, with probability zero."""
+        shape = [len(self.solver.nodes[name].states) for name in variables]
+        wide = np.zeros(shape)
+        wide[np.ix_(*(self.kept.get(name, np.arange(size)) for name, size in zip(variables, shape)))] = table
+        return wide
