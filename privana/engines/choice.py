@@ -1,0 +1,88 @@
+"""The order of the engines: an exact one when it is cheap, and otherwise a sampler."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from privana.engines.request import Declined, Request
+from privana.errors import InferenceError, SpecificationError
+from privana.graph.node import ancestors
+
+T = TypeVar("T")
+
+METHODS = {name: name for name in ("auto", "exact", "mcmc", "forward")} | {
+    "pymc3": "auto",
+    "scipy": "forward",
+}
+TIME_LIMIT = 60.0
+_TYPICAL_DRAWS = 4000
+
+
+@dataclass(frozen=True)
+class Choice(Generic[T]):
+    answer: T | None
+    """What an exact engine gave, or ``None`` if it falls to a sampler."""
+    engine: str | None
+    reasons: dict[str, str]
+    """Why each engine that was asked declined."""
+
+
+def checked_method(method: Any) -> str:
+    """The method's name, with Privugger's spellings translated."""
+    if isinstance(method, str) and method in METHODS:
+        return METHODS[method]
+    nearest = difflib.get_close_matches(str(method).lower(), METHODS, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    raise SpecificationError(f"method must be 'auto', 'exact', 'mcmc' or 'forward'; got {method!r}.{hint}")
+
+
+def seconds_per_draw(request: Request) -> tuple[float, float]:
+    """The rough cost of one forward draw: of the traced steps, and of the black boxes."""
+    nodes = [node for node in ancestors(request.targets + request.conditions) if node.op != "const"]
+    boxes = sum(node.param.seconds for node in nodes if node.op == "blackbox")
+    return 3e-9 * sum(node.size for node in nodes), boxes
+
+
+def choose(
+    request: Request,
+    method: str,
+    *,
+    gaussian: Callable[[Any], T],
+    discrete: Callable[[Any, float], T],
+    time_limit: float = TIME_LIMIT,
+) -> Choice[T]:
+    """Put one task to each exact engine in turn.
+
+    ``gaussian`` is called with that engine's module, and ``discrete`` with its module and a budget in
+    seconds: what sampling would cost, or a little more. With ``method="exact"`` the budget is the
+    whole time limit, and an ``InferenceError`` gives the reasons if both decline.
+    """
+    if method not in ("auto", "exact"):
+        return Choice(None, None, {})
+
+    def by_gaussian() -> T:
+        from privana.engines import gaussian as engine
+
+        return gaussian(engine)
+
+    def by_junction_tree() -> T:
+        from privana.engines import discrete as engine
+
+        # Meeting a condition takes a sampler many evaluations for each draw that it keeps.
+        sampling = _TYPICAL_DRAWS * sum(seconds_per_draw(request)) * (10 if request.conditions else 1)
+        cheap = min(max(sampling, 4.0 if request.conditions else 1.0), time_limit / 2)
+        return discrete(engine, time_limit if method == "exact" else cheap)
+
+    reasons = {}
+    for name, attempt in (("gaussian", by_gaussian), ("junction tree", by_junction_tree)):
+        try:
+            return Choice(attempt(), name, reasons)
+        except Declined as declined:
+            reasons[name] = str(declined).rstrip(".")
+    if method == "exact":
+        listed = "".join(f"\n  {name}: {reason}." for name, reason in reasons.items())
+        raise InferenceError(f"No exact engine applies.{listed}\nUse method='auto' to sample instead.")
+    return Choice(None, None, reasons)

@@ -1,0 +1,230 @@
+"""A number together with how sure it is, and the honest way to get one from draws."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from privana.errors import InferenceError
+
+Z = 1.959963984540054
+"""Standard errors in the half-width of a Normal 95% interval."""
+UNBOUNDED = (-math.inf, math.inf)
+_ROUNDING = 1e-12
+_MOST_GROUPS = 1 << 16
+_TAIL = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A value with its standard error and its 95% interval.
+
+    ``estimate < 0.05`` holds when the whole interval is below 0.05, and fails when none of it is.
+    In between it raises ``InferenceError``, so that neither ``assert risk < 0.05`` nor
+    ``if risk > 0.05`` can pass a release by chance. ``0.3 in estimate`` tests the interval.
+    """
+
+    value: float
+    stderr: float
+    interval: tuple[float, float]
+    exact: bool
+    method: str
+
+    @staticmethod
+    def exactly(value: float, method: str) -> Estimate:
+        """A value that is right to rounding."""
+        return Estimate(float(value), 0.0, (float(value), float(value)), True, method)
+
+    @property
+    def half_width(self) -> float:
+        low, high = self.interval
+        return 0.0 if low == high else (high - low) / 2
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __contains__(self, number: float) -> bool:
+        slack = _ROUNDING * abs(number) if math.isfinite(number) else 0.0
+        return bool(self.interval[0] - slack <= number <= self.interval[1] + slack)
+
+    def __eq__(self, other: object) -> bool:
+        return vars(self) == vars(other) if isinstance(other, Estimate) else bool(self.value == other)
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+    def _below(self, other: Any, sign: int, strict: bool) -> bool:
+        if not isinstance(other, Estimate | numbers.Real):
+            return NotImplemented  # type: ignore[no-any-return]
+        theirs = other.interval if isinstance(other, Estimate) else (float(other), float(other))
+        verdicts = {
+            not strict if math.isclose(a, b, rel_tol=_ROUNDING) else sign * a < sign * b
+            for a in self.interval
+            for b in theirs
+        }
+        if len(verdicts) > 1:
+            raise InferenceError(
+                f"{self!r} is too close to {other!r} to say which is greater. "
+                "Ask for a smaller tolerance or more draws, or compare .value."
+            )
+        return bool(verdicts.pop())
+
+    def __lt__(self, other: Estimate | float) -> bool:
+        return self._below(other, 1, strict=True)
+
+    def __le__(self, other: Estimate | float) -> bool:
+        return self._below(other, 1, strict=False)
+
+    def __gt__(self, other: Estimate | float) -> bool:
+        return self._below(other, -1, strict=True)
+
+    def __ge__(self, other: Estimate | float) -> bool:
+        return self._below(other, -1, strict=False)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.value, spec) if spec else str(self)
+
+    def __str__(self) -> str:
+        if self.exact:
+            return f"{self.value:.6g}"
+        low, high = self.interval
+        width = self.half_width
+
+        def shown(number: float) -> str:
+            if not (0 < width < math.inf and 0 < abs(number) < math.inf):
+                return f"{number:.4g}"
+            digits = math.floor(math.log10(abs(number))) - math.floor(math.log10(width)) + 2
+            return f"{float(f'{number:.{min(max(digits, 2), 15)}g}'):.15g}"
+
+        if 0 < width < math.inf and abs((high + low) / 2 - self.value) <= 0.1 * width:
+            return f"{shown(self.value)} ± {shown(width)}"
+        return f"{shown(self.value)} [{shown(low)}, {shown(high)}]"
+
+    def __repr__(self) -> str:
+        return f"{self} ({'exact' if self.exact else '95%'}, {self.method})"
+
+
+def student(groups: float, confidence: float = 0.95) -> float:
+    """The standard errors in a half-width, when the error comes from this many independent groups."""
+    from scipy import special
+
+    return float(special.stdtrit(groups - 1, (1 + confidence) / 2)) if groups >= 1.5 else math.inf
+
+
+def proportion_interval(share: Any, size: Any, confidence: float = 0.95) -> tuple[Any, Any]:
+    """Clopper and Pearson's interval for shares of ``size`` independent draws. Both may be fractional."""
+    from scipy import special
+
+    hits, misses, tail = share * size, (1 - share) * size, (1 - confidence) / 2
+    low = np.where(hits > 0, special.betaincinv(hits, misses + 1, tail), 0.0)
+    return low, np.where(misses > 0, 1 - special.betaincinv(misses, hits + 1, tail), 1.0)
+
+
+class Tally:
+    """A running summary of one number in each draw. Its memory does not grow with the draws."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.groups = 0.0
+        """The independent groups so far, counting unequal ones for less (Kish's rule)."""
+        self._method = ""
+        self._origin = 0.0  # sums are taken about a typical value, so that nothing cancels
+        self._squares = 0.0
+        self._sums: NDArray[Any] = np.empty(0)
+        self._sizes: NDArray[Any] = np.empty(0)
+        self._extremes: NDArray[Any] = np.empty(0)
+
+    def add(self, values: NDArray[Any], groups: NDArray[Any] | None, method: str) -> Tally:
+        """Take in a batch that is independent of the earlier ones. ``groups`` is as in ``Draws``."""
+        if not self.count:
+            self._origin = float(np.sort(values[:99])[min(len(values), 99) // 2])
+        sums = values.astype(float) - self._origin
+        self._squares += float(np.square(sums).sum())
+        self._extremes = np.sort(np.concatenate([self._extremes, sums]))
+        if len(self._extremes) > 2 * _TAIL:
+            self._extremes = np.concatenate([self._extremes[:_TAIL], self._extremes[-_TAIL:]])
+        sizes = np.ones(len(sums))
+        if groups is not None:
+            codes = np.unique(groups, return_inverse=True)[1]
+            sums, sizes = np.bincount(codes, sums), np.bincount(codes, sizes)
+        self.count += len(values)
+        self._method = method
+        self._sums, self._sizes = np.concatenate([self._sums, sums]), np.concatenate([self._sizes, sizes])
+        earlier = (self.count - len(values)) ** 2 / self.groups if self.groups else 0.0
+        self.groups = self.count**2 / (earlier + float(np.square(sizes).sum()))
+        if len(self._sums) > _MOST_GROUPS:  # unions of independent groups are independent groups
+            blocks = ((np.cumsum(self._sizes) - 1) * (_MOST_GROUPS / 2 / self.count)).astype(np.intp)
+            self._sums, self._sizes = np.bincount(blocks, self._sums), np.bincount(blocks, self._sizes)
+        return self
+
+    @property
+    def _shift(self) -> float:
+        return float(self._sums.sum()) / self.count
+
+    @property
+    def deviation(self) -> float:
+        """The standard deviation of one draw."""
+        return math.sqrt(max(self._squares / self.count - self._shift**2, 0.0))
+
+    @property
+    def constant(self) -> bool:
+        """Whether every draw so far gave the same number, up to rounding."""
+        return bool(self._extremes[-1] - self._extremes[0] <= 100 * _ROUNDING * abs(self._origin))
+
+    def _residuals(self) -> tuple[NDArray[Any], float]:
+        """What each group adds to the error of the mean, and the standard error that they imply."""
+        residuals = (self._sums - self._shift * self._sizes) / self.count
+        if self.groups < 1.5:
+            return residuals, math.inf
+        return residuals, math.sqrt(float(np.square(residuals).sum()) * self.groups / (self.groups - 1))
+
+    def proportion(self) -> Estimate:
+        """The chance of an event, with Korn and Graubard's interval for grouped draws.
+
+        An event that was never seen, or always, says nothing of how alike the draws of a group are.
+        Each group then counts as a single draw.
+        """
+        share = round(self._origin * self.count + float(self._sums.sum())) / self.count
+        size = self.groups
+        if not self.constant and not math.isclose(self.groups, self.count):
+            variance = self._residuals()[1] ** 2
+            size = min(share * (1 - share) / variance, self.count) if variance else self.count
+            size *= (Z / student(self.groups)) ** 2
+        low, high = map(float, proportion_interval(share, size))
+        stderr = math.sqrt(share * (1 - share) / size) if size and not self.constant else (high - low) / Z
+        return Estimate(share, stderr, (low, high), False, self._method)
+
+    def mean(self, bounds: tuple[float, float] = UNBOUNDED) -> Estimate:
+        """The mean of a quantity that is known to lie within ``bounds``.
+
+        Student's interval is too short on the side of a long tail, whose largest values are usually
+        missing from the draws. That side gets room for three more groups like the most extreme, and
+        more as the tail gets heavier. Where the mean may not exist, the end is the bound.
+        """
+        value = self._origin + self._shift
+        if self.constant:
+            unseen = float(proportion_interval(0.0, self.groups)[1])
+            reach = [unseen * abs(bound - value) for bound in bounds]
+            stderr = max(reach) / Z
+        else:
+            residuals, stderr = self._residuals()
+            lopsided = float(residuals.max() + residuals.min())
+            reach = []
+            for side in (-1, 1):
+                heaviness = self._tail_index(side)
+                missing = 3 * max(side * lopsided, 0.0) / (1 - heaviness) if heaviness < 0.8 else math.inf
+                reach.append(student(self.groups) * stderr + missing)
+        low, high = max(value - reach[0], bounds[0]), min(value + reach[1], bounds[1])
+        return Estimate(value, stderr, (min(low, value), max(high, value)), False, self._method)
+
+    def _tail_index(self, side: int) -> float:
+        """Hill's index of one tail, 1 for a Cauchy. A median of spacings ignores a single gap."""
+        top = (side * self._extremes)[::-side][: min(_TAIL, self.count // 20)]
+        if len(top) < 20 or top[-1] <= 0:
+            return 0.0
+        return float(np.median(-np.diff(np.log(top)) * np.arange(1, len(top))) / math.log(2))

@@ -1,0 +1,1 @@
+"""From a program to a trace, a PyMC model or an explanation."""

@@ -1,0 +1,75 @@
+"""The options that ``infer`` and the queries share, checked in one place."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+import numpy as np
+
+from privana.engines.choice import TIME_LIMIT, checked_method
+from privana.errors import SpecificationError
+from privana.values.equality import is_number
+
+
+class Options(TypedDict, total=False):
+    """What every query takes besides its subject."""
+
+    method: str
+    random_seed: int | np.random.Generator | None
+    tolerance: float | None
+    time_limit: float | None
+    cores: int | None
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: str
+    seed: int
+    """Fixed even when the user gave none, so that work which is started again repeats itself."""
+    tolerance: float | None
+    time_limit: float
+    cores: int
+
+    @staticmethod
+    def of(options: Options) -> Settings:
+        for name in options.keys() - Options.__annotations__.keys():
+            raise SpecificationError(
+                f"Unknown option {name!r}. The options are {', '.join(Options.__annotations__)}."
+            )
+        return Settings(
+            checked_method(options.get("method", "auto")),
+            _seed(options.get("random_seed")),
+            _positive("tolerance", options.get("tolerance")),
+            _positive("time_limit", options.get("time_limit")) or TIME_LIMIT,
+            _cores(options.get("cores")),
+        )
+
+
+def checked_count(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise SpecificationError(f"{name} must be a whole number from {least}; got {value!r}.")
+    return int(value)
+
+
+def _positive(name: str, value: Any) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not is_number(value) or not 0 < value <= math.inf:
+        raise SpecificationError(f"{name} must be a number above 0; got {value!r}.")
+    return float(value)
+
+
+def _seed(value: Any) -> int:
+    if value is None or isinstance(value, np.random.Generator):
+        return int(np.random.default_rng(value).integers(2**63))
+    return checked_count("random_seed", value, least=0)
+
+
+def _cores(value: Any) -> int:
+    if value is None:
+        import joblib
+
+        return int(joblib.cpu_count())
+    return checked_count("cores", value)

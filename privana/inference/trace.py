@@ -1,0 +1,192 @@
+"""How a program's variables are written into a trace.
+
+Every array in the trace is numeric, so that ArviZ can summarise it and netCDF can hold it. The
+attribute ``privana_variables`` says, in JSON, how the arrays make up each variable's Python value.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from privana.graph import build
+from privana.graph.bounds import bounds
+from privana.graph.node import Array, Node
+from privana.inference import codec
+from privana.joint import Draws
+from privana.values.layouts import Frame, Items, Keyed, Labelled, Layout, OneOf, Ragged, Tensor, Value, split
+
+FORMAT = 1
+STATISTICS = {"posterior": "sample_stats", "prior": "sample_stats_prior"}
+"""The group that says which draws of each group of draws share their ancestry."""
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One array of the trace: a leaf, or like leaves stacked along the leading axes ``grid``."""
+
+    name: str
+    leaves: Sequence[Node]
+    grid: tuple[int, ...] = ()
+    labels: tuple[Any, ...] | None = None
+    index: Any = None
+    """The row labels of a frame's column."""
+    structural: bool = False
+    """Whether it only says what is present, so that it is left out when it is constant."""
+
+
+def _stackable(layout: Layout) -> tuple[tuple[int, ...], Any] | None:
+    """The grid of nested lists whose items are all alike, and what they have in common."""
+    if isinstance(layout, Tensor | Labelled):
+        return (), (layout.shape, getattr(layout, "labels", None))
+    if isinstance(layout, Items) and layout.items and not hasattr(layout.kind, "_fields"):
+        first, *rest = map(_stackable, layout.items)
+        if first is not None and all(other == first for other in rest):
+            return (len(layout.items), *first[0]), first[1]
+    return None
+
+
+def _survives_stacking(nodes: Sequence[Node]) -> bool:
+    if np.result_type(*{node.dtype for node in nodes}).kind != "f":
+        return True
+    reach = [abs(end) for node in nodes if node.dtype.kind in "iu" for end in bounds(node)]
+    return not any(2**53 < end < np.inf for end in reach)
+
+
+def _parts(name: str, layout: Layout, nodes: Sequence[Node]) -> Iterator[_Part]:
+    """The arrays for a value, in the order of its leaves."""
+    stack = _stackable(layout)
+    flags: list[str] = []
+    children: list[tuple[str, Layout]] = []
+    if stack is not None and _survives_stacking(nodes):
+        yield _Part(name, nodes, stack[0], stack[1][1])
+    elif isinstance(layout, Items):
+        fields = getattr(layout.kind, "_fields", None)
+        children = [(f".{fields[i]}" if fields else f"[{i}]", item) for i, item in enumerate(layout.items)]
+    elif isinstance(layout, Keyed):
+        flags = [f".{key}:present" for key in layout.keys]
+        children = [(f".{key}", item) for key, item in zip(layout.keys, layout.items)]
+    elif isinstance(layout, OneOf):
+        flags, children = [":kind"], [(f":{i}", option) for i, option in enumerate(layout.options)]
+    elif isinstance(layout, Ragged):
+        flags, children = [":present"], [("", layout.item)]
+    elif isinstance(layout, Frame):
+        flags = [":rows", ":columns"]
+        children = [
+            ("" if layout.series else f".{key}", item) for key, item in zip(layout.names, layout.columns)
+        ]
+    elif nodes:
+        yield _Part(name, nodes)
+    for suffix, node in zip(flags, nodes):
+        yield _Part(name + suffix, [node], structural=True)
+    for (suffix, child), leaves in zip(
+        children, split([child for _, child in children], nodes[len(flags) :])
+    ):
+        for part in _parts(name + suffix, child, leaves):
+            labelled = isinstance(layout, Frame) and not layout.renumbered
+            yield _Part(**vars(part) | {"index": layout.index}) if labelled else part  # type: ignore[attr-defined]
+
+
+class Encoding:
+    """The arrays that hold some variables: the nodes to draw, and the way from draws to a Dataset."""
+
+    def __init__(self, variables: Mapping[str, Value]):
+        self._arrays: dict[str, tuple[Node, _Part]] = {}
+        self._taken = set(variables)
+        entries = {name: self._add(name, value) for name, value in variables.items()}
+        self._description = json.dumps(entries, separators=(",", ":"))
+        nodes = dict.fromkeys(node for node, _ in self._arrays.values() if node.op != "const")
+        # The parts of a joined input are views of it, so they cost no memory of their own.
+        self._within = {
+            part: (node, int(start))
+            for node in nodes
+            if node.op == "concat"
+            for part, start in zip(node.inputs, node.param)
+            if part.dtype == node.dtype and part.op != "concat"
+        }
+        self.targets = tuple(node for node in nodes if node not in self._within)
+
+    def _add(self, variable: str, value: Value) -> dict[str, Any]:
+        leaves: list[dict[str, Any]] = []
+        shapes = {}
+        for part in _parts(variable, value.layout, value.nodes):
+            first, name = part.leaves[0], ""
+            if first.size and not (part.structural and first.op == "const"):
+                name = part.name if part.name == variable else self._free_name(part.name)
+                node = (
+                    build.reshape(build.stack(part.leaves), part.grid + first.shape) if part.grid else first
+                )
+                self._arrays[name], shapes[name] = (node, part), node.shape
+            for at, leaf in zip(np.ndindex(part.grid), part.leaves):
+                if leaf.op == "const" or not leaf.size:
+                    same = leaf.size and (leaf.param == leaf.param.flat[0]).all()
+                    constant = leaf.param.flat[0].item() if same else leaf.param if leaf.size else 0
+                    leaves.append({"constant": codec.encode(constant)})
+                else:
+                    leaves.append({"name": name, "at": at, "bounds": [*map(float, bounds(leaf))]})
+        return {"layout": codec.encode(value.layout), "leaves": leaves, "shapes": shapes}
+
+    def _free_name(self, wanted: str) -> str:
+        name = re.sub(r"[/\x00-\x1f]", "_", wanted)  # netCDF forbids these
+        while name in self._taken:
+            name += "'"
+        self._taken.add(name)
+        return name
+
+    def datasets(self, groups: Mapping[str, Draws], chains: int, draws: int) -> dict[str, Any]:
+        """A Dataset for each group of draws, and one more for each whose draws are not independent."""
+        import xarray as xr
+
+        places = {"chain": np.arange(chains), "draw": np.arange(draws)}
+        distinct: dict[str, dict[str, int]] = {name: {} for name in self._arrays}
+        datasets = {}
+        for group, sample in groups.items():
+            drawn = dict(zip(self.targets, sample.values))
+            coords: dict[str, Any] = dict(places)
+            arrays = {}
+            for name, (node, part) in self._arrays.items():
+                values, attrs = _numeric(self._values(node, drawn, chains * draws), part, distinct[name])
+                axes = [f"{name}_dim_{i}" for i in range(node.ndim)]
+                coords |= {axis: np.arange(size) for axis, size in zip(axes, node.shape)}
+                if part.index is not None and part.index.dtype.kind not in "iu":
+                    rows = np.array([str(label) for label in part.index], object)
+                    coords |= {axes[0]: rows} if len(set(rows)) == len(rows) else {}
+                arrays[name] = (("chain", "draw", *axes), values.reshape(chains, draws, *node.shape), attrs)
+            attrs = {"sampler": sample.method, "independent": int(sample.groups is None)}
+            attrs |= {} if sample.window is None else {"window": float(sample.window)}
+            attrs |= {"privana_format": FORMAT, "privana_variables": self._description}
+            datasets[group] = xr.Dataset(arrays, coords, attrs)
+            if sample.groups is not None:
+                numbers = (("chain", "draw"), sample.groups.reshape(chains, draws))
+                datasets[STATISTICS[group]] = xr.Dataset({"group": numbers}, places)
+        return datasets
+
+    def _values(self, node: Node, drawn: Mapping[Node, Array], count: int) -> Array:
+        if node.op == "const":
+            return np.broadcast_to(node.param, (count, *node.shape))
+        if node in drawn:
+            return drawn[node]
+        whole, start = self._within[node]
+        return drawn[whole][:, start : start + node.size]
+
+
+def _numeric(values: Array, part: _Part, distinct: dict[str, int]) -> tuple[Array, dict[str, Any]]:
+    """The values as numbers, and the attributes that say what the numbers mean.
+
+    ``distinct`` is shared by the groups, so that a code means the same in the prior and the posterior.
+    """
+    if values.dtype == object:
+        items = values.ravel()
+        texts = {key: json.dumps(codec.encode(item)) for key, item in {id(x): x for x in items}.items()}
+        codes = np.array([distinct.setdefault(texts[id(item)], len(distinct)) for item in items])
+        return codes, {"values": f"[{','.join(distinct)}]"}
+    if values.dtype == bool:
+        return values.view(np.int8), {"labels": "[false, true]"}
+    if values.dtype == np.float16:  # netCDF has no such type
+        values = values.astype(np.float32)
+    return values, {} if part.labels is None else {"labels": json.dumps(codec.encode(list(part.labels)))}

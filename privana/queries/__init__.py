@@ -1,0 +1,1 @@
+"""Questions about a program or a trace: an expression goes in, and an ``Estimate`` comes out."""
