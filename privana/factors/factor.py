@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,6 +22,7 @@ class Factor:
     variables: tuple[Variable, ...]
     values: Array
     in_logs: bool = False
+    weights: Weights = field(init=False)  # the values in the form that propagation multiplies
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "variables", tuple(self.variables))
@@ -32,18 +32,16 @@ class Factor:
                 f"A factor needs one distinct variable for each axis, and no empty axis: "
                 f"got {self.variables} for shape {self.values.shape}."
             )
-        if not (self.values.max() < math.inf and (self.in_logs or self.values.min() >= 0)):
+        low, high = float(self.values.min()), float(self.values.max())
+        if not (high < math.inf and (self.in_logs or low >= 0)):
             raise SpecificationError(f"The factor on {self.variables} has a negative, infinite or NaN entry.")
+        weights = Weights(self.values, math.inf) if self.in_logs else measured(self.values, low, high)
+        object.__setattr__(self, "weights", weights)
 
     @property
     def sizes(self) -> dict[Variable, int]:
         """The number of states of each variable."""
         return dict(zip(self.variables, self.values.shape))
-
-    @cached_property
-    def weights(self) -> Weights:
-        """The values in the form that propagation multiplies."""
-        return Weights(self.values, math.inf) if self.in_logs else measured(self.values)
 
     def __mul__(self, other: "Factor") -> "Factor":
         """The pointwise product, over the variables of both."""
@@ -76,7 +74,7 @@ class Factor:
         return f"Factor({self.sizes})"
 
 
-def sizes_of(factors: "list[Factor]") -> dict[Variable, int]:
+def sizes_of(factors: list[Factor]) -> dict[Variable, int]:
     """The number of states of every variable, on which the factors must agree."""
     sizes: dict[Variable, int] = {}
     for factor in factors:

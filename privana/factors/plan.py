@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import TooLarge
 from .elimination import eliminate, moralise
@@ -23,6 +23,7 @@ MEMORY_LIMIT = 2 * 2**30
 
 _HOPELESS_BITS = 60
 _MOST_ATTEMPTS = 48
+_BEYOND_SEARCH = 2**43  # bytes: more attempts will not bring such a plan within any memory
 # Planning one table takes about as long as this many of the operations that `Plan.cost` counts.
 _PLANNING_COST = 25_000
 
@@ -65,7 +66,7 @@ class Plan:
     """The steps of a propagation, and their price.
 
     ``cost`` counts operations of roughly a nanosecond each, and ``memory`` bounds the bytes taken.
-    Tables are numbered: the factors, then a table of ones for each of ``units``, then the result of each step.
+    Tables are numbered: the factors, a table of ones for each of ``units``, and the result of each step.
     """
 
     variables: list[Variable]
@@ -102,7 +103,7 @@ class Plan:
 
 def plan_propagation(
     scopes: Iterable[Sequence[Variable]],
-    sizes: Mapping[Variable, int],
+    sizes: Mapping[Any, int],
     keep: Sequence[Variable] = (),
     effort: float = 0.5,
 ) -> Plan:
@@ -130,7 +131,7 @@ def plan_propagation(
         else:
             plan = _Builder(numbered, counts, kept).build(order, list(numbers))
             best = plan if best is None or plan.cost < best.cost else best
-        if attempt and (best is None or best.cost > 2**_HOPELESS_BITS):
+        if attempt and (best is None or best.memory > _BEYOND_SEARCH):
             break
     if best is None:
         raise TooLarge(

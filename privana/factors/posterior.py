@@ -30,7 +30,7 @@ class Posterior:
         self.log_evidence = total.log_total()
         if self.log_evidence == -math.inf:
             raise ImpossibleObservation(
-                "The evidence has probability zero. Look for findings that contradict each other or the model."
+                "The evidence has probability zero. Look for findings that conflict, given the model."
             )
 
     def marginals(self) -> dict[Variable, Array]:

@@ -56,31 +56,32 @@ def log_sum(logs: Array, axis: int | tuple[int, ...]) -> Array:
     return logarithm(np.exp(logs - top).sum(axis)) + top.squeeze(axis)
 
 
-def _log_range(weights: Weights) -> tuple[float, float]:
-    """The logarithms of the least and the greatest positive value."""
-    values, zero = weights.values, -math.inf if weights.in_logs else 0.0
-    low, high = float(values.min()), float(values.max())
+def _log_range(values: Array, low: float, high: float, in_logs: bool) -> tuple[float, float]:
+    """The logarithms of the least and the greatest positive value, given the extremes of all the values."""
+    zero = -math.inf if in_logs else 0.0
     if high == zero:
         return 0.0, 0.0
     if low == zero:
         low = float(np.where(values > zero, values, high).min())
-    return (low, high) if weights.in_logs else (math.log(low), math.log(high))
+    return (low, high) if in_logs else (math.log(low), math.log(high))
 
 
-def measured(values: Array) -> Weights:
-    low, high = _log_range(Weights(values, 0.0))
+def measured(values: Array, low: float, high: float) -> Weights:
+    """Plain values, whose extremes are known, with their reach."""
+    low, high = _log_range(values, low, high, False)
     return Weights(values, max(-low, high))
 
 
 def _centred(weights: Weights) -> Weights:
     """The same numbers, scaled to the least reach."""
-    low, high = _log_range(weights)
+    values = weights.values
+    low, high = _log_range(values, float(values.min()), float(values.max()), weights.in_logs)
     middle, reach = (high + low) / 2, (high - low) / 2
     if reach > _ROOM or abs(middle) > _ROOM or weights.in_logs:
         logs = weights.logs() - middle
         values, reach = (logs, math.inf) if reach > _ROOM else (np.exp(logs), reach)
     else:
-        values = weights.values * math.exp(-middle)
+        values = values * math.exp(-middle)
     return Weights(values, reach, weights.log_scale + middle)
 
 

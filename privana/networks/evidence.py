@@ -87,7 +87,7 @@ def fit_marginals(
 
 def _correction(node: Node, solution: Solution, goal: Array) -> Array:
     current = solution.marginals[node.name]
-    for position in np.flatnonzero((goal > 0) & (current == 0)):
+    for position in np.flatnonzero((goal > 0) & (current == 0)).tolist():
         only = logarithm(np.eye(1, len(goal), position)[0])
         complaint = f"The marginal of {node.name!r} gives weight to {node.states[position]!r}, which"
         try:

@@ -23,7 +23,7 @@ State = Hashable
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """P(``name`` | ``parents``). ``table`` has an axis for each parent in order, and then one for ``states``."""
+    """P(``name`` | ``parents``). ``table`` has an axis for each parent, and then one for ``states``."""
 
     name: str
     states: tuple[State, ...]
@@ -138,7 +138,7 @@ def _rescaled(node: Node, parents: list[Node]) -> Node:
             f"{(*node.parents, node.name)} call for {shape}, with no empty axis."
         )
 
-    def refuse(rows: np.typing.NDArray[np.bool_], fault: str) -> None:
+    def refuse(rows: np.typing.NDArray[np.bool_] | np.bool_, fault: str) -> None:
         if rows.any():
             row = tuple(np.argwhere(rows)[0])
             given = ", ".join(f"{parent.name}={parent.states[k]}" for parent, k in zip(parents, row))

@@ -14,6 +14,8 @@ from .node import Node
 
 # A plan is worth shrinking when running it takes this many times as long as making another.
 _WORTH_REPLANNING = 4
+# Two parts replace one when they cost less than this share of it.
+_WORTH_SPLITTING = 0.5
 
 
 def is_cheap(plan: Plan, memory_limit: float) -> bool:
@@ -39,7 +41,7 @@ def possible_states(nodes: Mapping[str, Node], findings: Mapping[str, Array]) ->
         if not len(positions):
             raise ImpossibleObservation(
                 f"The evidence has probability zero: it leaves {name!r} no possible state. "
-                "Look for findings that contradict each other or the model."
+                "Look for findings that conflict, given the model."
             )
     return kept
 
@@ -97,7 +99,7 @@ class Pruner:
                 (half, self._estimate(half)) for half in (ends[: len(ends) // 2], ends[len(ends) // 2 :])
             ]
             cost = sum(part.plan.cost + part.plan.planning_cost if part else math.inf for _, part in halves)
-            if whole is None or whole.plan.memory > limit or cost < whole.plan.cost / 2:
+            if whole is None or whole.plan.memory > limit or cost < _WORTH_SPLITTING * whole.plan.cost:
                 return [part for half in halves for part in self._split(*half)]
         best = self.part(ends)
         best.plan.check(self.memory_limit)

@@ -82,6 +82,8 @@ def _variable(scanner: Scanner, declared: Declarations, name: str, position: int
     with scanner.at(position):
         if len(states) != count:
             raise SpecificationError(f"{name!r} declares {count} states and lists {len(states)}: {states}.")
+        if labels and len(labels) != count + 1:
+            raise SpecificationError(f"The property {LABELS} of {name!r} does not fit its states. Remove it.")
         declared.add_variable(name, states)
     return labels or [name, *states]
 
