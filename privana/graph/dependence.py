@@ -104,15 +104,38 @@ class Dependence:
         """For each node, the mask of its elements that are selected or that read the selection."""
         return self._by_node(self._reach(selection, self._to, self._from))
 
-    def parts(self, selection: Selection) -> dict[Node, Array]:
+    def read_by(self, selection: Selection) -> dict[Node, Array]:
+        """For each node, the mask of its elements that the selection reads directly."""
+        chosen = self._flat(selection)
+        hubs = ~self._flat(dict.fromkeys(self.nodes, True))
+        read = np.zeros(self._size + 1, bool)
+        read[self._to[chosen[self._from]]] = True
+        read[self._to[(read & hubs)[self._from]]] = True
+        return self._by_node(read)
+
+    def _flat(self, selection: Selection) -> Array:
+        flat = np.zeros(self._size + 1, bool)
+        for node, mask in selection.items():
+            if node in self._start:
+                start = self._start[node]
+                flat[start : start + node.size].reshape(node.shape)[...] = mask
+        return flat
+
+    def parts(self, selection: Selection, known: Selection | None = None) -> dict[Node, Array]:
         """For each node, the number of the independent part of the selection that each element serves.
 
         Parts are numbered from 0 and share no random element. An element that the selection does
-        not read has -1.
+        not read has -1. Elements that are ``known`` join nothing, as constants do.
         """
-        reached = self._reach(selection, self._from, self._to)
+        return self._components(self._reach(selection, self._from, self._to))
+
+    def spheres(self, selection: Selection) -> dict[Node, Array]:
+        """The same for the selection and all that reads it: a change in one sphere is felt in no other."""
+        return self._components(self._reach(selection, self._to, self._from))
+
+    def _components(self, reached: Array) -> dict[Node, Array]:
         reached[-1] = False
-        kept = reached[self._from]
+        kept = reached[self._from] & reached[self._to]
         _, labels = csgraph.connected_components(
             self._matrix(self._from[kept], self._to[kept]), directed=False
         )
