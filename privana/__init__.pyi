@@ -14,6 +14,17 @@ from .queries.anonymity import k_anonymity as k_anonymity
 from .queries.anonymity import l_diversity as l_diversity
 from .queries.anonymity import uniqueness as uniqueness
 from .queries.belief import belief as belief
+from .queries.leakage.averages import bayes_risk as bayes_risk
+from .queries.leakage.averages import bayes_vulnerability as bayes_vulnerability
+from .queries.leakage.averages import g_vulnerability as g_vulnerability
+from .queries.leakage.averages import guessing_entropy as guessing_entropy
+from .queries.leakage.averages import min_entropy_leakage as min_entropy_leakage
+from .queries.leakage.averages import mutual_information as mutual_information
+from .queries.leakage.channels import channel as channel
+from .queries.leakage.channels import epsilon as epsilon
+from .queries.leakage.uncertainty import entropy as entropy
+from .queries.leakage.uncertainty import kl_divergence as kl_divergence
+from .queries.leakage.worst_case import worst_case_prior as worst_case_prior
 from .queries.moments import expectation as expectation
 from .queries.moments import probability as probability
 from .spec.inputs import concatenate as concatenate

@@ -1,0 +1,87 @@
+"""Measures from draws of a discrete secret and a discrete output.
+
+An attacker who learns from all the draws and is scored on them does too well, and one who is scored on
+draws held out does too badly. The truth lies between. Where outputs seldom repeat, the first attacker
+is always right, so the upper end becomes the trivial bound by itself.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from privana.measures.bracket import RULE_OF_THREE, Bracket, folds_of, standard_error
+from privana.measures.scores import Array, Cells, Information, Score, entropy
+
+FOLDS = 6
+CAUTIONS = (0.02, 1.0, 8.0, 100.0, 1e5)
+"""The weights of the prior, in draws, among which the held-out attacker chooses."""
+SELDOM = 0.2
+"""Values seldom repeat if this share of the draws is alone with its value."""
+
+
+def lonely_share(codes: Array) -> float:
+    """The share of draws whose value occurs once: Good and Turing's chance that the next is new."""
+    return float(np.count_nonzero(np.bincount(codes) == 1) / len(codes))
+
+
+def counted_entropy(secrets: Array, groups: Array | None = None) -> Bracket:
+    """The entropy of a discrete value, from its codes."""
+    counts = np.bincount(secrets)
+    draws, seen = len(secrets), np.count_nonzero(counts)
+    plain, lonely = entropy(counts / draws), lonely_share(secrets)
+    surprise = -np.log2(counts[secrets] / draws)
+    stderr = standard_error(surprise, groups)
+    if lonely > SELDOM / 4:
+        return Bracket(plain, plain, math.inf, "lower bound by counting", stderr, least=0.0)
+    inflation = max(1.0, stderr**2 * draws / surprise.var()) if surprise.var() > 1e-20 else 1.0
+    bias = inflation * (seen - 1) / (2 * draws * math.log(2))  # Miller and Madow's
+    high = plain + 4 * bias + lonely * math.log2(draws)
+    unseen = RULE_OF_THREE / draws * math.log2(draws)
+    return Bracket(plain + bias, plain, high, "counting", stderr, unseen, least=0.0)
+
+
+def counted(
+    score: Score, outputs: Array, secrets: Array, groups: Array | None = None, runs: int | None = None
+) -> Bracket:
+    """The mean score, from the codes of the draws. ``runs`` is their number before any were pooled."""
+    draws, width = len(secrets), int(secrets.max()) + 1
+    cells, cell = Cells.of(outputs, secrets)
+    counts = np.bincount(cell).astype(float)
+    fold = folds_of(draws, groups, FOLDS)
+    tests = np.bincount(fold * len(counts) + cell, minlength=FOLDS * len(counts)).reshape(FOLDS, -1)
+    tests = tests[tests.any(axis=1)]
+    fitted = score.earned(cells, counts, np.bincount(secrets) / draws)
+    high = float(counts @ fitted / draws)
+    low, smaller = _held_out(score, cells, counts, tests)
+    lonely = np.count_nonzero(np.add.reduceat(counts, cells.starts) <= draws / (runs or draws))
+    seldom = lonely > SELDOM * (runs or draws)
+    jackknife = high - (len(tests) - 1) * (smaller - high)
+    value = low if seldom else min(max(jackknife, low), high)
+    stderr = standard_error(fitted[cell], groups)
+    least, most = score.limits(width)
+    if isinstance(score, Information):
+        secret = counted_entropy(secrets, groups)
+        most, value = secret.interval[1], min(value, secret.low)
+        if len(cells.starts) > 1:
+            high += secret.high - secret.low
+    method = "lower bound by counting" if seldom else "counting"
+    unseen = RULE_OF_THREE / (runs or draws) * score.span(width)
+    return Bracket(value, min(low, high), math.inf if seldom else high, method, stderr, unseen, least, most)
+
+
+def _held_out(score: Score, cells: Cells, counts: Array, tests: Array) -> tuple[float, float]:
+    """The mean score on each fold after learning from the others, and the mean score on those others."""
+    held = dict.fromkeys(CAUTIONS, 0.0)
+    fitted = 0.0
+    for test in tests:
+        train = counts - test
+        prior = np.bincount(cells.secrets, train) + 0.01
+        prior /= prior.sum()
+        for caution in held:
+            held[caution] += float(test @ score.earned(cells, train, prior, caution))
+        if len(counts) > 20_000:  # one fold is enough to choose by
+            held = dict([max(held.items(), key=lambda pair: pair[1])])
+        fitted += score.mean(cells, train / max(train.sum(), 1))
+    return max(held.values()) / counts.sum(), fitted / len(tests)

@@ -1,0 +1,108 @@
+"""A user's gain function or matrix, as the score of an attacker."""
+
+from __future__ import annotations
+
+import reprlib
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from privana.errors import ProgramError, SpecificationError, TooLarge
+from privana.measures.scores import Array, Gain
+from privana.queries.leakage.continuity import is_continuous
+from privana.queries.leakage.exact import tabulated
+from privana.queries.leakage.question import Goal, Question, Secret, require_discrete
+from privana.queries.leakage.readings import Reading, draw
+from privana.queries.source import Source
+from privana.values.canonical import canonical
+from privana.values.equality import is_pandas, key
+
+MOST_GAINS = 4_000_000
+
+
+def gain_goal(
+    source: Source, question: Question, secret: Secret, gain: Any, guesses: list[Any] | None
+) -> tuple[Question, Goal]:
+    assert question.named is not None
+    if guesses is not None and not (guesses and callable(gain)):
+        raise SpecificationError(
+            "guesses lists one or more guesses for a gain function. A matrix has its rows."
+        )
+    if question.continuous and guesses:
+        # All that matters of a continuous secret is what each guess would gain.
+        function, actions = gain, guesses
+        gains = source.scope.apply(lambda x: [function(w, x) for w in actions], question.named, text="gain")
+        nodes = tuple(canonical(gains))
+        question = Question(nodes, question.outputs, is_continuous(source, nodes), gains)
+        gain, guesses = (lambda i, gained: gained[i]), list(range(len(actions)))
+    require_discrete(question, secret, "g_vulnerability without guesses= and a gain that takes few values")
+    named = question.named
+    assert named is not None
+    prior = tabulated(source, replace(question, outputs=()))
+    known = prior.reading if prior else draw(source, question.secret_targets, 20_000)
+    known = known.examples(known.codes(question.secret))
+    values = known.rows(known.order(named)).decoded(named)
+    column_of = _from_function(gain, guesses or values) if callable(gain) else _from_matrix(gain, values)
+    if len(values) * len(column_of(values[0])) > MOST_GAINS:
+        raise TooLarge(
+            f"The gain would have over {MOST_GAINS:,} entries. Band the secret, or list fewer guesses."
+        )
+    columns: dict[Any, Array] = {}
+
+    def matrix(secrets: list[Any]) -> Array:
+        for value in secrets:
+            if key(value) not in columns:
+                columns[key(value)] = column_of(value)
+        return np.column_stack([columns[key(value)] for value in secrets])
+
+    def score_for(examples: Reading) -> Gain:
+        return Gain(matrix(examples.decoded(named)))
+
+    tolerance = source.settings.tolerance or 0.02 * float(np.ptp(matrix(values))) or 0.02
+    return question, Goal(score_for, lambda _: tolerance)
+
+
+def _numbers(gains: Any) -> Array:
+    try:
+        array = np.array(gains, float)
+    except (TypeError, ValueError):
+        array = np.array(np.nan)
+    if not np.isfinite(array).all():
+        raise SpecificationError(f"Gains must be finite numbers; got {reprlib.repr(gains)}.")
+    return array
+
+
+def _from_function(gain: Any, guesses: list[Any]) -> Any:
+    def column(value: Any) -> Array:
+        try:
+            gains = [gain(guess, value) for guess in guesses]
+        except Exception as error:
+            raise ProgramError(f"gain(guess, secret) raised {error!r} for the secret {value!r}.") from error
+        if (array := _numbers(gains)).ndim != 1:
+            raise SpecificationError(
+                f"gain(guess, secret) must give one number; got {reprlib.repr(gains[0])}."
+            )
+        return array
+
+    return column
+
+
+def _from_matrix(gain: Any, values: list[Any]) -> Any:
+    matrix = _numbers(gain)
+    names = list(gain.columns) if is_pandas(gain, "DataFrame") else values
+    if matrix.ndim != 2 or matrix.shape[1] != len(names) or not matrix.size:
+        raise SpecificationError(
+            f"The gain must be a function, or a matrix with a column for each of the secret's {len(values)} "
+            f"values, {reprlib.repr(values)}; its shape is {matrix.shape}."
+        )
+    columns = dict(zip(map(key, names), matrix.T))
+
+    def column(value: Any) -> Array:
+        if key(value) not in columns:
+            raise SpecificationError(
+                f"The gain has no column for the secret {value!r}. Add one, or give a function."
+            )
+        return np.asarray(columns[key(value)])
+
+    return column

@@ -1,0 +1,133 @@
+"""The order in which the ways of measuring are tried: exact ones first, and a bare lower bound last."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from privana.errors import InferenceError
+from privana.graph.node import ancestors
+from privana.measures.bracket import Bracket
+from privana.queries.leakage import exact, sampled, surrogates
+from privana.queries.leakage.continuity import is_continuous
+from privana.queries.leakage.held import by_holding
+from privana.queries.leakage.noise import split
+from privana.queries.leakage.question import Goal, Question
+from privana.queries.leakage.readings import draw, seconds_each
+from privana.queries.leakage.reductions import banded, reduced
+from privana.queries.leakage.surrogates import StandIn
+from privana.queries.source import ProgramSource, Source
+
+MARGIN_SHARE = 0.4
+"""The part of the wanted half-width that a stand-in for the program may use up."""
+
+
+def measured(source: Source, question: Question, goal: Goal) -> Bracket:
+    if not isinstance(source, ProgramSource):
+        return _plainly(source, question, goal)
+    question = _simplest(source, question, goal)
+    if goal.information and not (question.outputs and question.secret):
+        return Bracket.exactly(0.0, "independence")
+    noise = split(question, source.conditions)
+    if noise and not question.continuous:
+        found = exact.from_mixture(source, question, goal, noise)
+    else:
+        found = exact.from_joint(source, question, goal)
+    if source.settings.method == "exact" and not (found and found.exact):
+        raise InferenceError(
+            "No exact method applies: only a single noisy number can be integrated. Use method='auto'."
+        )
+    if found is None and not question.continuous:
+        if noise:
+            found = sampled.by_pooling(source, question, goal, noise)
+        else:
+            found = exact.from_parts(source, question, goal)
+    if found is None and not noise:
+        found = _through_stand_in(source, question, goal)
+    found = found or _drawn(source, question, goal)
+    return found if found.exact else exact.with_known_prior(source, question, goal, found)
+
+
+def _simplest(source: ProgramSource, question: Question, goal: Goal) -> Question:
+    question = reduced(question, source.conditions)
+    return banded(question, source.conditions) if goal.information else question
+
+
+def _plainly(source: Source, question: Question, goal: Goal) -> Bracket:
+    route = sampled.by_learning if question.continuous else sampled.by_counting
+    return route(source, question, goal)
+
+
+def _drawn(source: ProgramSource, question: Question, goal: Goal) -> Bracket:
+    if question.continuous:
+        found = by_holding(source, question, goal, split(question, source.conditions))
+        if found is None or found.value < math.inf and found.half_width > 3 * goal.wanted(found):
+            bound = sampled.by_learning(source, question, goal)
+            return bound if found is None else found.within(0.0, bound.most).raised(bound)
+        return found
+    slow = seconds_each(source, question.targets) > 3e-6
+    alike = (
+        surrogates.exchangeable(source, question)
+        if slow and not is_continuous(source, question.outputs)
+        else None
+    )
+    if alike:
+        found = sampled.by_counting(source, question, goal.tightened(1 - MARGIN_SHARE), alike.copies)
+        if checked := _checked(source, question, goal, alike, found):
+            return checked
+    return sampled.by_counting(source, question, goal)
+
+
+def _through_stand_in(source: ProgramSource, question: Question, goal: Goal) -> Bracket | None:
+    boxes = [node.param for node in ancestors(question.outputs) if node.op == "blackbox"]
+    seconds = seconds_each(source, question.targets)
+    if not boxes or any(box.noisy for box in boxes) or 200 * seconds > source.settings.time_limit / 4:
+        return None
+    bands = surrogates.stepwise(source, question, seconds)
+    bands = bands and bands.if_plausible(source)
+    tighter = goal.tightened(1 - MARGIN_SHARE)
+    if total := surrogates.additive(source, question, bands.question if bands else question, seconds):
+        found = measured(source, total.question, tighter)
+        if checked := _checked(source, total.question, goal, total, found):
+            return checked
+    if bands and (simpler := _simplest(source, bands.question, goal)).secret != question.secret:
+        found = exact.from_joint(source, simpler, goal) or _drawn(source, simpler, tighter)
+        return _checked(source, simpler, goal, bands, found)
+    return None
+
+
+def _checked(
+    source: ProgramSource, question: Question, goal: Goal, stand_in: StandIn, found: Bracket
+) -> Bracket | None:
+    """Widen the answer by what the stand-in's disagreement with the program could change."""
+    span = _span(source, _simplest(source, question, goal), goal)
+    wanted = goal.wanted(found)
+    room = min(max(wanted - found.half_width, MARGIN_SHARE * wanted), max(abs(found.value) / 4, wanted / 4))
+    seconds = seconds_each(source, stand_in.needs)
+    trials = np.clip(3.1 * span / room, 300, max(source.settings.time_limit / 3 / seconds, 300))
+    patient = _with_time_left(source)
+    differed, rate = stand_in.disagreement(patient, trials)
+    if differed and rate * span > 5 * wanted:
+        return None
+    method = f"{found.method}, on {stand_in.name} checked against the program"
+    widened = found.widened(rate * span, method)
+    # The stand-in's trivial bounds may be those of a banded secret, which the program could exceed.
+    return replace(widened, most=widened.most + rate * span * goal.information)
+
+
+def _with_time_left(source: ProgramSource) -> ProgramSource:
+    """The same source with some time left, since an unchecked answer is worth nothing."""
+    patient = source.before()
+    patient.rng = source.rng
+    return patient
+
+
+def _span(source: ProgramSource, question: Question, goal: Goal) -> float:
+    """What an event can change in the measure, for each unit of its probability."""
+    if question.continuous:
+        return 12.0  # bits: about what the checked runs could resolve
+    reading = draw(source, question.secret_targets, 2000)
+    codes = reading.codes(question.secret)
+    return goal.score_for(reading.examples(codes)).span(int(codes.max()) + 1)

@@ -1,0 +1,221 @@
+"""The prior on a secret under which a program leaks most."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+
+import numpy as np
+from scipy import sparse
+
+from privana.errors import InferenceError, SpecificationError
+from privana.estimate import Estimate
+from privana.graph import build
+from privana.graph.bounds import bounds as limits
+from privana.graph.families import DISCRETE_UNIFORM
+from privana.inference.settings import Options
+from privana.measures.bracket import Bracket
+from privana.measures.capacity import bayes_capacity, counted_capacity, shannon_capacity
+from privana.measures.mixtures import integrated
+from privana.measures.scores import Array, Information, OneGuess
+from privana.queries.leakage.channels import ordered_labels
+from privana.queries.leakage.continuity import bin_edges, is_continuous, real_valued
+from privana.queries.leakage.exact import LARGEST_QUADRATURE, silenced, tabulated
+from privana.queries.leakage.held import with_sources
+from privana.queries.leakage.noise import split
+from privana.queries.leakage.question import Question, Secret, information_goal, posed
+from privana.queries.leakage.readings import Features, Reading, dense, draw, out_of_time, seconds_each
+from privana.queries.leakage.reductions import fixed_law, origins, reduced
+from privana.queries.source import ProgramSource, Source, ask
+from privana.spec.expressions import describe
+from privana.spec.priors import Categorical
+from privana.values.equality import is_number
+from privana.values.layouts import Value
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MEASURES = {"mutual_information": True, "shannon": True, "min_entropy_leakage": False, "bayes": False}
+"""Whether each name means Shannon's capacity, or else the Bayes capacity."""
+GRIDS = (9, 17, 33, 65, 129, 257, 513)
+SAMPLING_SECONDS = 3.0
+
+
+class WorstCase(NamedTuple):
+    prior: Categorical
+    """Over the secret's values, ready to be an input of a program."""
+    leakage: Estimate
+
+    @property
+    def distribution(self) -> pd.Series:
+        """The prior's probability of each value."""
+        return self.prior.distribution  # type: ignore[attr-defined]
+
+
+class _Prior(Categorical):
+    def __init__(self, name: str, probability: Array, labels: Array):
+        import pandas as pd
+
+        super().__init__(name, p=probability / probability.sum(), labels=labels.tolist())
+        self.distribution = pd.Series(
+            probability, pd.Index(labels, name=name, tupleize_cols=False), name="probability"
+        )
+
+
+class _Capacity(NamedTuple):
+    examples: Reading
+    prior: Array
+    leakage: Bracket
+
+
+def worst_case_prior(
+    program: Any,
+    secret: Secret,
+    measure: str | Callable[..., Estimate] = "mutual_information",
+    *,
+    bounds: tuple[float, float] | None = None,
+    of: Secret | None = None,
+    **options: Unpack[Options],
+) -> WorstCase:
+    """The prior on the secret that leaks most, and that leakage in bits.
+
+    ``measure`` is ``mutual_information`` or ``min_entropy_leakage``, or its name. The other inputs keep
+    their distribution given the secret. A continuous secret is one element of a prior, and ranges over
+    ``bounds``, which are those of its prior unless given.
+    """
+    name = getattr(measure, "__name__", measure)
+    if not isinstance(name, str) or name not in MEASURES:
+        raise SpecificationError(
+            f"measure must be 'mutual_information' or 'min_entropy_leakage'; got {name!r}. A vulnerability is "
+            "greatest when the attacker knows the secret beforehand, whatever the program does."
+        )
+
+    def work(source: Source) -> WorstCase:
+        if not isinstance(source, ProgramSource):
+            raise SpecificationError(
+                "worst_case_prior changes the prior, so it needs the program, not a trace."
+            )
+        question = posed(source, secret, of, "worst_case_prior")
+        if question.continuous or bounds is not None:
+            question, found = _on_grids(source, question, bounds, MEASURES[name])
+        else:
+            found = _capacity(source, question, MEASURES[name])
+        assert question.named is not None
+        order, labels = ordered_labels(found.examples, question.named)
+        prior = np.where(found.prior[order] > 1e-9 * MEASURES[name], found.prior[order], 0.0)
+        title = re.sub(r"\W+", "_", describe(secret)).strip("_") or "secret"
+        return WorstCase(
+            _Prior(title, prior / prior.sum(), labels), found.leakage.within(0.0, math.inf).estimate()
+        )
+
+    return ask(program, work, options)
+
+
+def _capacity(source: ProgramSource, question: Question, shannon: bool) -> _Capacity:
+    question = reduced(question, source.conditions)
+    noise = split(question, source.conditions)
+    integrable = noise is not None and len(noise.unmixing) == 1
+    found = (
+        tabulated(source, silenced(question, noise) if noise else question)
+        if integrable or not noise
+        else None
+    )
+    if found is None or noise and found.reading.count > LARGEST_QUADRATURE * len(found.prior):
+        return _sampled(source, question, shannon)
+    solve = shannon_capacity if shannon else bayes_capacity
+    if noise is None:
+        cells, weights = found.cells(question)
+        prior, value, most = solve(
+            sparse.csr_array((weights / found.prior[cells.secrets], (cells.secrets, cells.outputs)))
+        )
+    else:
+        mixture = found.mixture(noise)[0]
+        prior, value, most = solve((mixture.on_panels(*mixture.panels()) / found.prior).T)
+        # Fixed panels serve to find the prior, and adaptive ones to say what it leaks.
+        chosen = replace(mixture, weights=(mixture.weights * (prior / found.prior)).tocsr())
+        mean = integrated(Information() if shannon else OneGuess(), chosen)[0]
+        mean = mean if shannon else math.log2(mean * len(prior))
+        value, most = mean, mean + most - value
+    if found.table.truncated and not math.isfinite(sum(sum(limits(node)) for node in question.secret)):
+        raise SpecificationError(
+            "The secret has infinitely many values, so no prior need be the worst. Limit it with bounds=(low, high)."
+        )
+    leakage = Bracket(value, value, most, f"{found.table.method} and capacity", exact=most - value < 1e-9)
+    return _Capacity(found.examples, prior, leakage)
+
+
+def _sampled(source: ProgramSource, question: Question, shannon: bool) -> _Capacity:
+    if source.settings.method == "exact":
+        raise InferenceError("No exact method applies to the channel of this program. Use method='auto'.")
+    seconds = min(SAMPLING_SECONDS, source.settings.time_limit / 4) / seconds_each(source, question.targets)
+    width = sum(node.size for node in question.targets)
+    reading = draw(source, question.targets, max(min(seconds, 1e6, 2e7 / width), 1000))
+    secrets, outputs = reading.codes(question.secret), reading.codes(question.outputs)
+    lossy = is_continuous(source, question.outputs)
+    if lossy:
+        features = Features(question.outputs).of(reading)[:, :3]
+        count = max(int(math.sqrt(reading.count / (secrets.max() + 1) / 4) ** (1 / features.shape[1])), 3)
+        bins = np.column_stack([bin_edges(column, count).searchsorted(column) for column in features.T])
+        outputs = dense(bins @ count ** np.arange(bins.shape[1]))
+    prior, leakage = counted_capacity(outputs, secrets, reading.groups, shannon)
+    known = tabulated(source, replace(question, outputs=()))
+    if lossy or known is None or len(known.prior) > len(prior):  # a value that was never drawn may leak more
+        leakage = replace(leakage, high=math.inf, method="lower bound by counting")
+    most = math.log2(len(known.prior)) if known and not known.table.truncated else math.inf
+    return _Capacity(reading.examples(secrets), prior, leakage.within(0.0, most))
+
+
+def _on_grids(
+    source: ProgramSource, question: Question, bounds: tuple[float, float] | None, shannon: bool
+) -> tuple[Question, _Capacity]:
+    """Finer and finer grids, until one more leaks hardly more."""
+    sources = origins(question.secret)
+    lone = sum(node.size for node in question.secret) == 1 and all(map(fixed_law, sources))
+    if not lone:
+        raise SpecificationError(
+            "A secret that ranges over bounds must be one element of a prior with fixed parameters, such as "
+            "'ages[0]'. Band any other, as in 'ages.mean() // 5'."
+        )
+    if source.conditions:
+        raise SpecificationError("A secret that ranges over bounds needs a program with nothing assumed.")
+    (node,) = sources
+    low, high = _range(limits(node) if bounds is None else bounds)
+    whole = node not in real_valued([node])
+    gains: list[float] = []
+    previous = 0.0
+    for size in GRIDS:
+        grid = np.arange(math.ceil(low), math.floor(high) + 1) if whole else np.linspace(low, high, size)
+        value = build.lookup(grid, build.random(DISCRETE_UNIFORM, "grid", (0, len(grid) - 1), ()))
+        outputs, _ = with_sources(
+            question.outputs, sources, lambda _, value=value: build.reshape(value, (1,))
+        )
+        posed_on_grid = Question((value,), tuple(outputs), False, Value.of(value))
+        found = _capacity(source, posed_on_grid, shannon)
+        if whole:
+            return posed_on_grid, found
+        gains.append(max(found.leakage.value - previous, 0.0))
+        previous = found.leakage.value
+        wanted = information_goal(source).wanted(found.leakage)
+        if not found.leakage.exact or size >= 65 and max(gains[-2:]) < wanted / 8 or out_of_time(source):
+            break
+    # While each halving of the step gains at most about half of the last, the rest is no more than their sum.
+    settled = len(gains) > 2 and max(gains[-2:]) < wanted
+    leakage = found.leakage
+    high = leakage.high + 2 * sum(gains[-2:]) if settled else math.inf
+    method = f"{'' if settled else 'lower bound from '}a grid of {len(grid)} values"
+    return posed_on_grid, found._replace(
+        leakage=replace(leakage, high=high, most=math.inf, exact=False, method=method)
+    )
+
+
+def _range(bounds: Any) -> tuple[float, float]:
+    pair = isinstance(bounds, tuple | list) and len(bounds) == 2 and all(map(is_number, bounds))
+    if not pair or not -math.inf < bounds[0] < bounds[1] < math.inf:
+        raise SpecificationError(
+            f"The secret needs a finite range, as in bounds=(0, 120), but has {bounds!r}. "
+            "Over an endless one the leakage has no limit."
+        )
+    return float(bounds[0]), float(bounds[1])
