@@ -1,0 +1,162 @@
+"""Families and black boxes that stand for PyMC distributions which ``graph.families`` does not have."""
+
+from __future__ import annotations
+
+import functools
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.continuous import PositiveContinuous, UnitContinuous
+from pymc.distributions.shape_utils import change_dist_size
+from scipy import stats
+
+from privana.graph.families import Family
+from privana.graph.node import Array, Shape
+from privana.pymc_versions import compile_python, rebuild, sampler
+
+Spelling = Callable[..., tuple[Any, ...]]
+
+
+def _positive(*parameters: Any) -> tuple[float, float]:
+    return 0.0, np.inf
+
+
+def _real(*parameters: Any) -> tuple[float, float]:
+    return -np.inf, np.inf
+
+
+_SCIPY: dict[str, tuple[Spelling, Callable[..., tuple[Any, Any]]]] = {
+    # By the name of PyMC's Op, whose parameters need not be those of the class: SciPy's, then the support.
+    "halfnormal": (lambda low, scale: ("halfnorm", low, scale), lambda low, scale: (low, np.inf)),
+    "halfcauchy": (lambda scale: ("halfcauchy", 0.0, scale), _positive),
+    "lognormal": (lambda mu, sigma: ("lognorm", sigma, 0.0, np.exp(mu)), _positive),
+    "invgamma": (lambda shape, scale: ("invgamma", shape, 0.0, scale), _positive),
+    "t": (lambda df, mu, sigma: ("t", df, mu, sigma), _real),
+    "skewnormal": (lambda mu, sigma, alpha: ("skewnorm", alpha, mu, sigma), _real),
+    "pareto": (lambda shape, low: ("pareto", shape, 0.0, low), lambda shape, low: (low, np.inf)),
+    "wald": (lambda mu, lam, low: ("invgauss", mu / lam, low, lam), lambda mu, lam, low: (low, np.inf)),
+    "triangular": (
+        lambda low, mode, high: ("triang", (mode - low) / (high - low), low, high - low),
+        lambda low, mode, high: (low, high),
+    ),
+    "truncated_normal": (
+        lambda mu, sigma, low, high: ("truncnorm", (low - mu) / sigma, (high - mu) / sigma, mu, sigma),
+        lambda mu, sigma, low, high: (low, high),
+    ),
+    "beta_binomial": (lambda n, a, b: ("betabinom", n, a, b), lambda n, a, b: (0, n)),
+    "hypergeometric": (lambda good, bad, n: ("hypergeom", good + bad, good, n), lambda good, bad, n: (0, n)),
+}
+
+
+def is_builtin(op: Any) -> bool:
+    """Whether the Op is one of PyMC's scalar laws that is all mass or all density, with no mix of the two."""
+    module = type(op).__module__.rpartition(".")
+    if module[2] == "truncated":
+        return is_builtin(op.base_rv_op)
+    return module[0] in ("pymc.distributions", "pytensor.tensor.random") and module[2] in (
+        "continuous",
+        "discrete",
+        "basic",
+    )
+
+
+def family_of(dist: Any, parameters: Sequence[Array]) -> Family:
+    """The family of a scalar distribution whose parameters are scalars too, or one for each element."""
+    op, discrete = dist.owner.op, not dist.dtype.startswith("float")
+    name = type(op).__name__.removesuffix("RV").lower()
+
+    def register(name: str, values: Sequence[Any], shape: Shape, **options: Any) -> Any:
+        return pm.modelcontext(None).register_rv(rebuild(op, values, shape), name, **options)
+
+    def pymc(pm: Any, *values: Any) -> tuple[Any, dict[str, Any]]:
+        return register, {"values": values}
+
+    if op.name in _SCIPY:
+        scipy, support = _SCIPY[op.name]
+
+        def draw(rng: np.random.Generator, size: Shape, *values: Array) -> Array:
+            law, *arguments = scipy(*values)
+            return np.asarray(getattr(stats, law).rvs(*arguments, size=size, random_state=rng))
+
+        return Family(name, discrete, draw, pymc, scipy, support)
+    compiled = _Compiled(op, [value.dtype for value in parameters], discrete)
+    return Family(name, discrete, compiled.sample, pymc, None, _support(op, discrete), compiled.density)
+
+
+def _support(op: Any, discrete: bool) -> Callable[..., tuple[Any, Any]]:
+    if hasattr(op, "base_rv_op"):
+        least = _support(op.base_rv_op, discrete)
+        return lambda *values: (np.maximum(values[-2], least(*values[:-2])[0]), values[-1])
+    if any(isinstance(op, law.rv_type) for law in UnitContinuous.__subclasses__() if law.rv_type):
+        return lambda *values: (0.0, 1.0)
+    positive = any(isinstance(op, law.rv_type) for law in PositiveContinuous.__subclasses__() if law.rv_type)
+    return _positive if positive or (discrete and op.name != "discrete_uniform") else _real
+
+
+class _Compiled:
+    """PyMC's own sampler and log density, on flat vectors of any length."""
+
+    def __init__(self, op: Any, dtypes: Sequence[np.dtype[Any]], discrete: bool):
+        self._op, self._dtypes, self._discrete = op, dtypes, discrete
+
+    def _symbolic(self) -> tuple[list[Any], Any]:
+        inputs = [pt.vector(dtype=str(dtype)) for dtype in self._dtypes]
+        return inputs, rebuild(self._op, inputs, (inputs[0].shape[0],))
+
+    @functools.cached_property
+    def _draw(self) -> Callable[..., Array]:
+        return sampler(*self._symbolic())
+
+    @functools.cached_property
+    def _logp(self) -> Callable[..., Array]:
+        (inputs, dist), x = self._symbolic(), pt.vector(dtype="int64" if self._discrete else "float64")
+        return compile_python([x, *inputs], pm.logp(dist, x))
+
+    def _flat(self, shape: Shape, parameters: Sequence[Any]) -> list[Array]:
+        return [
+            np.broadcast_to(value, shape).astype(dtype).ravel()
+            for value, dtype in zip(parameters, self._dtypes)
+        ]
+
+    def sample(self, rng: np.random.Generator, size: Shape, *parameters: Any) -> Array:
+        return self._draw(rng, *self._flat(size, parameters)).reshape(size)
+
+    def density(self, x: Any, *parameters: Any) -> Array:
+        shape = np.broadcast_shapes(np.shape(x), *map(np.shape, parameters))
+        x = np.broadcast_to(x, shape).ravel()
+        with np.errstate(all="ignore"):
+            point = x.astype(np.int64 if self._discrete else float)
+            logp = self._logp(point, *self._flat(shape, parameters))
+        return np.where((point == x) & ~np.isnan(logp), logp, -np.inf).reshape(shape)
+
+
+class Simulator:
+    """A black box that gives ``copies`` independent draws of any distribution, by PyMC's sampler."""
+
+    noisy = True
+
+    def __init__(self, name: str, dist: Any, copies: Shape, batches: bool):
+        """``batches`` says that PyMC can resize the distribution without sharing anything between draws."""
+        self.name, self._copies, self._batches = name, copies, batches
+        count = pt.lscalar()
+        self._draw = sampler([count], change_dist_size(dist, (count,), expand=True) if batches else dist)
+        rng = np.random.default_rng(0)
+        self.run([], 1, rng, 1)
+        start = time.process_time()
+        self.run([], 8, rng, 1)
+        self.seconds = (time.process_time() - start) / 8
+
+    def run(
+        self, arguments: Sequence[Array], draws: int, rng: np.random.Generator, cores: int
+    ) -> list[Array]:
+        count = draws * math.prod(self._copies)
+        values = (
+            self._draw(rng, count) if self._batches else np.array([self._draw(rng, 1) for _ in range(count)])
+        )
+        values = values.astype(float if values.dtype.kind == "f" else np.int64)
+        return [values.reshape(draws, *self._copies, *values.shape[1:])]

@@ -1,0 +1,40 @@
+"""A prior from any PyMC distribution."""
+
+from __future__ import annotations
+
+import reprlib
+from typing import Any
+
+from privana.errors import SpecificationError
+from privana.spec.inputs import Input, checked_name, checked_shape
+from privana.values.layouts import Value
+
+
+class Prior(Input):
+    """Any unnamed PyMC distribution with fixed parameters, such as ``pm.Weibull.dist(1.5, 3)``.
+
+    ``num_elements=n`` gives ``n`` independent draws along a new first axis. If the parameters hold one
+    value for each element, the distribution has that axis already.
+    """
+
+    name: str
+
+    def __init__(self, name: str, dist: Any, num_elements: int | None = None):
+        from privana.pymc_versions import is_distribution
+        from privana.spec.pymc_import import imported
+
+        self.name = checked_name(name)
+        copies = checked_shape(name, num_elements)
+        if not is_distribution(dist):
+            raise SpecificationError(
+                f"dist of {name!r} must be a PyMC distribution, such as pm.Weibull.dist(1.5, 3); "
+                f"got {reprlib.repr(dist)}. Do any arithmetic on it in the program's function."
+            )
+        if dist.name is not None:
+            raise SpecificationError(
+                f"dist of {name!r} is the variable {dist.name!r} of a PyMC model. "
+                "Pass an unnamed distribution: write pm.Normal.dist(0, 1), not pm.Normal('x', 0, 1)."
+            )
+        law = type(dist.owner.op).__name__.removesuffix("RV").lstrip("_")
+        self.description = f"Prior({law}{f', num_elements={num_elements}' if copies else ''})"
+        self.value = Value.of(imported(name, dist, copies))
