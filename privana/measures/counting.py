@@ -37,7 +37,7 @@ def counted_entropy(secrets: Array, groups: Array | None = None) -> Bracket:
         return Bracket(plain, plain, math.inf, "lower bound by counting", stderr, least=0.0)
     inflation = max(1.0, stderr**2 * draws / surprise.var()) if surprise.var() > 1e-20 else 1.0
     bias = inflation * (seen - 1) / (2 * draws * math.log(2))  # Miller and Madow's
-    high = plain + 4 * bias + lonely * math.log2(draws)
+    high = plain + 1.5 * bias + lonely * math.log2(draws)
     unseen = RULE_OF_THREE / draws * math.log2(draws)
     return Bracket(plain + bias, plain, high, "counting", stderr, unseen, least=0.0)
 

@@ -24,7 +24,7 @@ def _whitening(covariance: Array) -> tuple[Array, float]:
 
 
 def mutual_information(covariance: Array, size: int) -> float:
-    """Between the first ``size`` coordinates and the rest: -1/2 sum log2(1 - r^2) over canonical correlations."""
+    """Between the first ``size`` coordinates and the rest, from their canonical correlations."""
     (left, left_error), (right, right_error) = map(
         _whitening, (covariance[:size, :size], covariance[size:, size:])
     )

@@ -119,7 +119,7 @@ def _belief(learner: Any, columns: Array, secrets: Array, new: Array, width: int
 
 
 def linear_score(features: Array, secrets: Array, groups: Array | None) -> Array:
-    """A combination of the features that tells the likeliest secret from the rest, fitted on the first of two folds."""
+    """The linear score for the likeliest secret against the rest, fitted on the first of two folds."""
     raw = _varying(features)
     if not raw.size:
         return np.zeros(len(secrets))
@@ -194,9 +194,7 @@ def _regression_scores(normal: Array, prediction: Array, groups: Array | None) -
     """log2 q(target | output) / p(target), where q is Normal about a multiple of the prediction."""
     earned = np.empty(len(normal))
     for train, test in _splits(len(normal), groups, 5):
-        slope = max(prediction[train] @ normal[train], 0.0) / max(
-            prediction[train] @ prediction[train], 1e-300
-        )
+        slope = max(float(prediction[train] @ normal[train]), 0.0) / (np.sum(prediction[train] ** 2) + 1e-300)
         residual = normal - slope * prediction
         variance = max(float(np.mean(residual[train] ** 2)), 1e-300)
         earned[test] = (normal[test] ** 2 - residual[test] ** 2 / variance - math.log(variance)) / math.log(4)

@@ -64,7 +64,7 @@ class Densities:
     """The mean over those and the output's own."""
 
     def information(self) -> Array:
-        """For each secret: lower bounds at several cautions, then an upper bound and the share of new outputs."""
+        """For each secret: lower bounds at three cautions, an upper bound, and the share of new outputs."""
         ratio = self.same / self.everyone
         lows = [np.log2((ratio + caution) / (self.runs - 1 + caution)) for caution in (0.2, 3, self.runs / 4)]
         floor = self.everyone / self.runs**2

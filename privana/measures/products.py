@@ -22,4 +22,4 @@ def product_scores(
         with np.errstate(divide="ignore"):
             belief += np.log(channel.T)[outputs]
     belief = np.exp(belief - belief.max(axis=1, keepdims=True))
-    return score.expected_on_rows(belief, prior) / belief.sum(axis=1)
+    return np.asarray(score.expected_on_rows(belief, prior) / belief.sum(axis=1))

@@ -1,4 +1,4 @@
-"""The mutual information with a continuous secret, by running the program many times for each of its values."""
+"""The information about a continuous secret, from many runs of the program for each of its values."""
 
 from __future__ import annotations
 
@@ -34,16 +34,13 @@ TESTS = 16
 """Outputs for each secret at which a noise density is evaluated."""
 
 
-def with_sources(
-    nodes: Sequence[Node], sources: Masks, make: Callable[[int], Node]
-) -> tuple[list[Node], Node]:
-    """The nodes with the masked elements read from one new vector, ``make(size)``, and that vector."""
-    vector = make(sum(int(mask.sum()) for mask in sources.values()))
+def with_sources(nodes: Sequence[Node], sources: Masks, vector: Node) -> list[Node]:
+    """The nodes with the masked elements read from a vector."""
     changes, start = {}, 0
     for node, mask in sources.items():
         piece = build.gather(vector, np.arange(start, start := start + mask.sum()))
         changes[node] = patched(node, mask, build.cast(piece, node.dtype))
-    return build.replace(nodes, changes), vector
+    return build.replace(nodes, changes)
 
 
 def is_separable(sources: Masks, nodes: Sequence[Node], conditions: Sequence[Node]) -> bool:
@@ -60,10 +57,8 @@ class _Held:
 
     def __init__(self, source: ProgramSource, sources: Masks, nodes: Sequence[Node]):
         self.source, self.nodes, self.secret = source, nodes, selected(sources)
-        held, self._slot = with_sources(
-            nodes, sources, lambda size: build.placeholder("secret", (size,), float)
-        )
-        self._plan = Plan(held, given=[self._slot])
+        self._slot = build.placeholder("secret", (sum(node.size for node in self.secret),), float)
+        self._plan = Plan(with_sources(nodes, sources, self._slot), given=[self._slot])
         self.seconds = seconds_each(source, nodes)
 
     def secrets(self, count: int) -> tuple[Array, Array | None]:
@@ -168,7 +163,7 @@ def _counted(held: _Held, axis: Node | None, count: int, runs: int) -> Bracket:
 
 
 def _reveals(held: _Held) -> bool:
-    """Whether some output takes a value with positive probability for one secret, and never for its neighbour."""
+    """Whether an output keeps taking one value for some secret, and never does for its neighbour."""
     secrets = held.secrets(min(20_000, BLOCK_VALUES // sum(node.size for node in held.secret)))[0]
     secrets = np.unique(secrets, axis=0)
     places = np.linspace(0, len(secrets) - 2, 17).astype(int)

@@ -99,7 +99,7 @@ def _spread(node: Node) -> Array:
     """The standard deviation of a Normal with the same quartiles."""
     family, parameters = node.param.family, _parameters(node)
     if family is NORMAL:
-        return parameters[1].astype(float)
+        return np.asarray(parameters[1], float)
     return np.asarray(family.call("ppf", 0.75, *parameters) - family.call("ppf", 0.25, *parameters)) / 1.349
 
 
@@ -126,7 +126,7 @@ def _choose(reach: Array, normal: Array) -> tuple[Array, Array, bool] | None:
     _, triangle, pivots = linalg.qr(reach / norms, mode="economic", pivoting=True)
     widths = np.abs(triangle.diagonal())
     if normal.sum() >= size:
-        root = np.linalg.qr((reach / norms)[:, normal].T, mode="r").T
+        root = linalg.qr((reach / norms)[:, normal].T, mode="r")[0][:size].T
         merged = np.abs(root.diagonal())
         if merged.min() > 1e-9 and np.log(merged).sum() >= np.log(widths).sum() - 1e-9:
             return np.flatnonzero(normal), root * norms, True

@@ -83,6 +83,6 @@ def require_discrete(question: Question, secret: Secret, query: str) -> None:
         text = secret.strip() if isinstance(secret, str) else "x"
         text = text if text.replace("[", "").replace("]", "").isidentifier() else f"({text})"
         raise SpecificationError(
-            f"{query} needs a secret with separate values, but {describe(secret)!r} is continuous, and nobody "
-            f"guesses a real number exactly. Band it, as in '{text} // 10' or '{text} > 50'."
+            f"{query} needs a secret with separate values, but {describe(secret)!r} is continuous, and "
+            f"nobody guesses a real number exactly. Band it, as in '{text} // 10' or '{text} > 50'."
         )

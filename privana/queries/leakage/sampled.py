@@ -113,7 +113,7 @@ def with_remainder(fine: Bracket, coarse: Bracket) -> Bracket:
 def by_counting(
     source: Source, question: Question, goal: Goal, copies: Sequence[Sequence[Node]] = ()
 ) -> Bracket:
-    """``copies`` are secrets with the same joint distribution with the output, which one run gives at once."""
+    """``copies`` are secrets that stand to the output as the real one does, and come from the same run."""
     axis = smooth_axis(question.outputs, source.rng) if isinstance(source, ProgramSource) else None
     runs = _Runs(question, copies, axis)
     seconds = seconds_each(source, runs.targets)

@@ -82,7 +82,7 @@ def _steps(
     values: Array,
     seconds: float,
 ) -> Array | None:
-    """The values of one element at which the output changes, with the others held. ``None`` if they are many."""
+    """The values of one element at which the output changes, with the rest held, unless they are many."""
     grid = np.unique(
         values[np.linspace(0, len(values) - 1, 41 if node.dtype.kind == "i" else 13).astype(int)]
     )

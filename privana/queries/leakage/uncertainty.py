@@ -45,7 +45,7 @@ BANDS = 48
 
 
 def entropy(source: Any, secret: Secret, **options: Unpack[Options]) -> Estimate:
-    """The secret's Shannon entropy before the release, in bits. For a continuous secret, its differential entropy."""
+    """The secret's entropy before the release, in bits: differential entropy, if it is continuous."""
 
     def work(source: Source) -> Estimate:
         question = posed(source, secret, secret, "entropy")
@@ -53,8 +53,8 @@ def entropy(source: Any, secret: Secret, **options: Unpack[Options]) -> Estimate
         repeats = sum(node.size for node in question.secret) > sum(n.size for p in parts for n in p.secret)
         if question.continuous and (repeats or not all(part.continuous for part in parts)):
             raise SpecificationError(
-                "The secret mixes continuous values with discrete or repeated ones, so it has neither kind of "
-                "entropy. Ask about each by itself, or band the continuous ones."
+                "The secret mixes continuous values with discrete or repeated ones, so it has neither kind "
+                "of entropy. Ask about each by itself, or band the continuous ones."
             )
         return summed([_entropy(source, part) for part in parts]).estimate()
 
@@ -63,12 +63,10 @@ def entropy(source: Any, secret: Secret, **options: Unpack[Options]) -> Estimate
 
 def _entropy(source: Source, question: Question) -> Bracket:
     if question.continuous and (known := _textbook_entropy(source, question)) is not None:
-        return Bracket.exactly(known, "differential entropy, closed form")
+        return Bracket.exactly(known, "differential entropy")
     joint = solved(source, question)
     if isinstance(joint, Gaussian):
-        return Bracket.exactly(
-            gaussian.differential_entropy(joint.covariance), "differential entropy, gaussian"
-        )
+        return Bracket.exactly(gaussian.differential_entropy(joint.covariance), "differential entropy")
     if joint is not None:
         return Bracket.exactly(scores.entropy(Tabulated.of(question, joint).prior), joint.method)
     seconds, width = seconds_each(source, question.secret), sum(node.size for node in question.secret)
@@ -77,8 +75,8 @@ def _entropy(source: Source, question: Question) -> Bracket:
         points = Features(question.secret).of(reading)
         if points.shape[1] > NEIGHBOUR_DIMENSIONS or reading.count < 50 or not np.isfinite(points).all():
             raise SpecificationError(
-                f"A differential entropy from draws needs 50 or more, of at most {NEIGHBOUR_DIMENSIONS} finite "
-                "numbers each. Ask about fewer at once, or band them."
+                f"A differential entropy from draws needs 50 or more, of at most {NEIGHBOUR_DIMENSIONS} "
+                "finite numbers each. Ask about fewer at once, or band them."
             )
         found = neighbour_entropy(points, reading.groups)
         return replace(found, method=f"differential entropy, {found.method}")
@@ -119,7 +117,7 @@ def _textbook_entropy(source: Source, question: Question) -> float | None:
 
 
 def kl_divergence(source: Any, secret: Secret, **options: Unpack[Options]) -> Estimate:
-    """How far the release that was ``given`` moved the attacker: KL(posterior, prior) of the secret, in bits."""
+    """How far the release that was ``given`` moved the attacker: KL(posterior, prior), in bits."""
 
     def work(source: Source) -> Estimate:
         nodes = tuple(canonical(source.scope.express(secret)))

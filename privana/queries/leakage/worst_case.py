@@ -89,8 +89,8 @@ def worst_case_prior(
     name = getattr(measure, "__name__", measure)
     if not isinstance(name, str) or name not in MEASURES:
         raise SpecificationError(
-            f"measure must be 'mutual_information' or 'min_entropy_leakage'; got {name!r}. A vulnerability is "
-            "greatest when the attacker knows the secret beforehand, whatever the program does."
+            f"measure must be 'mutual_information' or 'min_entropy_leakage'; got {name!r}. A vulnerability "
+            "is greatest when the attacker knows the secret beforehand, whatever the program does."
         )
 
     def work(source: Source) -> WorstCase:
@@ -141,7 +141,7 @@ def _capacity(source: ProgramSource, question: Question, shannon: bool) -> _Capa
         value, most = mean, mean + most - value
     if found.table.truncated and not math.isfinite(sum(sum(limits(node)) for node in question.secret)):
         raise SpecificationError(
-            "The secret has infinitely many values, so no prior need be the worst. Limit it with bounds=(low, high)."
+            "The secret has endless values, so no prior need be the worst. Give bounds=(low, high)."
         )
     leakage = Bracket(value, value, most, f"{found.table.method} and capacity", exact=most - value < 1e-9)
     return _Capacity(found.examples, prior, leakage)
@@ -189,9 +189,7 @@ def _on_grids(
     for size in GRIDS:
         grid = np.arange(math.ceil(low), math.floor(high) + 1) if whole else np.linspace(low, high, size)
         value = build.lookup(grid, build.random(DISCRETE_UNIFORM, "grid", (0, len(grid) - 1), ()))
-        outputs, _ = with_sources(
-            question.outputs, sources, lambda _, value=value: build.reshape(value, (1,))
-        )
+        outputs = with_sources(question.outputs, sources, build.reshape(value, (1,)))
         posed_on_grid = Question((value,), tuple(outputs), False, Value.of(value))
         found = _capacity(source, posed_on_grid, shannon)
         if whole:
