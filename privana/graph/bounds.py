@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from privana.graph import build
 from privana.graph.families import CATEGORICAL
 from privana.graph.kernels import MAPS
 from privana.graph.node import Array, Node, ancestors
@@ -127,3 +128,26 @@ def _map_interval(node: Node, operands: list[Interval]) -> Interval:
     if name == "right_shift" and low >= 0:
         return 0, high
     return ANYTHING
+
+
+def decided(test: Node, depth: int = 6) -> Node:
+    """A scalar test as a constant, if the bounds settle it, or else the test itself."""
+    if depth and test.applies("logical_not", "logical_and", "logical_or") and not test.shape:
+        parts = [decided(build.truth(part), depth - 1) for part in test.inputs]
+        if any(part.op == "const" for part in parts):
+            combine: Callable[..., Node] = {"logical_not": build.negate, "logical_and": build.both}.get(
+                test.param, build.either
+            )
+            return combine(*parts)
+    if (
+        test.applies("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+        and not test.shape
+    ):
+        (low, high), (other_low, other_high) = map(bounds, test.inputs)
+        signs = np.arange(np.sign(low - other_high), np.sign(high - other_low) + 1)
+        outcomes = set(MAPS[test.param](signs, 0).tolist())
+        if len(outcomes) == 1 and (
+            test.inputs[0].dtype.kind != "f" or outcomes == {test.param == "not_equal"}
+        ):
+            return build.const(outcomes.pop())  # with floats, only the outcome that NaN would share
+    return test

@@ -96,12 +96,18 @@ class Model(Scope):
         arguments: dict[str, Value] = {}
         for item in program.dataset.input_specs:  # the same prior may be passed twice
             arguments[names[item] + "'" * len(arguments) * (names[item] in arguments)] = item.value
+        known = [condition for item in program.inputs.values() for condition in item.known]
+        self._probes.relevant = build.both(*(build.overall("all", condition) for condition in known))
+        # The function need only work on inputs that the attacker thought possible, so those assumptions go first.
+        early = [seen for seen in program.observations if seen.assumed and not self._reads_output(seen)]
+        stated = [(seen, self._condition(seen)) for seen in early]
         self.output = self.variables[program.name] = self._lift(
             program.function, arguments, taken=self.variables
         )
+        self.lifted.insert(0, self.lifted.pop())
         self._check_output_type()
-        known = [condition for item in program.inputs.values() for condition in item.known]
-        stated = [(observation, self._condition(observation)) for observation in program.observations]
+        late = [seen for seen in program.observations if not any(seen is other for other in early)]
+        stated += [(seen, self._condition(seen)) for seen in late]
         self.assumptions = tuple(conjuncts(known + [node for seen, node in stated if seen.assumed]))
         """What the attacker knew before the release. Every element of every node is true."""
         self.observations = tuple(conjuncts(node for seen, node in stated if not seen.assumed))
@@ -111,6 +117,11 @@ class Model(Scope):
     def conditions(self) -> tuple[Node, ...]:
         """All that the attacker knows after the release."""
         return tuple(dict.fromkeys(self.assumptions + self.observations))
+
+    def _reads_output(self, observation: Observation) -> bool:
+        return (
+            self.program.name in parse(observation.expression, [*self.variables, self.program.name]).variables
+        )
 
     def _check_output_type(self) -> None:
         declared = self.program.output_type
@@ -130,10 +141,13 @@ class Model(Scope):
         if observation.precision is not None:
             condition = with_reading_noise(condition, observation, f"reading_{len(self.lifted)}")
         if any(part.op == "const" for part in conjuncts([condition])):
-            raise ImpossibleObservation(
-                f"{observation} cannot hold: {self.program.name} has {self._example(self.output)}. "
-                "Check the observed value's shape and labels, and the priors."
+            example = (
+                f": the output has {self._example(self.output)}" if self._reads_output(observation) else ""
             )
+            raise ImpossibleObservation(
+                f"{observation} cannot hold{example}. Check the observed value's shape and labels, and the priors."
+            )
+        self._probes.relevant = build.both(self._probes.relevant, build.overall("all", condition))
         return condition
 
 

@@ -36,6 +36,11 @@ def is_missing(value: Any) -> bool:
     return type(value).__name__ in ("NAType", "NaTType")
 
 
+def label_key(label: Hashable) -> Hashable:
+    """The label itself, but one key for every spelling of missing."""
+    return MISSING if is_missing(label) else label
+
+
 def key(value: Any) -> Hashable:
     """A hashable stand-in that is equal exactly when the values are the same."""
     return _walk(value, None)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from privana.graph.node import Array, Node, Shape
+from privana.values.equality import label_key
 
 Leaf = tuple[Shape, np.dtype[Any]]
 FLAG: Leaf = ((), np.dtype(bool))
@@ -101,6 +102,11 @@ class Labelled(Layout):
     @property
     def leaves(self) -> list[Leaf]:
         return [(self.shape, CODE[1])]
+
+    @cached_property
+    def positions(self) -> dict[Any, int]:
+        """The code of each label, by ``label_key``."""
+        return {label_key(label): code for code, label in enumerate(self.labels)}
 
     @cached_property
     def table(self) -> Array:

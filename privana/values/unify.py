@@ -9,16 +9,12 @@ import numpy as np
 
 from privana.graph import build
 from privana.graph.node import Node
-from privana.values.equality import MISSING, is_missing
+from privana.values.equality import label_key
 from privana.values.layouts import Items, Keyed, Labelled, Layout, Tensor, Value, split
 
 
 class Unlike(Exception):
     """The values have no common layout."""
-
-
-def label_key(label: Any) -> Hashable:
-    return MISSING if is_missing(label) else label  # type: ignore[no-any-return]
 
 
 def number_labels(labels: Iterable[Any]) -> tuple[tuple[Any, ...], list[int]]:

@@ -1,0 +1,188 @@
+"""Lifting one function: trace it and verify the graph, or fall back to a black box. It never fails."""
+
+from __future__ import annotations
+
+import linecache
+import os
+from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from privana.errors import PrivanaError, ProgramError, SpecificationError
+from privana.graph import build
+from privana.graph.node import Node, ancestors
+from privana.lifting.blackbox import RealCall, Surprise, Surprises, black_box, checked_by, real_calls
+from privana.lifting.calls import Calls, name_of
+from privana.lifting.probes import Probes
+from privana.lifting.randomness import Drawn
+from privana.lifting.reach import Generators, package_of, reach
+from privana.lifting.traced.containers import is_unordered
+from privana.lifting.traced.convert import freeze, thaw
+from privana.lifting.traced.tracer import Place, Untraceable
+from privana.lifting.verify import verify
+from privana.values.layouts import Value
+
+MAX_ATTEMPTS = 6
+SECRET_STATE = (
+    "Generators made outside the function, and the global ones, give fresh noise: their state is secret."
+)
+KNOWN_SEED = (
+    "A generator seeded with a constant inside the function gives no noise: the attacker has the code."
+)
+DICT_ORDER = (
+    "The order of the keys of the returned dict depends on the data, and is taken not to be published."
+)
+
+
+@dataclass(frozen=True)
+class BlackBoxNote:
+    what: str
+    reason: str
+    where: str
+    line: str
+    noisy: bool
+
+
+@dataclass(frozen=True)
+class NoiseNote:
+    name: str
+    description: str
+    where: str
+    count: int
+    """How many random variables this line of code made."""
+
+
+@dataclass(frozen=True)
+class Lifted:
+    value: Value
+    black_boxes: tuple[BlackBoxNote, ...] = ()
+    noise: tuple[NoiseNote, ...] = ()
+    assumptions: tuple[str, ...] = ()
+
+
+def lift_call(
+    function: Callable[..., Any],
+    arguments: Mapping[str, Value],
+    probes: Probes,
+    surprises: Surprises,
+    *,
+    text: str | None = None,
+    by_keyword: bool = False,
+    taken: Collection[str] = (),
+) -> Lifted:
+    """The result of a function of random values. ``taken`` are names that its noise may not have."""
+    call = RealCall(
+        function, tuple(arguments), tuple(value.layout for value in arguments.values()), by_keyword, text
+    )
+    try:
+        return _lift(call, arguments, probes, surprises, taken, build.TRUE)
+    except (ProgramError, SpecificationError):
+        if probes.relevant is build.TRUE:
+            raise
+    return _lift(call, arguments, probes, surprises, taken, probes.relevant)
+
+
+def _lift(
+    call: RealCall,
+    arguments: Mapping[str, Value],
+    probes: Probes,
+    surprises: Surprises,
+    taken: Collection[str],
+    relevant: Node,
+) -> Lifted:
+    refused: dict[Hashable, Untraceable] = {}
+    found = reach(call.function, package_of(call.function))
+    for _ in range(MAX_ATTEMPTS):
+        trace = Calls(call.function, probes, surprises, refused, taken, relevant, call.text)
+        try:
+            return _trace(
+                call, list(arguments.values()), trace, Generators(found.generators), probes, relevant
+            )
+        except Untraceable as error:
+            cause = error
+        site = next((site for site in cause.calls if site not in refused), None)
+        if site is None:
+            break
+        refused[site] = cause
+    try:
+        value, box = black_box(
+            call.function,
+            arguments,
+            probes,
+            surprises.at("whole"),
+            relevant=relevant,
+            by_keyword=call.by_keyword,
+            text=call.text,
+        )
+    except Untraceable as error:  # raised inside real code by a stand-in that the failed trace left behind
+        raise SpecificationError(
+            f"{name_of(call.function)} keeps its arguments between calls: {error.reason}."
+        ) from None
+    note = _note(f"all of {call.text or name_of(call.function)}", cause.reason, cause.place, box)
+    return Lifted(value, (note,), (), (SECRET_STATE,) if note.noisy else ())
+
+
+def _trace(
+    call: RealCall,
+    arguments: list[Value],
+    trace: Calls,
+    generators: Generators,
+    probes: Probes,
+    relevant: Node,
+) -> Lifted:
+    with real_calls(generators) as states:
+        try:
+            with trace.active():
+                thawed = [thaw(value) for value in arguments]
+                named = dict(zip(call.names, thawed)) if call.by_keyword else {}
+                result = trace.call(call.function, *(() if call.by_keyword else thawed), **named)
+                value, unordered = freeze(result), is_unordered(result)
+        except (PrivanaError, Surprise):
+            raise
+        except Exception as error:
+            raise Untraceable(f"tracing it raised {type(error).__name__}: {error}") from None
+        if generators.moved_from(states):
+            raise Untraceable("library code that it calls draws noise of its own")
+        generators.seed(0)
+        verify(call, arguments, value, trace, probes, relevant)
+    given = [node.inputs[0] for argument in arguments for node in argument.nodes if node.op == "part"]
+    if boxes := list(dict.fromkeys([*given, *(box.node for box in trace.boxes)])):
+        value = checked_by(value, boxes, set(ancestors(value.nodes)))
+    notes = tuple(_note(box.what, box.reason, box.place, box.node) for box in trace.boxes)
+    drawn = trace.randomness.drawn
+    assumed = {
+        SECRET_STATE: any(noise.outside for noise in drawn) or any(note.noisy for note in notes),
+        KNOWN_SEED: bool(trace.randomness.fixed),
+        DICT_ORDER: unordered,
+    }
+    return Lifted(
+        value, notes, _noise_notes(drawn), tuple(words for words, holds in assumed.items() if holds)
+    )
+
+
+def _where(place: Place | None) -> str:
+    return (
+        f"{os.path.basename(place.file)}, line {place.line}" if place and place.file != "<expression>" else ""
+    )
+
+
+def _note(what: str, reason: str, place: Place | None, box: Node) -> BlackBoxNote:
+    line = linecache.getline(place.file, place.line).strip() if place else ""
+    return BlackBoxNote(what, reason, _where(place), line, box.param.noisy)
+
+
+def _noise_notes(drawn: list[Drawn]) -> tuple[NoiseNote, ...]:
+    groups: dict[Hashable, list[Drawn]] = {}
+    for noise in drawn:
+        groups.setdefault((noise.place, noise.node.param.family), []).append(noise)
+    notes = []
+    for first, *others in groups.values():
+        node = first.node
+        parameters = [
+            f"{p.param.item():.6g}" if p.op == "const" and p.size == 1 else "..." for p in node.inputs
+        ]
+        description = f"{node.param.family.name}({', '.join(parameters)})" + (
+            f" of shape {node.shape}" if node.shape else ""
+        )
+        notes.append(NoiseNote(node.param.name, description, _where(first.place), 1 + len(others)))
+    return tuple(notes)

@@ -1,0 +1,236 @@
+"""Conditions that a random value equals an observed one."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from privana.errors import SpecificationError
+from privana.graph import build
+from privana.graph.families import NORMAL
+from privana.graph.node import Array, Node
+from privana.graph.patterns import conjuncts
+from privana.lifting.blackbox import checked_by
+from privana.spec.program import Observation
+from privana.values.canonical import compacted
+from privana.values.equality import dissect, is_missing, is_number, is_pandas, key, label_key
+from privana.values.layouts import (
+    Fixed,
+    Frame,
+    Items,
+    Keyed,
+    Labelled,
+    Layout,
+    OneOf,
+    Opaque,
+    Ragged,
+    Tensor,
+    Value,
+    objects,
+    split,
+)
+
+
+def matches(value: Value, observed: Any) -> Node:
+    """A Boolean node, all of whose elements are true where the value is the observed one."""
+    condition = _matches(value.layout, value.nodes, observed)
+    if condition.op != "const":
+        return condition
+    boxes = list(dict.fromkeys(node.inputs[0] for node in value.nodes if node.op == "part"))
+    return checked_by(Value.of(condition), boxes, set()).nodes[0]
+
+
+def _all(tests: Sequence[Node]) -> Node:
+    if any(test.op == "const" and not test.param.all() for test in tests):
+        return build.FALSE
+    tests = [build.overall("all", test) for test in tests if test.op != "const"]
+    return build.both(*tests) if len(tests) < 3 else build.reduce("all", build.stack(tests))
+
+
+def _listed(observed: Any) -> list[Any] | None:
+    if isinstance(observed, list | tuple | range) or (isinstance(observed, np.ndarray) and observed.ndim):
+        return list(observed)
+    return list(observed) if is_pandas(observed, "Series", "Index") else None
+
+
+def _elements(observed: Any, shape: tuple[int, ...]) -> Array | None:
+    """The observed value as an object array of the shape, if it has it."""
+    if not shape:
+        return objects(
+            [observed[()] if isinstance(observed, np.ndarray) and not observed.ndim else observed]
+        ).reshape(())
+    rows = _listed(observed.to_numpy() if is_pandas(observed, "DataFrame") else observed)
+    if rows is None or len(rows) != shape[0]:
+        return None
+    if len(shape) == 1:
+        return objects(rows)
+    parts = [part for row in rows if (part := _elements(row, shape[1:])) is not None]
+    return np.array(parts, dtype=object).reshape(shape) if len(parts) == len(rows) else None
+
+
+def _leaf_matches(layout: Layout, node: Node, observed: Any) -> Node:
+    elements = _elements(observed, node.shape)
+    if elements is None:
+        return build.FALSE
+    flat = elements.ravel().tolist()
+    if isinstance(layout, Opaque):
+        return _opaque_matches(node, elements if node.shape else flat[0])
+    if isinstance(layout, Labelled):
+        codes = [layout.positions.get(label_key(x), -1) if isinstance(x, Hashable) else -1 for x in flat]
+        return (
+            build.FALSE
+            if -1 in codes
+            else _all([build.same(node, np.reshape(codes, node.shape).astype(int))])
+        )
+    if not all(is_number(x) or is_missing(x) for x in flat):
+        return build.FALSE
+    numbers = np.array([np.nan if is_missing(x) else x for x in flat]).reshape(node.shape)
+    if numbers.dtype == object or (node.dtype.kind != "f" and (numbers != np.round(numbers * 1)).any()):
+        return build.FALSE
+    return _all([build.same(node, numbers.astype(node.dtype if node.dtype.kind == "f" else build.INT))])
+
+
+class _Comparison:
+    """A black box that lines an irregular value up with the observed one, so that samplers can approach it."""
+
+    name, noisy, seconds = "comparison", False, 3e-5
+
+    def __init__(self, observed: Any):
+        self.form, self.numbers = dissect(observed)
+
+    def run(
+        self, arguments: Sequence[Array], draws: int, rng: np.random.Generator, cores: int
+    ) -> list[Array]:
+        alike, numbers = np.zeros(draws, bool), np.full((draws, len(self.numbers)), np.nan)
+        for i, value in enumerate(arguments[0]):
+            form, found = dissect(value)
+            if form == self.form:
+                alike[i], numbers[i] = True, found
+        return [alike, numbers]
+
+
+def _opaque_matches(node: Node, observed: Any) -> Node:
+    comparison = _Comparison(observed)
+    alike, numbers = build.blackbox(comparison, [node], [((), bool), ((len(comparison.numbers),), float)])
+    return _all([alike, build.same(numbers, comparison.numbers)] if comparison.numbers else [alike])
+
+
+def _rows_match(item: Layout, columns: Sequence[Node], rows: list[Any]) -> list[Node]:
+    """Tests that the first slots of some stacked leaves hold the rows."""
+    if not rows:
+        return []
+    if isinstance(item, Tensor | Labelled | Opaque):
+        return [_leaf_matches(item, build.rearrange(columns[0], lambda index: index[: len(rows)]), rows)]
+    places = [build.positions(column.shape) for column in columns]
+    return [
+        _matches(item, [build.gather(c, p[i]) for c, p in zip(columns, places)], row)
+        for i, row in enumerate(rows)
+    ]
+
+
+def _matches(layout: Layout, nodes: Sequence[Node], observed: Any) -> Node:
+    if isinstance(layout, Tensor | Labelled | Opaque):
+        return _leaf_matches(layout, nodes[0], observed)
+    if isinstance(layout, Fixed):
+        return build.const(key(layout.value) == key(observed))
+    if isinstance(layout, OneOf):
+        options = enumerate(zip(layout.options, split(layout.options, nodes[1:])))
+        return build.either(
+            *(_all([build.same(nodes[0], i), _matches(*option, observed)]) for i, option in options)
+        )
+    if isinstance(layout, Frame):
+        return _frame_matches(layout, nodes, observed)
+    if isinstance(layout, Keyed):
+        if not isinstance(observed, Mapping) or not set(observed) <= set(layout.keys):
+            return build.FALSE
+        tests = [flag if name in observed else build.negate(flag) for name, flag in zip(layout.keys, nodes)]
+        parts = zip(layout.keys, layout.items, split(layout.items, nodes[len(layout.keys) :]))
+        return _all(
+            tests
+            + [_matches(item, leaves, observed[name]) for name, item, leaves in parts if name in observed]
+        )
+    rows = _listed(observed)
+    if isinstance(layout, Items):
+        if rows is None or len(rows) != len(layout.items):
+            return build.FALSE
+        return _all(list(map(_matches, layout.items, split(layout.items, nodes), rows)))
+    assert isinstance(layout, Ragged)
+    if rows is None or len(rows) > layout.slots:
+        return build.FALSE
+    columns = nodes[1:] if layout.prefix else compacted(nodes[0], nodes[1:])[1]
+    return _all(
+        [build.same(build.reduce("sum", nodes[0]), len(rows)), *_rows_match(layout.item, columns, rows)]
+    )
+
+
+def _frame_matches(layout: Frame, nodes: Sequence[Node], observed: Any) -> Node:
+    """A frame is compared by its labels. Plain lists stand for all its rows, in order."""
+    import pandas as pd
+
+    rows, present, *columns = nodes
+    if not is_pandas(observed, "Series", "DataFrame"):
+        try:
+            if isinstance(observed, Mapping):
+                observed = pd.Series(observed) if layout.series else pd.DataFrame(observed)
+            elif _listed(observed) is not None:
+                index = None if layout.renumbered else layout.index
+                observed = (
+                    pd.Series(observed, index)
+                    if layout.series
+                    else pd.DataFrame(observed, index, layout.names)
+                )
+        except ValueError:
+            return build.FALSE
+    if not is_pandas(observed, "Series" if layout.series else "DataFrame"):
+        return build.FALSE
+    table = observed.to_frame() if layout.series else observed
+    named = [0] if layout.series else _locate(layout.names, table.columns)
+    placed = list(range(len(table))) if layout.renumbered else _locate(layout.index, table.index)
+    if named is None or placed is None or len(placed) > rows.size:
+        return build.FALSE
+    tests = [build.same(present, np.isin(np.arange(present.size), named))]
+    if layout.renumbered:
+        tests.append(build.same(build.reduce("sum", rows), len(placed)))
+        columns = columns if rows.op == "const" and rows.param.all() else compacted(rows, columns)[1]
+    else:
+        tests.append(build.same(rows, np.isin(np.arange(rows.size), placed)))
+    for i, (_, column) in zip(named, table.items()):
+        tests += _rows_match(layout.columns[i], [build.gather(columns[i], placed)], column.tolist())
+    return _all(tests)
+
+
+def _locate(labels: Any, wanted: Any) -> list[int] | None:
+    if labels.equals(wanted):
+        return list(range(len(labels)))
+    position = {key(label): i for i, label in enumerate(labels)}
+    found = [position.get(key(label), -1) for label in wanted]
+    if len(position) < len(labels):
+        raise SpecificationError(
+            "The output's index repeats labels, so rows cannot be matched. Reset it in the function."
+        )
+    return None if -1 in found or len(set(found)) < len(found) else found
+
+
+def with_reading_noise(condition: Node, observation: Observation, name: str) -> Node:
+    """Turn each equality of numbers into one that is read with Normal noise."""
+    tests, noised = [], 0
+    for test in conjuncts([condition]):
+        if not test.applies("equal", "close"):
+            tests.append(test)
+            continue
+        value, reading = sorted(test.inputs, key=lambda side: side.op == "const")
+        noise = build.random(
+            NORMAL,
+            f"{name}_{noised}" if noised else name,
+            [0.0, float(observation.precision or 0)],
+            test.shape,
+        )
+        tests.append(build.same(build.apply("add", value, noise), reading))
+        noised += 1
+    if not noised and not any(test.op == "const" for test in tests):
+        raise SpecificationError(
+            f"precision applies to an equality such as 'output == 44', not to {observation}."
+        )
+    return _all(tests)

@@ -1,0 +1,147 @@
+"""The state of one attempt to trace a function."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from privana.graph import build
+from privana.graph.node import Node
+from privana.lifting.traced.paths import Path
+
+MAX_STEPS = 400_000
+"""Statements, loop rounds and branches in one function, callees included."""
+
+
+class Untraceable(BaseException):
+    """Some code cannot be put in the graph. It is no ``Exception``, so user code does not catch it."""
+
+    def __init__(self, reason: str):
+        super().__init__(reason)
+        self.reason = reason
+        self.place: Place | None = None
+        self.calls: list[Hashable] = []
+        """The sites of the calls that were under way, innermost first."""
+
+
+class Raises(Untraceable):
+    """The real code raises on every draw that gets here."""
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str
+    line: int
+
+
+class Tracer:
+    """Where the trace is, and which objects it may change."""
+
+    def __init__(self) -> None:
+        self.root = self.path = Path()
+        self.place: Place | None = None
+        self.faults: list[Node] = []
+        """Conditions under which the real function may raise."""
+        self.steps = 0
+        self.shadows: dict[int, Any] = {}
+        """By id, the buffer that stands for a real array since a random value was written to it."""
+        self.uncertain: dict[int, int] = {}
+        """By id, how many entries of a list or dict may be absent."""
+        self.unordered: set[int] = set()
+        """Lists and dicts whose real order depends on random values."""
+        self.in_unordered_loop = False
+        self._births: dict[int, Path] = {}
+        self._locked: dict[int, str] = {}
+        self._alive: list[Any] = []  # ids are only unique among living objects
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function as the traced code would. ``lifting.calls`` says how."""
+        raise NotImplementedError
+
+    def box(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function as a black box."""
+        raise NotImplementedError
+
+    def step(self, count: int = 1) -> None:
+        self.steps += count
+        if self.steps > MAX_STEPS:
+            raise Untraceable(f"unrolling it takes more than {MAX_STEPS:,} steps")
+
+    def fault(self, bad: Node = build.TRUE) -> None:
+        bad = build.both(self.path.condition, build.overall("any", bad))
+        if bad.op != "const" or bad.param:
+            self.faults.append(bad)
+
+    @contextmanager
+    def under(self, test: Node | None, positive: bool = True) -> Iterator[None]:
+        """Run code only where the test holds. ``None`` always holds."""
+        outer = self.path
+        self.path = outer if test is None else Path(outer, test, positive)
+        try:
+            yield
+        except Raises as error:
+            if test is None:
+                raise
+            raise Untraceable(error.reason) from error  # it raises on this path only, not on the outer one
+        finally:
+            self.path = outer
+
+    def born(self, item: Any, path: Path | None = None) -> Any:
+        """Note that a mutable object exists only on a path, by default the present one."""
+        if id(item) not in self._births:
+            self._births[id(item)] = path or self.path
+            self._alive.append(item)
+        return item
+
+    def birth(self, item: Any) -> Path:
+        return self._births.get(id(item), self.root)
+
+    def lock(self, item: Any, reason: str) -> None:
+        self._locked[id(item)] = reason
+        self._alive.append(item)
+
+    def lock_outside(self, value: Any) -> Any:
+        """Protect a value that outlives the call, and all in it, from being changed by the trace."""
+        stack = [value]
+        while stack:
+            item = stack.pop()
+            if isinstance(item, _ATOMS) or id(item) in self._locked or id(item) in self._births:
+                continue
+            self.lock(item, "it changes an object that lives outside the function")
+            if isinstance(item, dict):
+                stack += item.values()
+            elif isinstance(item, list | tuple):
+                stack += item
+            elif isinstance(item, np.ndarray):
+                stack.append(item.base)
+            elif not isinstance(item, type | _MODULE) and isinstance(getattr(item, "__dict__", None), dict):
+                stack += vars(item).values()
+        return value
+
+    def guard(self, item: Any) -> Node | None:
+        """The condition on a change to the object, or ``None`` if it happens wherever the object exists."""
+        if id(item) in self._locked:
+            raise Untraceable(self._locked[id(item)])
+        if self.path is self.root or self.path is self._births.get(id(item)):
+            return None
+        self.born(item, self.root)
+        return self.path.condition
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _ACTIVE.set(self)
+        try:
+            yield
+        finally:
+            _ACTIVE.reset(token)
+
+
+_ATOMS = (int, float, str, bytes, type(None), np.generic)
+_MODULE = type(np)
+_ACTIVE: ContextVar[Tracer] = ContextVar("tracer")
+tracer = _ACTIVE.get

@@ -1,0 +1,181 @@
+"""Verification: the graph and the real function must agree, draw for draw, or the graph is not used."""
+
+from __future__ import annotations
+
+import reprlib
+import types
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from privana.errors import PrivanaError
+from privana.graph import build
+from privana.graph.node import Array, Node
+from privana.lifting.blackbox import RealCall
+from privana.lifting.calls import Calls, unwrapped
+from privana.lifting.probes import Probes
+from privana.lifting.syntax.intercept import intercepted
+from privana.lifting.traced.tracer import Untraceable
+from privana.values.equality import is_number, is_pandas, key
+from privana.values.layouts import Value
+
+TRIALS = 24
+POOL = 1_000
+"""Draws of the graph among which unusual results are sought, ten times as many if it may raise."""
+_POOL_VALUES = 500_000
+
+
+class Replay:
+    """The real function, with the noise of one draw of the graph in place of its own."""
+
+    def __init__(self, trace: Calls):
+        self._trace = trace
+        self._copies: dict[Any, Callable[..., Any]] = {}
+        self.noise: dict[Hashable, deque[tuple[Any, Any]]] = {}
+
+    def _was_traced(self, function: Any) -> bool:
+        return isinstance(function, types.FunctionType) and function.__code__ in self._trace.interpreted
+
+    def _copy(self, function: Any) -> Any:
+        if self._was_traced(function) and function not in self._copies:
+            self._copies[function] = intercepted(function, self)
+        return self._copies[function] if self._was_traced(function) else function
+
+    def __call__(self, site: Hashable, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if site in self.noise and not self._was_traced(function):
+            return self._noise(site, function, args, kwargs)
+        if isinstance(function, type) and self._was_traced(function.__init__):  # type: ignore[misc]
+            instance: Any = object.__new__(function)
+            self._copy(function.__init__)(instance, *args, **kwargs)  # type: ignore[misc]
+            return instance
+        function, given, kwargs = unwrapped(function, args, kwargs, self._was_traced)
+        if not self._was_traced(function):  # as in map(add_noise, counts)
+            given, kwargs = (
+                [self._copy(x) for x in given],
+                {name: self._copy(x) for name, x in kwargs.items()},
+            )
+        return self._copy(function)(*given, **kwargs)
+
+    def _noise(self, site: Hashable, function: Any, args: Any, kwargs: Any) -> Any:
+        function, args, kwargs = unwrapped(function, args, kwargs, lambda code: False)
+        if not self.noise[site]:
+            raise Untraceable("the real function draws more noise than the traced one")
+        result, expected = self.noise[site].popleft()
+        given = dict(enumerate(args)) | kwargs
+        if not all(agree(value, given.get(name)) for name, value in expected.items()):
+            raise Untraceable("the real function draws its noise with other parameters than the traced one")
+        own = function(*args, **kwargs)  # so that it raises if it would
+        if own is None:  # shuffle
+            args[0][:] = result
+            return None
+        if isinstance(own, np.ndarray) and own.shape != np.shape(result):
+            raise Untraceable("the real function draws noise of another shape than the traced one")
+        return result
+
+
+def agree(traced: Any, real: Any) -> bool:
+    """Equality up to the order of floating-point arithmetic. Containers must be of the same kind."""
+    if is_number(traced) or (isinstance(traced, np.ndarray) and traced.dtype.kind in "biuf"):
+        if not (is_number(real) or isinstance(real, np.ndarray)) or np.shape(real) != np.shape(traced):
+            return False
+        a, b = np.asarray(traced), np.asarray(real)
+        if b.dtype.kind not in "biuf" or "f" not in (a.dtype.kind, b.dtype.kind):
+            return not a.size or bool(np.array_equal(a, b))
+        tolerance = 1e-4 if any(x.dtype.kind == "f" and x.itemsize < 8 for x in (a, b)) else 1e-9
+        return bool(
+            (
+                (a == b)
+                | (np.abs(a * 1.0 - b) <= tolerance * np.maximum(np.abs(b), 1e-3))
+                | ((a != a) & (b != b))
+            ).all()
+        )
+    if isinstance(traced, list | tuple):
+        return isinstance(real, list | tuple) and len(real) == len(traced) and all(map(agree, traced, real))
+    if isinstance(traced, dict):
+        return (
+            isinstance(real, dict)
+            and traced.keys() == real.keys()
+            and all(agree(traced[k], real[k]) for k in traced)
+        )
+    if is_pandas(traced, "Series", "DataFrame"):
+        if type(real) is not type(traced) or key(list(traced.axes)) != key(list(real.axes)):
+            return False
+        pairs = (
+            [(traced, real)]
+            if traced.ndim == 1
+            else [(a, b) for (_, a), (_, b) in zip(traced.items(), real.items())]
+        )
+        return all(agree(a.to_numpy(), b.to_numpy()) for a, b in pairs)
+    if isinstance(traced, np.ndarray) and isinstance(real, np.ndarray) and traced.shape == real.shape:
+        return bool(traced.tolist() == real.tolist()) or key(traced) == key(real)
+    return key(traced) == key(real)
+
+
+def _trials(
+    probes: Probes, nodes: list[Node], result: Value, fault: Node
+) -> Iterator[tuple[dict[Node, Array], int, bool]]:
+    """Batches of draws with a row to try, and whether the row was drawn from the prior."""
+    plan = probes.plan(nodes)
+    size = sum(node.size for node in nodes) + len(plan.nodes)
+    trials = max(3, min(TRIALS, _POOL_VALUES // size))
+    more = 1 if fault is build.FALSE else 10
+    pool = trials * more if plan.has_black_box else max(trials, min(POOL, _POOL_VALUES // size) * more)
+    batch = dict(zip(nodes, probes.sample(plan, pool)))
+    rows = [*np.flatnonzero(batch[fault])[:4], *range(trials)]
+    for node in result.nodes[: trials // 4]:
+        if node.dtype != object and node.size:
+            totals = np.nan_to_num(batch[node].reshape(pool, -1).sum(axis=1))
+            rows += [totals.argmin(), totals.argmax()]
+    yield from ((batch, row, True) for row in dict.fromkeys(rows))
+    try:
+        edges = probes.edges(nodes) if size < 10 * _POOL_VALUES else None
+    except PrivanaError:  # a black box inside may refuse such unlikely inputs
+        return
+    if edges:
+        batch = dict(zip(nodes, edges))
+        yield from ((batch, row, False) for row in range(min(len(edges[0]), trials)))
+
+
+def verify(
+    call: RealCall, arguments: Sequence[Value], result: Value, trace: Calls, probes: Probes, relevant: Node
+) -> None:
+    """Raise ``Untraceable`` on a mismatch, and the user's error if the function raises on a draw of the prior."""
+    fault = build.overall("any", build.concat(trace.faults)) if trace.faults else build.FALSE
+    inputs = [node for value in arguments for node in value.nodes]
+    noise = [
+        node
+        for event in trace.events
+        for node in (event.reached, *event.result.nodes, *event.arguments.nodes)
+    ]
+    nodes = list(dict.fromkeys([*inputs, *result.nodes, *noise, fault, relevant]))
+    replay = Replay(trace)
+    function = call.function
+    run = (
+        replace(call, function=lambda *args, **kwargs: replay(None, function, *args, **kwargs))
+        if trace.events
+        else call
+    )
+
+    for batch, row, from_prior in _trials(probes, nodes, result, fault):
+
+        def decoded(value: Value, batch: dict[Node, Array] = batch, row: int = row) -> Any:
+            return value.layout.decode([batch[node][row] for node in value.nodes])
+
+        replay.noise = defaultdict(deque, {event.site: deque() for event in trace.events})
+        for event in trace.events:
+            if batch[event.reached][row]:
+                replay.noise[event.site].append((decoded(event.result), decoded(event.arguments)))
+        leaves = [batch[node][row] for node in inputs]
+        try:
+            real = run.on(call.arguments(leaves))
+        except Exception as error:
+            if from_prior and batch[relevant][row]:
+                raise call.failure(leaves, error) from error
+            continue
+        if not agree(traced := decoded(result), real):
+            raise Untraceable(
+                f"on a trial input it returns {reprlib.repr(real)}, where the traced graph gives {reprlib.repr(traced)}"
+            )
