@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -75,3 +76,15 @@ def assembled(node: Node, chosen: Array, inside: Node, outside: Node) -> Node:
         return build.reshape(inside, node.shape)
     place = np.where(chosen, np.cumsum(chosen) - 1, inside.size + np.cumsum(~chosen) - 1)
     return build.gather(build.concat([inside, outside]), place.reshape(node.shape))
+
+
+def product(matrix: Any, vector: Node) -> Node:
+    """A node for a constant sparse matrix times a vector."""
+    lengths = np.diff(matrix.indptr)
+    longest = int(lengths.max())
+    if 4 * longest > vector.size:
+        return build.reduce("sum", build.apply("multiply", matrix.toarray(), vector))
+    filled = np.arange(longest) < lengths[:, None]
+    index, weights = np.zeros(filled.shape, int), np.zeros(filled.shape)
+    index[filled], weights[filled] = matrix.indices, matrix.data
+    return build.reduce("sum", build.apply("multiply", weights, build.gather(vector, index)))

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from privana.engines.affine import Affine, affine, product
-from privana.engines.elements import assembled, drawn_apart, flat, operand_at, parameters_at, substitute
+from privana.engines.elements import assembled, drawn_apart, flat, operand_at, parameters_at, product, substitute
 from privana.engines.equalities import Continuity, simplified
 from privana.engines.request import Request
 from privana.errors import ImpossibleObservation
 from privana.graph import build, families
+from privana.graph.affine import Linear, linear_form
 from privana.graph.bounds import bounds
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.patterns import conjuncts
@@ -119,7 +119,7 @@ def _solve_some(model: Weighted, form: int) -> Weighted | None:
     if not equalities:
         return None
     residuals, jacobians = zip(*(_residual(test, form) for test in equalities))
-    system = affine(residuals)
+    system = linear_form(residuals)
     whole = np.concatenate([np.full(test.size, not continuity.windowed(test)) for test in equalities])
     rows, columns = _pivots(system, whole, continuity)
     bare = np.diff(system.matrix.indptr) == 0  # such as an equality that repeats one already solved
@@ -129,7 +129,7 @@ def _solve_some(model: Weighted, form: int) -> Weighted | None:
     done[rows] = True
     taken = set(equalities)
     left = [test for test in conditions if test not in taken]
-    left += [build.FALSE] * bool(system.constant[bare].any())
+    left += [build.FALSE] * bool((np.abs(system.offset) > 1e-10 * system.magnitude)[bare].any())
     slopes = list(model.log_jacobians)
     ends = np.cumsum([test.size for test in equalities])
     for test, jacobian, mine, empty in zip(equalities, jacobians, np.split(done, ends), np.split(bare, ends)):
@@ -144,12 +144,14 @@ def _solve_some(model: Weighted, form: int) -> Weighted | None:
     return model.rewritten(changes)[0]
 
 
-def _spreads(system: Affine, continuity: Continuity) -> tuple[Array, Array]:
+def _spreads(system: Linear, continuity: Continuity) -> tuple[Array, Array]:
     """For each column, how well it would serve as noise (0 for not at all), and whether it is discrete."""
-    read = set(ancestors([parent for term in system.terms for parent in term.inputs]))
+    used = np.bincount(system.matrix.indices, minlength=system.matrix.shape[1]) > 0
+    atoms = [atom for atom, span in system.columns.items() if used[span].any()]
+    read = set(ancestors([parent for atom in atoms for parent in atom.inputs]))
     free = [
         term
-        for term in system.terms
+        for term in atoms
         if term.op == "random"
         and term not in read
         and (term.param.family.scipy or term.param.family.density)
@@ -158,9 +160,9 @@ def _spreads(system: Affine, continuity: Continuity) -> tuple[Array, Array]:
     spreads, discrete = np.zeros(system.matrix.shape[1]), np.zeros(system.matrix.shape[1], bool)
     for term, draws in zip(free, Plan(free).run(24, np.random.default_rng(0))):
         spread = np.abs(draws - np.median(draws, axis=0)).mean(axis=0).ravel()
-        discrete[system.terms[term]] = term.param.family.discrete
+        discrete[system.columns[term]] = term.param.family.discrete
         # A bounded element leaves a hard edge behind, which every sampler likes less.
-        spreads[system.terms[term]] = (spread + 1e-300) * (1 if np.isinf(bounds(term)).all() else 0.05)
+        spreads[system.columns[term]] = (spread + 1e-300) * (1 if np.isinf(bounds(term)).all() else 0.05)
     return spreads, discrete
 
 
@@ -175,14 +177,14 @@ def _may_collapse(node: Node, continuity: Continuity) -> bool:
     return not (bounds(scale)[0] > 0 or scale in continuity.certain or scale in Continuity([scale]).certain)
 
 
-def _pivots(system: Affine, whole: Array, continuity: Continuity) -> tuple[Array, Array]:
+def _pivots(system: Linear, whole: Array, continuity: Continuity) -> tuple[Array, Array]:
     """Rows to solve, and the column to solve each for. Rows with a column of their own come first."""
     spreads, discrete = _spreads(system, continuity)
     entries = system.matrix.tocoo()
     row, column, weight = entries.row, entries.col, np.abs(entries.data)
-    owner = np.repeat(np.arange(len(system.terms)), [term.size for term in system.terms])
+    owner = np.repeat(np.arange(len(system.columns)), [term.size for term in system.columns])
     _, pair, siblings = np.unique(
-        row.astype(int) * len(system.terms) + owner[column], return_inverse=True, return_counts=True
+        row.astype(int) * len(system.columns) + owner[column], return_inverse=True, return_counts=True
     )
     # Whole numbers have no Jacobian, but must divide. One of many like records is better left to swaps.
     fits = np.where(discrete[column], whole[row] & (weight == 1) & (siblings[pair] == 1), ~whole[row])
@@ -206,7 +208,7 @@ def _pivots(system: Affine, whole: Array, continuity: Continuity) -> tuple[Array
     return rows[independent], columns[order[: len(independent)]]
 
 
-def _solution(system: Affine, rows: Array, columns: Array) -> tuple[dict[Node, Node], list[Term], bool]:
+def _solution(system: Linear, rows: Array, columns: Array) -> tuple[dict[Node, Node], list[Term], bool]:
     matrix = system.matrix[rows]
     square = matrix[:, columns]
     diagonal = square.nnz == len(rows) and square.diagonal().all()
@@ -218,28 +220,28 @@ def _solution(system: Affine, rows: Array, columns: Array) -> tuple[dict[Node, N
     used = (np.bincount(matrix.indices, minlength=len(place)) > 0) & (place < 0)
     rests = {
         term: drawn_apart(term, np.flatnonzero(place[span] < 0))
-        for term, span in system.terms.items()
+        for term, span in system.columns.items()
         if (place[span] >= 0).any()
     }
     known = [
         build.gather(rests.get(term, term), np.flatnonzero(used[span][place[span] < 0]))
-        for term, span in system.terms.items()
+        for term, span in system.columns.items()
         if used[span].any()
     ]
-    values = build.const(inverse @ system.constant[rows])
+    values = build.const(inverse @ system.offset[rows])
     if known:
         weights = sparse.csr_array(inverse @ matrix[:, np.flatnonzero(used)])
         values = build.apply("add", values, product(weights, build.concat(known)))
     changes, terms = {}, []
     for term, rest in rests.items():
-        mine = place[system.terms[term]]
+        mine = place[system.columns[term]]
         value = build.cast(build.gather(values, mine[mine >= 0]), term.dtype)
         value = build.apply("positive", value)  # a node of its own, for _within_support to replace
         changes[term] = assembled(term, mine >= 0, value, rest)
         terms.append(
             Term(term.param.family, term.param.name, value, parameters_at(term, np.flatnonzero(mine >= 0)))
         )
-    return changes, terms, not any(used[system.terms[term]].any() for term in rests)
+    return changes, terms, not any(used[system.columns[term]].any() for term in rests)
 
 
 def _within_support(model: Weighted) -> Weighted:

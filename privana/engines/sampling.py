@@ -1,15 +1,15 @@
-"""The one door to all samplers."""
+"""The one door to all samplers, and the choice between them."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from privana.engines.request import Effort, Request
 from privana.errors import InferenceError
-from privana.graph import build
 from privana.graph.plan import Plan
 from privana.joint import Draws
 
@@ -20,32 +20,51 @@ BATCH_SECONDS = 2.0
 def sample(request: Request, chains: int, draws: int, method: str, effort: Effort) -> Draws:
     """``chains * draws`` draws, chain after chain. No group spans two chains."""
     if not request.conditions:
-        values = Plan(request.targets).run(chains * draws, effort.rng, cores=effort.cores)
-        return Draws(tuple(values), None, "forward")
-    found, count = [], 0
-    for batch in stream(request, method, effort):
-        found.append(batch.values)
-        count += len(batch.values[0])
-        if count >= chains * draws:
-            break
-    return Draws(tuple(np.concatenate(parts)[: chains * draws] for parts in zip(*found)), None, "rejection")
+        return _forward(Plan(request.targets), chains * draws, effort)
+    from privana.engines.conditioning import Conditioned
+
+    return _pinned(request, Conditioned(request, method, effort, nuts_first=True).sample(chains, draws))
 
 
 def stream(request: Request, method: str, effort: Effort) -> Iterator[Draws]:
     """Independent batches of bounded memory, small at first, until the deadline."""
-    holds = build.both(*(build.overall("all", condition) for condition in request.conditions))
-    plan = Plan([*request.targets, holds])
+    plan = Plan(request.targets + request.conditions)
     width = max(sum(target.size for target in request.targets), 1)
     largest = max(min(BATCH_VALUES // width, int(BATCH_SECONDS / max(plan.seconds, 1e-9))), 64)
-    size, misses = min(2000, largest), 0
-    while True:
-        *values, kept = plan.run(size, effort.rng, cores=effort.cores)
-        if not request.conditions:
-            yield Draws(tuple(values), None, "forward")
-        elif kept.any():
-            yield Draws(tuple(value[kept] for value in values), None, "rejection")
-        elif (misses := misses + 1) > 12:
-            raise InferenceError("No draw matched the observations.")
-        if time.monotonic() > effort.deadline:
-            return
-        size = min(2 * size, largest)
+    if not request.conditions:
+        for size in _sizes(min(2000, largest), largest, effort):
+            yield _forward(plan, size, effort)
+        return
+    from privana.engines.conditioning import Conditioned
+
+    conditioned = Conditioned(request, method, effort, nuts_first=False)
+    largest = max(min(BATCH_VALUES // max(width, conditioned.width), 1 << (12 if plan.has_black_box else 16)), 512)
+    for number, size in enumerate(_sizes(min(1024 if plan.has_black_box else 4096, largest), largest, effort)):
+        try:
+            batch = conditioned.sample(4, size // 4)
+        except InferenceError:
+            if number and time.monotonic() > effort.deadline:
+                return
+            raise
+        yield _pinned(request, batch)
+
+
+def _sizes(size: int, largest: int, effort: Effort) -> Iterator[int]:
+    yield size
+    while time.monotonic() <= effort.deadline:
+        yield (size := min(2 * size, largest))
+
+
+def _forward(plan: Plan, count: int, effort: Effort) -> Draws:
+    return Draws(tuple(plan.run(count, effort.rng, cores=effort.cores)), None, "forward")
+
+
+def _pinned(request: Request, draws: Draws) -> Draws:
+    """Give an observed float its observed value, so that rounding does not pass for variation."""
+    seen = {test.inputs[0]: test.inputs[1] for test in request.conditions if test.applies("close")}
+    values = list(draws.values)
+    for i, target in enumerate(request.targets):
+        if target in seen and seen[target].op == "const" and seen[target].shape in ((), target.shape):
+            if target.dtype.kind == "f":
+                values[i] = np.full(values[i].shape, seen[target].param, target.dtype)
+    return replace(draws, values=tuple(values))

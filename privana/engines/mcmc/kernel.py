@@ -1,0 +1,184 @@
+"""Which moves a model gets, how large they are, and how often each is made."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from privana.engines.densities import has_density
+from privana.engines.latent import BOX_SECONDS
+from privana.engines.mcmc import moves
+from privana.engines.mcmc.blocks import Block, Turns
+from privana.engines.mcmc.levels import Levels
+from privana.engines.mcmc.metropolis import step
+from privana.engines.mcmc.mixing import Features
+from privana.engines.mcmc.prior import Prior
+from privana.engines.mcmc.target import Population, Target
+from privana.graph.bounds import bounds
+from privana.graph.families import CATEGORICAL
+from privana.graph.node import Array, Node
+
+ACCEPTANCE = 0.3
+LEAST_WEIGHT = 0.1
+MOST_SITES = 12
+"""Past this many sites, they are moved only together."""
+_BY_LENGTH = (moves.jiggle, moves.leap, moves.stretch)
+
+
+class Exhausted(Exception):
+    """The time or the work allowed has run out."""
+
+
+@dataclass
+class Tuned:
+    """A move on a block, with what has been learnt about it."""
+
+    move: moves.Move
+    block: Block
+    carry: bool
+    turns: Turns
+    size: Array
+    evaluations: float = 1.0
+    """Its cost, in evaluations of the model."""
+    benefit: Array | None = None
+    """How far it has lately moved each kind of feature, for each second spent."""
+    weight: float = 1.0
+    credit: float = 1.0
+
+
+class Kernel:
+    """Sweeps of moves. Sizes and rates are pooled over all particles, and fixed before draws are kept."""
+
+    def __init__(self, target: Target, seconds: float):
+        self.target, self.prior = target, Prior(target.latent, target.effort)
+        self.levels: list[Levels] = []
+        self.moves = list(self._moves())
+        self.spread = target.spread
+        self.features = Features(target, self.spread, np.zeros(len(self.spread)))
+        self.spent = 0.0
+        """Nominal seconds, which steer the work so that a seed gives the same draws on any machine."""
+        self.allowed = seconds
+        self._real = 0.0
+
+    def _moves(self) -> Iterator[Tuned]:
+        latent = self.target.latent
+        blocks: dict[tuple[Node, ...], Block] = {}
+        made: set[tuple[moves.Move, Block, bool]] = set()
+
+        def block_of(sites: list[Node]) -> Block:
+            if tuple(sites) not in blocks:
+                rows = np.concatenate([np.r_[latent.rows[site]] for site in sites])
+                blocks[tuple(sites)] = Block(self.target, rows[:, None])
+            return blocks[tuple(sites)]
+
+        def tuned(block: Block, chosen: list[moves.Move], modes: tuple[bool, ...] = (True, False)) -> Iterator[Tuned]:
+            children = [node for node in block.followers if node in latent.rows]
+            can_hold = all(has_density(child.param.family) for child in children)
+            modes = tuple(carry for carry in modes if carry or can_hold) if children else (False,)
+            for move in chosen:
+                least = {moves.swap: 2, moves.trade: 2, moves.leap: 2, moves.stretch: 6}.get(move, 1)
+                for carry in modes if block.sizes.max() >= least else ():
+                    if (move, block, carry) not in made:
+                        made.add((move, block, carry))
+                        size = np.full(block.count, 0.3) if move in _BY_LENGTH else np.ceil(block.sizes / 8) + 1
+                        yield Tuned(move, block, carry, Turns(block), size)
+
+        if latent.sites:
+            yield from tuned(block_of(latent.sites), [moves.redraw], (True,))
+        for height in sorted(set(latent.heights.values())):
+            layer = [site for site in latent.sites if latent.heights[site] == height]
+            yield from tuned(block_of(layer), [moves.redraw])
+            weighable = [site for site in layer if has_density(site.param.family)]
+            for discrete in (False, True):
+                if sites := [site for site in weighable if site.param.family.discrete == discrete]:
+                    smooth = [] if discrete else [moves.jiggle, moves.leap]
+                    yield from tuned(block_of(sites), [moves.swap, *_numeric(sites), *smooth])
+            for site in weighable if len(latent.sites) <= MOST_SITES else ():
+                smooth = [] if site.param.family.discrete else [moves.stretch]
+                yield from tuned(block_of([site]), [moves.redraw, moves.swap, *_numeric([site]), *smooth])
+            if weighable and self.target.gaps.signed:
+                block = block_of(weighable)
+                if (levels := Levels(self.target, block)).applies:
+                    self.levels.append(levels)
+                    for slide in tuned(block, [levels.slide], (False,)):
+                        slide.evaluations = 10.0 * (min(levels.width, 4) + 1)
+                        yield slide
+        for units in latent.records:
+            block = Block(self.target, units)
+            if all(has_density(site.param.family) for site in block.sites):
+                yield from tuned(block, [moves.swap], (False,))
+            yield from tuned(block, [moves.redraw], (True,))
+        if noisy := list({part.inputs[0]: None for part in latent.results if part.inputs[0].param.noisy}):
+            block = Block(self.target, np.empty((0, 1), int), noisy)
+            yield Tuned(moves.redraw, block, True, Turns(block), np.ones(block.count))
+
+    def rescale(self, population: Population) -> None:
+        """Take each row's typical step from the population."""
+        values = population.state.values[:, :: max(population.state.count // 512, 1)]
+        self.spread = np.maximum(values.std(axis=1), 1e-3 * self.target.spread)
+        self.features = Features(self.target, self.spread, values.mean(axis=1))
+
+    def sweep(self, population: Population, tune: bool = True) -> None:
+        """Make once each move that is the best at something, and the others less often."""
+        every = max(population.state.count // 96, 1)
+        before = self.features(population, every) if tune else None
+        for tuned in self.moves:
+            if tuned.credit >= 1:
+                tuned.credit -= 1
+                began = self.spent
+                self.make(tuned, population, tune)
+                if before is not None:
+                    after = self.features(population, every)
+                    benefit, before = self.features.jumps(before, after) / (self.spent - began), after
+                    tuned.benefit = benefit if tuned.benefit is None else 0.6 * tuned.benefit + 0.4 * benefit
+            tuned.credit += tuned.weight
+        if measured := [tuned for tuned in self.moves if tuned.benefit is not None and tune]:
+            benefits = np.array([tuned.benefit for tuned in measured])
+            for tuned, share in zip(measured, (benefits / (benefits.max(axis=0) + 1e-3)).max(axis=1)):
+                tuned.weight = max(share, LEAST_WEIGHT / math.sqrt(tuned.evaluations))
+
+    def make(self, tuned: Tuned, population: Population, tune: bool) -> Array:
+        """Make one move, and return the share of its proposals that each sphere accepted."""
+        target, block, rng = self.target, tuned.block, self.target.effort.rng
+        by_length = tuned.move in _BY_LENGTH
+        usual = by_length or rng.random() < 0.8
+        size = tuned.size * np.exp(rng.uniform(-0.4, 0.4))
+        if not by_length:  # some constraints can be kept only by changing two, three or many rows at once
+            size = np.floor(size + rng.random()) if usual else np.full(block.count, rng.choice([1, 2, 2, 3, 4, 8]))
+            size = np.maximum(size, 1)
+        scene = moves.Scene(population.state, self.prior, block, tuned.turns, self.spread, population.islands, rng)
+        with np.errstate(all="ignore"):
+            proposal = tuned.move(scene, size)
+            changed, accepted = step(target, self.prior, population, block, proposal, tuned.carry)
+        self._charge(tuned, len(proposal.rows), population.state.count, float(changed.any(axis=0).mean()))
+        rate: Array = accepted.mean(axis=1)
+        if tuned.move is moves.leap:  # half stood still
+            rate = np.maximum(2 * rate - 1, 0)
+        if tune:
+            if by_length:
+                tuned.size = np.clip(tuned.size * np.clip((rate / ACCEPTANCE) ** 0.8, 0.2, 2), 1e-14, 3)
+            elif usual:
+                tuned.size = np.clip(tuned.size * np.exp(1.2 * (rate - ACCEPTANCE)), 1, np.maximum(block.sizes, 1) * 1.5)
+        return rate
+
+    def _charge(self, tuned: Tuned, rows: int, count: int, changed: float) -> None:
+        target, block = self.target, tuned.block
+        rows += sum(node.size for node in block.followers)
+        evaluation = target.call_seconds + count * target.draw_seconds
+        traced = tuned.evaluations * evaluation + count * rows * 2e-8
+        calls = count * (changed + tuned.evaluations - 1)
+        self.spent += traced + calls * BOX_SECONDS * len(block.boxes)
+        self._real += traced + calls * sum(box.param.seconds for box in block.boxes) / target.effort.cores
+        if self.spent > self.allowed or self._real > 3 * self.allowed or time.monotonic() > target.effort.deadline:
+            raise Exhausted
+
+
+def _numeric(sites: list[Node]) -> list[moves.Move]:
+    """Steps mean nothing for labels, and for bits a trade is a swap."""
+    if all(site.param.family is CATEGORICAL or (site.param.family.discrete and np.ptp(bounds(site)) < 2) for site in sites):
+        return []
+    return [moves.trade, moves.walk]

@@ -1,0 +1,153 @@
+"""Proposals. Each leaves the prior invariant, by itself or through the ratio that it reports.
+
+Many disjoint pairs are first accepted or refused one by one under the prior, which costs no evaluation
+of the program. So one evaluation can carry a change to every record.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from privana.engines.latent import State
+from privana.engines.mcmc.blocks import Block, Turns
+from privana.engines.mcmc.prior import Prior
+from privana.graph.bounds import bounds
+from privana.graph.node import Array
+
+
+@dataclass(frozen=True)
+class Proposal:
+    rows: Array
+    values: Array
+    """Inside the support of the prior, so that the program never sees a value that it should not."""
+    log_ratio: Array | None = None
+    """For each row, its share of the log acceptance ratio that the factors do not give."""
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What a move may look at."""
+
+    state: State
+    prior: Prior
+    block: Block
+    turns: Turns
+    spread: Array
+    """A typical step for each row."""
+    islands: int
+    rng: np.random.Generator
+
+    def logp(self, rows: Array, values: Array) -> Array:
+        return self.prior.logp(rows, values, self.state)
+
+    def steps(self, rows: Array, size: Array) -> Array:
+        """Symmetric random steps, whole and never zero for discrete rows."""
+        steps = self.rng.random((len(rows), self.state.count)) - 0.5
+        steps *= 3.5 * size[:, None]
+        return np.copysign(np.ceil(np.abs(steps)), steps) if self.block.sites[0].param.family.discrete else steps
+
+    def passes(self, log_ratio: Array) -> Array:
+        return np.asarray(self.rng.standard_exponential(log_ratio.shape) > -log_ratio)
+
+    def gain(self, rows: Array, values: Array) -> Array:
+        return np.asarray(self.logp(rows, values) - self.logp(rows, self.state.values[rows]))
+
+    def weighed(self, rows: Array, values: Array, log_jacobian: Array | float = 0.0) -> Proposal:
+        """A symmetric proposal, with the ratio of the priors."""
+        gain = self.gain(rows, values)
+        return Proposal(rows, np.where(gain > -np.inf, values, self.state.values[rows]), gain + log_jacobian)
+
+
+Move: TypeAlias = Callable[[Scene, Array], Proposal]
+"""Takes a size for each sphere: a number of units, or the length of a step."""
+
+
+def redraw(scene: Scene, counts: Array) -> Proposal:
+    """Draw some units afresh from the prior."""
+    rows = scene.turns.units(counts, scene.rng).ravel()
+    return Proposal(rows, scene.prior.draw(rows, scene.state))
+
+
+def swap(scene: Scene, counts: Array) -> Proposal:
+    """Exchange the values of pairs of units, which keeps every symmetric statistic."""
+    one, other = scene.turns.pairs(counts, scene.rng)
+    rows, x = np.concatenate([one.ravel(), other.ravel()]), scene.state.values
+    a, b = x[one], x[other]
+    # Were all pairs swapped, copies of a particle would stay alike, and one bad pair would spoil all.
+    swapped = scene.rng.random((len(one), 1, x.shape[1])) < (0.5 if len(one) > 2 else 1)
+    if not scene.block.alike:
+        # The density of a site that reads another in the block is the kernel's to judge.
+        held = ~np.isin(scene.prior.latent.site_of[one], scene.block.follower_numbers)
+        gain = scene.gain(rows, np.concatenate([b, a]).reshape(len(rows), -1)).reshape(2, *a.shape).sum(axis=0)
+        swapped = swapped & scene.passes(np.where(held[..., None], gain, 0).sum(axis=1, keepdims=True))
+    return Proposal(rows, np.concatenate([np.where(swapped, b, a), np.where(swapped, a, b)]).reshape(len(rows), -1))
+
+
+def trade(scene: Scene, counts: Array) -> Proposal:
+    """Move an amount from one row to another in each pair, which keeps their sum."""
+    one, other = (units.ravel() for units in scene.turns.pairs(counts, scene.rng))
+    rows = np.concatenate([one, other])
+    amount = scene.steps(one, np.minimum(scene.spread[one], scene.spread[other]) * _reach(scene.rng))
+    old = scene.state.values[rows]
+    new = old + np.concatenate([amount, -amount])
+    traded = scene.passes(scene.gain(rows, new).reshape(2, *amount.shape).sum(axis=0))
+    return Proposal(rows, np.where(np.concatenate([traded, traded]), new, old))
+
+
+def walk(scene: Scene, counts: Array) -> Proposal:
+    """Move some rows, each by about its spread."""
+    rows = scene.turns.units(counts, scene.rng).ravel()
+    return _walked(scene, rows, scene.spread[rows] * 1.5 * _reach(scene.rng))
+
+
+def jiggle(scene: Scene, lengths: Array) -> Proposal:
+    """Move every row a little. Inside a narrow window, this is what changes the residual."""
+    rows = scene.block.units.ravel()
+    return _walked(scene, rows, scene.spread[rows] * lengths[scene.block.of_unit])
+
+
+def leap(scene: Scene, lengths: Array) -> Proposal:
+    """Add a multiple of the difference between two other particles of the island (differential evolution).
+
+    That follows the shape of the posterior, and keeps every linear equality, even inside a black box.
+    Half of the island stands still to serve the other half.
+    """
+    rows, rng = scene.block.units.ravel(), scene.rng
+    x = scene.state.values[rows]
+    size = x.shape[1] // scene.islands
+    order = rng.permutation(size)
+    movers, still = order[: size // 2], order[size // 2 :]
+    first = rng.integers(len(still), size=(scene.islands, len(movers)))
+    second = (first + rng.integers(1, len(still), size=first.shape)) % len(still)
+    starts = size * np.arange(scene.islands)[:, None]
+    difference = x[:, (starts + still[first]).ravel()] - x[:, (starts + still[second]).ravel()]
+    x[:, (starts + movers).ravel()] += lengths[scene.block.of_unit, None] * difference
+    return scene.weighed(rows, x)
+
+
+def stretch(scene: Scene, lengths: Array) -> Proposal:
+    """Shift a whole site, or scale it from the end of its support: the way to move a total far out."""
+    block = scene.block
+    rows, (low, high) = block.units.ravel(), bounds(block.sites[0])
+    x = scene.state.values[rows]
+    amount = (lengths[:, None] * scene.rng.standard_normal((block.count, x.shape[1])))[block.of_unit]
+    ends = [end for end in (low, high) if np.isfinite(end)]
+    if not ends:
+        return scene.weighed(rows, x + amount * scene.spread[rows, None])
+    end = ends[scene.rng.integers(len(ends))]
+    return scene.weighed(rows, end + (x - end) * np.exp(amount), amount)
+
+
+def _reach(rng: np.random.Generator) -> float:
+    """Mostly long steps, and some short ones for where the posterior is much narrower than it looks."""
+    return float(np.exp(-0.8 * rng.standard_exponential()))
+
+
+def _walked(scene: Scene, rows: Array, size: Array) -> Proposal:
+    old = scene.state.values[rows]
+    new = old + scene.steps(rows, size)
+    return Proposal(rows, np.where(scene.passes(scene.gain(rows, new)), new, old))

@@ -1,0 +1,104 @@
+"""Independent draws by rejection. Each independent part of the observations is matched on its own."""
+
+from __future__ import annotations
+
+import math
+import time
+
+import numpy as np
+from scipy import sparse
+
+from privana.engines.densities import log_peak
+from privana.engines.latent import Latent, State, labels, nominal_seconds
+from privana.engines.request import Effort
+from privana.graph.node import Array
+from privana.graph.plan import Plan
+
+BATCH_VALUES = 1 << 21
+
+
+def summing(groups: Array, count: int) -> sparse.csr_array:
+    """The matrix that adds up rows by their group. Rows in group -1 are left out."""
+    rows = np.flatnonzero(groups >= 0)
+    return sparse.csr_array((np.ones(len(rows)), (groups[rows], rows)), shape=(count, len(groups)))
+
+
+class Rejection:
+    """Keeps the matches that it has found, so that learning how likely they are wastes nothing."""
+
+    def __init__(self, latent: Latent, effort: Effort):
+        self._latent, self._effort = latent, effort
+        conditions = latent.model.request.conditions
+        self._conditions = Plan(conditions, latent.known)
+        self._failures = summing(labels(latent.parts, conditions), latent.part_count)
+        self._weights = summing(labels(latent.parts, latent.weights), latent.part_count)
+        self._peak = _log_peaks(latent)
+        self.seconds = latent.forward_seconds + latent.weight_seconds + nominal_seconds(self._conditions)
+        """The nominal cost of one try."""
+        self._tries = 0
+        self._hits = np.zeros(latent.part_count, int)
+        self._filled = np.zeros(latent.part_count, int)
+        self._kept: State | None = None
+
+    @property
+    def applies(self) -> bool:
+        """False if the likelihood has no known upper bound."""
+        return self._peak is not None
+
+    def draw(self, count: int, tries: float) -> State | None:
+        """Draws, or ``None`` as soon as it is clear that they would take more tries or time than there is."""
+        if not self.applies:
+            return None
+        latent = self._latent
+        largest = max(min(BATCH_VALUES // max(latent.size, 1), int(0.5 / self.seconds)), 64)
+        limit = self._tries + tries
+        if self._kept is not None and self._kept.count < count:
+            self._kept, self._filled = None, np.zeros_like(self._filled)
+        while (missing := count - self._filled.min()) > 0:
+            hits = self._hits.min()
+            hopeful = (hits + 1 + 2 * math.sqrt(hits + 1)) / max(self._tries, 1)
+            if self._tries + missing / hopeful > limit or (self._tries and time.monotonic() > self._effort.deadline):
+                return None
+            needed = 1.05 * missing * self._tries / (hits + 1) + 16
+            self._try(int(min(needed if self._tries else count, largest, 3 * self._tries + 128)), count)
+        assert self._kept is not None
+        kept, self._kept, self._filled = self._kept, None, np.zeros_like(self._filled)
+        return kept if kept.count == count else latent.select(kept, np.tile(np.arange(count), (len(self._hits), 1)))
+
+    def _try(self, size: int, count: int) -> None:
+        latent, effort = self._latent, self._effort
+        state = latent.draw(size, effort)
+        tests = [test.reshape(size, -1).T for test in latent.run(self._conditions, state, effort)]
+        matched = self._failures @ ~np.concatenate([np.empty((0, size), bool), *tests]) == 0
+        if latent.weights:
+            shortfall = self._weights @ (self._peak - latent.log_weights(state, effort))
+            matched &= effort.rng.standard_exponential(matched.shape) > shortfall
+        self._tries += size
+        self._hits += matched.sum(axis=1)
+        if self._kept is None:
+            results = {node: np.empty((count, *node.shape), node.dtype) for node in latent.results}
+            self._kept = State(np.empty((latent.size, count)), results)
+        # Each part's matches go, in order, to its next free columns.
+        slots = self._filled[:, None] + np.cumsum(matched, axis=1) - 1
+        matched &= slots < self._kept.count
+        self._filled += matched.sum(axis=1)
+        if latent.part_count == 1:
+            self._kept.values[:, self._filled[0] - matched.sum() : self._filled[0]] = state.values[:, matched[0]]
+        else:
+            rows, columns = np.nonzero(matched[latent.part_of_row])
+            self._kept.values[rows, slots[latent.part_of_row[rows], columns]] = state.values[rows, columns]
+        for node, result in state.results.items():
+            part = latent.parts[node.inputs[0]]
+            self._kept.results[node][slots[part, matched[part]]] = result[matched[part]]
+
+
+def _log_peaks(latent: Latent) -> Array | None:
+    """An upper bound on each log weight, as a column."""
+    peaks = [np.empty(0)]
+    for term in latent.model.terms:
+        fixed = all(parameter.op == "const" for parameter in term.parameters)
+        peak = log_peak(term.family, *(parameter.param for parameter in term.parameters)) if fixed else None
+        if peak is None and not term.family.discrete:
+            return None
+        peaks.append(np.broadcast_to(0.0 if peak is None else peak, term.value.shape))
+    return None if latent.model.log_jacobians else np.concatenate(peaks)[:, None]
