@@ -111,6 +111,11 @@ class Encoding:
         }
         self.targets = tuple(node for node in nodes if node not in self._within)
 
+    @property
+    def named(self) -> dict[str, tuple[Node, tuple[Any, ...] | None]]:
+        """Each array by name: its node, and the labels that its codes stand for, if they do."""
+        return {name: (node, part.labels) for name, (node, part) in self._arrays.items()}
+
     def _add(self, variable: str, value: Value) -> dict[str, Any]:
         leaves: list[dict[str, Any]] = []
         shapes = {}
