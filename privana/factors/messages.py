@@ -1,13 +1,14 @@
 """Passing messages along a plan: inwards for the evidence, outwards for marginals or states."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .plan import Operand, Plan
-from .weights import Array, Weights, column_products, sum_product
+from .weights import Array, Weights, column_products, row_products, sum_product
 
 Positions = NDArray[np.intp]
 Operands = list[tuple[Weights, Weights]]
@@ -88,35 +89,57 @@ def _normalised(sums: list[Array], sizes: list[int]) -> list[Array]:
     return [flat[start:end] for start, end in itertools.pairwise(starts)]
 
 
-def draw_columns(weights: Array, rng: np.random.Generator) -> Positions:
-    """One column of each row, drawn in proportion to its weight."""
-    cumulative = weights.cumsum(1)
-    columns: Positions = (cumulative <= rng.random((len(weights), 1)) * cumulative[:, -1:]).sum(1)
+def draw_columns(weights: Array, rows: Positions, rng: np.random.Generator) -> Positions:
+    """For each of ``rows``, a column drawn in proportion to its weight, by bisection of all draws at once."""
+    width = weights.shape[1]
+    cumulative = weights.cumsum(1).ravel()
+    start = rows * width
+    level = rng.random(len(rows)) * cumulative[start + (width - 1)]
+    found = start.copy()
+    while width > 1:
+        half = width // 2
+        found += half * (cumulative[found + (half - 1)] <= level)
+        width -= half
+    columns: Positions = found - start
     return columns
 
 
-def decode(plan: Plan, operands: Operands, count: int, choose: Callable[[Array], Positions]) -> Positions:
+def flat_positions(states: Sequence[Positions], sizes: Sequence[int], count: int) -> Positions:
+    """Where each of ``count`` joint states lies in a flattened table."""
+    flat = np.zeros(count, np.intp)
+    for positions, size in zip(states, sizes):
+        flat *= size
+        flat += positions
+    return flat
+
+
+def decode(
+    plan: Plan, operands: Operands, count: int, choose: Callable[[Array, Positions], Positions]
+) -> Positions:
     """Return ``count`` states of each variable, chosen step by step from the root.
 
-    ``choose`` picks one column in each row of an array of log weights.
+    ``choose`` takes a matrix of weights and some of its rows, and picks a column for each.
     """
     states = np.zeros((len(plan.sizes), count), np.intp)
-
-    def position(variables: list[int]) -> Positions:
-        flat = np.zeros(count, np.intp)
-        for variable in variables:
-            flat = flat * plan.sizes[variable] + states[variable]
-        return flat
-
     for step, (left, right) in zip(reversed(plan.steps), reversed(operands)):
         if not step.summed:
             continue
-        shared, row, column = position(step.shared), position(step.left_only), position(step.right_only)
-        shape = [plan.sizes[v] for v in step.summed]
-        width = max(1, _BLOCK // step.left.stack[2])
+        known = step.shared + step.left_only + step.right_only
+        cells = flat_positions([states[v] for v in known], [plan.sizes[v] for v in known], count)
+        separator, terms = (*step.left.stack[:2], step.right.stack[1]), step.left.stack[2]
+        small = math.prod(separator) <= count and math.prod(separator) * terms <= _BLOCK
+        width = count if small else max(1, _BLOCK // terms)
         for start in range(0, count, width):
-            block = slice(start, start + width)
-            a = left._replace(values=left.values[shared[block], row[block]])
-            b = right._replace(values=right.values[shared[block], column[block]])
-            states[step.summed, block] = np.unravel_index(choose(a.logs() + b.logs()), shape)
+            # Draws that agree on the separator share one row of weights.
+            if small:
+                distinct, rows = np.arange(math.prod(separator)), cells
+            else:
+                distinct, rows = np.unique(cells[start : start + width], return_inverse=True)
+            shared, row, column = np.unravel_index(distinct, separator)
+            a = Weights(left.values[shared, row], left.reach)
+            b = Weights(right.values[shared, column], right.reach)
+            chosen = choose(row_products(a, b), rows)
+            for variable in step.summed[:0:-1]:
+                chosen, states[variable, start : start + width] = np.divmod(chosen, plan.sizes[variable])
+            states[step.summed[0], start : start + width] = chosen
     return states

@@ -74,6 +74,7 @@ class Plan:
     scopes: list[list[int]]  # of every table, without the variables that have one state
     units: list[int]
     steps: list[Step]
+    given_entries: int  # of the factors
     cost: int
     memory: int
 
@@ -167,10 +168,11 @@ class _Builder:
                 self._join_all(self.holders[variable])
         self._join_all(self.unused)
         stored = sum(self.entries)
+        given = sum(self.entries[: len(self.entries) - len(self.steps)])
         # BLAS multiplies far faster than NumPy moves entries about.
         cost = 8 * stored + self.products // 2
         memory = 8 * (2 * stored + 4 * max(self.entries, default=0))
-        return Plan(variables, self.sizes, self.scopes, self.units, self.steps, cost, memory)
+        return Plan(variables, self.sizes, self.scopes, self.units, self.steps, given, cost, memory)
 
     def _join_all(self, tables: set[int]) -> None:
         if len(tables) == 2:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -57,16 +57,13 @@ class Posterior:
     def sample(self, count: int, rng: np.random.Generator) -> dict[Variable, Positions]:
         """``count`` independent draws of all the variables, as an array of states for each."""
         check_memory("The sample", 8 * count * len(self.plan.variables), self._memory_limit)
-
-        def choose(logs: Array) -> Positions:
-            return draw_columns(np.exp(logs - logs.max(1, keepdims=True)), rng)
-
-        return dict(zip(self.plan.variables, decode(self.plan, self._operands, count, choose)))
+        states = decode(self.plan, self._operands, count, partial(draw_columns, rng=rng))
+        return dict(zip(self.plan.variables, states))
 
     def most_probable(self) -> tuple[dict[Variable, int], float]:
         """A most probable joint state, and the natural logarithm of its posterior probability."""
         best, operands = collect(self.plan, self._leaves, max_product)
-        states = decode(self.plan, operands, 1, lambda logs: logs.argmax(1))[:, 0].tolist()
+        states = decode(self.plan, operands, 1, lambda weights, rows: weights.argmax(1)[rows])[:, 0].tolist()
         return dict(zip(self.plan.variables, states)), min(0.0, best.log_total() - self.log_evidence)
 
     @cached_property

@@ -5,8 +5,9 @@ is one BLAS call. Otherwise the arrays are rescaled, and if their own entries li
 help, the product is taken in logarithms. So a zero is always a true zero.
 """
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -49,10 +50,14 @@ def logarithm(values: Array) -> Array:
         return np.log(values)
 
 
+def _shift(greatest: Array) -> Array:
+    """What to subtract from logarithms before taking ``exp``. A sum of zeros needs no shift."""
+    return np.where(greatest == -np.inf, 0.0, greatest)
+
+
 def log_sum(logs: Array, axis: int | tuple[int, ...]) -> Array:
     """The logarithm of a sum, from the logarithms of its terms."""
-    top = logs.max(axis, keepdims=True)
-    top = np.where(top == -np.inf, 0.0, top)
+    top = _shift(logs.max(axis, keepdims=True))
     return logarithm(np.exp(logs - top).sum(axis)) + top.squeeze(axis)
 
 
@@ -90,7 +95,7 @@ def sum_product(left: Weights, right: Weights) -> Weights:
     if left.reach + right.reach > _ROOM:
         left, right = _centred(left), _centred(right)
         if left.reach + right.reach > _ROOM:
-            return _log_product(left, right, log_sum)
+            return _sum_product_in_logs(left, right)
     a, a_reach, a_scale = left
     b, b_reach, b_scale = right
     terms = a.shape[2]
@@ -101,21 +106,31 @@ def sum_product(left: Weights, right: Weights) -> Weights:
 
 def max_product(left: Weights, right: Weights) -> Weights:
     """As `sum_product`, with the greatest term in place of each sum."""
-    return _log_product(left, right, np.max)
+    greatest = (terms.max(0) if len(terms) > 1 else terms[0] for terms in _log_terms(left, right))
+    return Weights(functools.reduce(np.maximum, greatest), math.inf, left.log_scale + right.log_scale)
 
 
-def _log_product(left: Weights, right: Weights, reduce: Callable[[Array, int], Array]) -> Weights:
-    a, b = left.logs(), right.logs()
-    shape = (*a.shape[:2], b.shape[2])
-    # The terms are taken a block at a time, so memory stays near the size of the result.
-    width = max(1, _BLOCK // math.prod(shape))
-    total = None
-    for start in range(0, a.shape[2], width):
-        block = slice(start, start + width)
-        part = reduce(a[:, :, block, None] + b[:, None, block, :], 2)
-        total = part if total is None else reduce(np.stack([total, part]), 0)
-    assert total is not None
-    return Weights(total, math.inf, left.log_scale + right.log_scale)
+def _sum_product_in_logs(left: Weights, right: Weights) -> Weights:
+    top, _, log_scale = max_product(left, right)
+    top = _shift(top)
+    total = functools.reduce(np.add, (np.exp(terms - top).sum(0) for terms in _log_terms(left, right)))
+    return Weights(logarithm(total) + top, math.inf, log_scale)
+
+
+def _log_terms(left: Weights, right: Weights) -> Iterator[Array]:
+    """The terms of a matrix product along a first axis, a block at a time to bound the memory."""
+    a, b = left.logs().transpose(2, 0, 1)[..., None], right.logs().transpose(1, 0, 2)[:, :, None]
+    width = max(1, _BLOCK // (a[0].size * b.shape[3]))
+    for start in range(0, len(a), width):
+        yield np.add(a[start : start + width], b[start : start + width], order="C")
+
+
+def row_products(left: Weights, right: Weights) -> Array:
+    """Numbers proportional, within each row, to ``left * right``."""
+    if left.reach + right.reach <= _ROOM:
+        return left.values * right.values
+    logs = left.logs() + right.logs()
+    return np.exp(logs - _shift(logs.max(1, keepdims=True)))
 
 
 def column_products(left: Weights, right: Weights) -> Array:

@@ -12,14 +12,16 @@ from ..factors.messages import Positions
 from ..factors.weights import Array
 from .node import Node
 
-# A plan is worth shrinking when running it takes this many times as long as making another.
+# A plan is worth shrinking when running it takes this many times as long as shrinking it.
 _WORTH_REPLANNING = 4
+_PRUNING_COST = 6  # for each entry of a table, in the units of `Plan.cost`
 # Two parts replace one when they cost less than this share of it.
 _WORTH_SPLITTING = 0.5
 
 
 def is_cheap(plan: Plan, memory_limit: float) -> bool:
-    return plan.memory <= memory_limit and plan.cost <= _WORTH_REPLANNING * plan.planning_cost
+    shrinking = plan.planning_cost + _PRUNING_COST * plan.given_entries
+    return plan.memory <= memory_limit and plan.cost <= _WORTH_REPLANNING * shrinking
 
 
 def possible_states(nodes: Mapping[str, Node], findings: Mapping[str, Array]) -> dict[str, Positions]:
@@ -30,13 +32,22 @@ def possible_states(nodes: Mapping[str, Node], findings: Mapping[str, Array]) ->
     """
     kept = {name: np.flatnonzero(logs > -np.inf) for name, logs in findings.items() if logs.min() == -np.inf}
     with_zeros = [node for node in nodes.values() if not node.table.all()]
+    settled: dict[str, list[int]] = {}
+
+    def counts(family: Sequence[str]) -> list[int]:
+        return [len(kept.get(name, nodes[name].states)) for name in family]
+
     for node in with_zeros + with_zeros[::-1]:
         family = (*node.parents, node.name)
+        if settled.get(node.name) == counts(family):
+            continue
         allowed = restricted(node.table, family, kept) > 0
-        for axis, name in enumerate(family):
-            alive = np.moveaxis(allowed, axis, 0).any(tuple(range(1, len(family))))
+        for name in family:
+            # Folding the leading axis away leaves less to search for the next variable.
+            alive, allowed = allowed.any(tuple(range(1, allowed.ndim))), np.asarray(allowed.any(0))
             if not alive.all():
                 kept[name] = kept[name][alive] if name in kept else np.flatnonzero(alive)
+        settled[node.name] = counts(family)
     for name, positions in kept.items():
         if not len(positions):
             raise ImpossibleObservation(
@@ -87,7 +98,10 @@ class Pruner:
         """
         parents = {parent for name in targets for parent in self.nodes[name].parents}
         ends = [name for name in targets if name not in parents and name not in self.observed]
-        return self._split(ends, self._estimate(ends))
+        whole = self._estimate(ends) if len(ends) > 1 else None
+        if len(ends) > 1 and (whole is None or whole.plan.memory > self.memory_limit):
+            self.part([]).plan.check(self.memory_limit)  # every part holds this one, so refuse early
+        return self._split(ends, whole)
 
     def _split(self, ends: list[str], whole: Part | None) -> list[Part]:
         # The first part stays in memory while the others run, so each may take half.

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import TooLarge
 from ..factors import Factor, Plan, Posterior, plan_propagation, propagate
-from ..factors.messages import Positions, draw_columns
+from ..factors.messages import Positions, draw_columns, flat_positions
 from ..factors.plan import check_memory
 from ..factors.weights import Array, logarithm
 from .node import Node
@@ -111,11 +111,12 @@ class Solution:
 
     def sample(self, count: int, rng: np.random.Generator) -> dict[str, Positions]:
         check_memory("The sample", 8 * count * len(self.solver.nodes), self.pruner.memory_limit)
-        states = self.first.sample(count, rng)
+        states = _run(self.pruner, self.pruner.part([])).sample(count, rng)
         for name, node in self.solver.nodes.items():
             if name not in states:  # barren, so it follows its own table
-                rows = self.pruner.factors[name].values[tuple(states[parent] for parent in node.parents)]
-                states[name] = draw_columns(np.broadcast_to(rows, (count, rows.shape[-1])), rng)
+                table = self.pruner.factors[name].values
+                rows = flat_positions([states[parent] for parent in node.parents], table.shape, count)
+                states[name] = draw_columns(table.reshape(-1, table.shape[-1]), rows, rng)
         return {n: self.kept[n][states[n]] if n in self.kept else states[n] for n in self.solver.nodes}
 
     def _holding(self, variables: Sequence[str]) -> Posterior:

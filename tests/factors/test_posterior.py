@@ -80,6 +80,15 @@ def test_a_plan_bounds_the_memory_taken():
         propagate(factors, plan, memory_limit=1000)
 
 
+def test_draws_are_right_when_separators_have_more_states_than_there_are_draws():
+    posterior, count = propagate(grid(13)), 3000
+    draws = posterior.sample(count, np.random.default_rng(0))
+    for row in range(11):
+        a, b = (row, row), (row + 2, row + 1)
+        same = np.trace(posterior.joint(a, b))
+        assert abs(np.mean(draws[a] == draws[b]) - same) < 4 * np.sqrt(same * (1 - same) / count)
+
+
 @pytest.mark.parametrize("side", [32, 70])
 def test_a_hopeless_grid_is_refused(side):
     with pytest.raises(TooLarge, match="junction tree"):
