@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from privana.engines import autocorrelation
 from privana.errors import SpecificationError
 from privana.graph import build
 from privana.graph.node import Array, Node
-from privana.inference import autocorrelation, codec, versions
+from privana.inference import codec, versions
 from privana.inference.trace import FORMAT, STATISTICS
 from privana.values.layouts import Labelled, Value, objects
 
