@@ -48,8 +48,19 @@ def constant(value: Any) -> Any:
 
 def translate(node: Node, operands: Sequence[Any]) -> Any:
     """The tensor of a deterministic, numeric node, given those of its inputs."""
-    tensor = _OPS[node.op](node, *operands).astype(str(node.dtype))
+    tensor = _cast(_OPS[node.op](node, *operands), node.dtype)
     return tensor if tensor.type.shape == node.shape else pt.specify_shape(tensor, node.shape)
+
+
+def _cast(x: Any, dtype: np.dtype[Any]) -> Any:
+    """A cast that wraps round. PyTensor's own raises on NaN or overflow when it is not compiled."""
+    if dtype.kind in "iu" and not np.can_cast(x.dtype, dtype):
+        if x.dtype.startswith("float"):
+            x = pt.switch(abs(x) < _number(2.0**63), x, 0).astype("int64")
+        if dtype.itemsize < 8:
+            low, count = np.int64(np.iinfo(dtype).min), np.int64(256**dtype.itemsize)
+            x = (x.astype("int64") - low) % count + low
+    return x.astype(str(dtype))
 
 
 def _number(value: float) -> Any:
@@ -103,7 +114,7 @@ def _ignoring_nan(choose: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any
     return lambda a, b: pt.switch(pt.isnan(a), b, pt.switch(pt.isnan(b), a, choose(a, b)))
 
 
-_SAME_NAME = """add sign sqrt square reciprocal exp exp2 expm1 log log2 log10 log1p logaddexp sin cos tan arcsin
+_SAME_NAME = """add sign sqrt square reciprocal exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin
 arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh deg2rad rad2deg floor ceil trunc maximum minimum
 bitwise_and bitwise_or bitwise_xor invert isnan isinf erf erfc gammaln"""
 _RENAMED = """subtract:sub multiply:mul divide:true_div negative:neg absolute:abs fabs:abs float_power:pow
@@ -120,6 +131,10 @@ _MAPS: dict[str, Callable[..., Any]] = {
     "fmod": _dividing(_fmod, _fmod),
     "power": _power,
     "cbrt": lambda x: pt.sign(x) * abs(x) ** _number(1 / 3),
+    "logaddexp": lambda a, b: (
+        pt.switch(pt.eq(a, b), (a + b) / 2, pt.maximum(a, b))
+        + pt.log1p(pt.exp(pt.switch(pt.eq(a, b), 0, -abs(a - b))))
+    ),
     "hypot": lambda a, b: pt.sqrt(a * a + b * b),
     "copysign": lambda a, b: pt.switch(_signbit(b), -abs(a), abs(a)),
     "heaviside": lambda x, at_zero: pt.switch(pt.eq(x, 0), at_zero, pt.switch(pt.isnan(x), x, x > 0)),

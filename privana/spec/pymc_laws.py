@@ -70,11 +70,8 @@ def family_of(dist: Any, parameters: Sequence[Array]) -> Family:
     op, discrete = dist.owner.op, not dist.dtype.startswith("float")
     name = type(op).__name__.removesuffix("RV").lower()
 
-    def register(name: str, values: Sequence[Any], shape: Shape, **options: Any) -> Any:
-        return pm.modelcontext(None).register_rv(rebuild(op, values, shape), name, **options)
-
     def pymc(pm: Any, *values: Any) -> tuple[Any, dict[str, Any]]:
-        return register, {"values": values}
+        return _Rebuilt(op), {"values": values}
 
     if op.name in _SCIPY:
         scipy, support = _SCIPY[op.name]
@@ -96,6 +93,19 @@ def _support(op: Any, discrete: bool) -> Callable[..., tuple[Any, Any]]:
         return lambda *values: (0.0, 1.0)
     positive = any(isinstance(op, law.rv_type) for law in PositiveContinuous.__subclasses__() if law.rv_type)
     return _positive if positive or (discrete and op.name != "discrete_uniform") else _real
+
+
+class _Rebuilt:
+    """Stands for the PyMC class of an Op, and takes the Op's own parameters."""
+
+    def __init__(self, op: Any):
+        self._op = op
+
+    def dist(self, values: Sequence[Any], shape: Shape) -> Any:
+        return rebuild(self._op, values, shape)
+
+    def __call__(self, name: str, values: Sequence[Any], shape: Shape, observed: Any = None) -> Any:
+        return pm.modelcontext(None).register_rv(self.dist(values, shape), name, observed=observed)
 
 
 class _Compiled:

@@ -90,7 +90,10 @@ def test_noisy_running_sums_match_the_kalman_filter():
     for value in seen:
         gain = (variance + 1) / (variance + 1 + 9)
         level, variance = level + gain * (value - level), (variance + 1) * (1 - gain)
-    assert moments(gather(sums, n - 1), same(apply("add", sums, normal(0.0, 3.0, n)), seen)) == (level, variance)
+    assert moments(gather(sums, n - 1), same(apply("add", sums, normal(0.0, 3.0, n)), seen)) == (
+        level,
+        variance,
+    )
 
 
 @pytest.mark.parametrize("seed", range(30))
