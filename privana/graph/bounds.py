@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,9 @@ from privana.graph.node import Array, Node, ancestors
 Interval = tuple[float, float]
 ANYTHING = (-math.inf, math.inf)
 _RISING = {"floor", "ceil", "trunc", "rint", "exp", "exp2", "positive", "sign", "tanh", "expit", "ndtr"}
+_NEVER_NAN = _RISING | set(
+    "add subtract multiply negative absolute square maximum minimum where cast".split()
+)
 
 
 class _Known:
@@ -49,6 +53,21 @@ def finite_values(node: Node, limit: int) -> Array | None:
     return None
 
 
+def may_be_nan(node: Node) -> bool:
+    """False only if no element of the node is ever NaN."""
+
+    def source(step: Node) -> bool:
+        if step.dtype.kind != "f":
+            return False
+        if step.op in ("const", "lookup"):
+            return not np.isfinite(step.param).all()
+        if step.applies("divide"):
+            return not (step.inputs[1].op == "const" and step.inputs[1].param.all())
+        return step.op in ("input", "part") or (step.op == "map" and step.param not in _NEVER_NAN)
+
+    return node.dtype.kind == "f" and any(map(source, ancestors([node])))
+
+
 def _within_dtype(node: Node) -> Interval:
     if node.dtype.kind == "b":
         return 0, 1
@@ -66,7 +85,7 @@ def _hull(intervals: Sequence[Sequence[float]]) -> Interval:
     return min(interval[0] for interval in intervals), max(interval[1] for interval in intervals)
 
 
-def _corners(function: Callable[..., float], *operands: Interval) -> Interval:
+def _corners(function: Callable[..., Any], *operands: Interval) -> Interval:
     values = [float(function(*corner)) for corner in itertools.product(*operands)]
     return ANYTHING if any(map(math.isnan, values)) else (min(values), max(values))
 
@@ -135,10 +154,9 @@ def decided(test: Node, depth: int = 6) -> Node:
     if depth and test.applies("logical_not", "logical_and", "logical_or") and not test.shape:
         parts = [decided(build.truth(part), depth - 1) for part in test.inputs]
         if any(part.op == "const" for part in parts):
-            combine: Callable[..., Node] = {"logical_not": build.negate, "logical_and": build.both}.get(
-                test.param, build.either
-            )
-            return combine(*parts)
+            if test.param == "logical_not":
+                return build.negate(parts[0])
+            return (build.both if test.param == "logical_and" else build.either)(*parts)
     if (
         test.applies("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
         and not test.shape

@@ -62,7 +62,7 @@ def _sample_categorical(rng: np.random.Generator, size: Shape, p: Array) -> Arra
     u = rng.random(size) * cumulative[..., -1]
     count = p.shape[-1]
     if p.size == count and count > 12:
-        return np.minimum(_search(cumulative.ravel(), u), count - 1)
+        return np.asarray(np.minimum(_search(cumulative.ravel(), u), count - 1))
     codes = np.zeros(size, np.int64)
     for code in range(count - 1):
         codes += u >= cumulative[..., code]

@@ -143,7 +143,7 @@ _KERNELS: dict[str, Callable[[Node], Kernel]] = {
     "const": lambda node: lambda: node.param[..., None],
     "map": _map,
     "lookup": lambda node: lambda codes: node.param.take(codes, mode="clip"),
-    "bucket": lambda node: lambda x: np.searchsorted(node.param[0], x, node.param[1]),
+    "bucket": lambda node: lambda x: np.asarray(np.searchsorted(node.param[0], x, node.param[1])),
     "gather": _gather,
     "concat": _concat,
     "reduce": lambda node: lambda x: REDUCTIONS[node.param](x, axis=-2),

@@ -10,12 +10,12 @@ import time
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from privana.errors import InferenceError, PrivanaError, ProgramError, SpecificationError
+from privana.errors import PrivanaError, ProgramError, SpecificationError
 from privana.graph import build
 from privana.graph.node import Array, Node
 from privana.lifting.probes import Probes
@@ -43,21 +43,20 @@ class Surprise(Exception):
 
 
 @dataclass(frozen=True)
-class Surprises:
-    """What earlier attempts learnt about each black box under one site."""
+class Setting:
+    """The circumstances in which one piece of code is lifted."""
 
+    probes: Probes
+    surprises: Mapping[Hashable, list[Surprise]]
+    """What earlier attempts learnt about each black box."""
     site: tuple[Hashable, ...] = ()
-    seen: dict[Hashable, list[Surprise]] = field(default_factory=dict)
+    text: str | None = None
+    """The expression that the code is, if it is not the program."""
+    relevant: Node = build.TRUE
+    """Where this is false the code may raise."""
 
-    def at(self, step: Hashable) -> Surprises:
+    def at(self, step: Hashable) -> Setting:
         return replace(self, site=(*self.site, step))
-
-    def add(self, surprise: Surprise) -> None:
-        self.seen.setdefault(surprise.site, []).append(surprise)
-        if len(self.seen[surprise.site]) > 8:
-            raise InferenceError(
-                "The function's results keep changing in form. Make it return one kind of value."
-            )
 
 
 @dataclass(frozen=True)
@@ -179,13 +178,10 @@ class BlackBox:
 def black_box(
     function: Callable[..., Any],
     arguments: Mapping[str, Value],
-    probes: Probes,
-    surprises: Surprises,
+    setting: Setting,
     *,
-    relevant: Node = build.TRUE,
     reached: Node | None = None,
     by_keyword: bool = False,
-    text: str | None = None,
 ) -> tuple[Value, Node]:
     """The result of calling real code in each draw, and the black-box node that does it.
 
@@ -193,7 +189,8 @@ def black_box(
     its arguments as they were.
     """
     layouts = tuple(value.layout for value in arguments.values())
-    call = RealCall(function, tuple(arguments), layouts, by_keyword, text)
+    call = RealCall(function, tuple(arguments), layouts, by_keyword, setting.text)
+    probes, relevant = setting.probes, setting.relevant
     inputs = [
         *(node for value in arguments.values() for node in value.nodes),
         reached or build.TRUE,
@@ -211,11 +208,11 @@ def black_box(
         examples, row, measured = _try(call, rows, in_trace=reached is not None)
         first, steps = _counted(call, row)
         noisy = found.may_be_noisy or generators.moved_from(states) or key(first) != key(examples[-1])
-    past = surprises.seen.get(surprises.site, [])
+    past = setting.surprises.get(setting.site, [])
     noisy |= any(not surprise.results for surprise in past)
     examples += [result for surprise in past for result in surprise.results]
     layout = Opaque() if len(past) > 4 else layout_of(examples, labels=len(past) < 3)
-    box = BlackBox(Job(call, layout, noisy, surprises.site), _steady_cost(steps, measured, inputs), measured)
+    box = BlackBox(Job(call, layout, noisy, setting.site), _steady_cost(steps, measured, inputs), measured)
     shapes = [leaf for part in varying_leaves(layout) for leaf in part.leaves]
     *parts, checked = build.blackbox(box, inputs, [*shapes, ((), bool)])
     return assemble(layout, parts), checked.inputs[0]
@@ -261,7 +258,7 @@ def _counted(call: RealCall, row: list[Any]) -> tuple[Any, int]:
 
 
 def _steady_cost(steps: int, measured: float, inputs: Sequence[Node]) -> float:
-    """Engines plan by this cost, so it is counted, not timed: a seed must give the same draws on a busy machine."""
+    """Engines plan by this cost. It is counted, not timed, so that a busy machine gives the same draws."""
     counted = 1e-5 + 5e-7 * steps + 1e-8 * sum(node.size for node in inputs)
     return float(
         2 ** np.ceil(np.log2(counted)) if measured < 50 * counted else 8 ** np.round(np.log2(measured) / 3)
@@ -271,7 +268,7 @@ def _steady_cost(steps: int, measured: float, inputs: Sequence[Node]) -> float:
 def checked_by(value: Value, boxes: Sequence[Node], needed: set[Node]) -> Value:
     """Make the value depend on black boxes whose guessed layout it may have relied on.
 
-    ``output is None`` folds to false if no example was ``None``. The box must still run, to be able to object.
+    ``output is None`` folds to false if no example was ``None``. The box must still run, to object.
     """
     missing = [box for box in boxes if box not in needed and isinstance(box.param, BlackBox)]
     if not missing or not value.nodes:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import linecache
 import os
 from collections.abc import Callable, Collection, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from privana.errors import PrivanaError, ProgramError, SpecificationError
+from privana.errors import ProgramError, SpecificationError
 from privana.graph import build
 from privana.graph.node import Node, ancestors
-from privana.lifting.blackbox import RealCall, Surprise, Surprises, black_box, checked_by, real_calls
-from privana.lifting.calls import Calls, name_of
-from privana.lifting.probes import Probes
+from privana.lifting.blackbox import RealCall, Setting, black_box, checked_by, real_calls
+from privana.lifting.callables import name_of
+from privana.lifting.calls import Calls
 from privana.lifting.randomness import Drawn
 from privana.lifting.reach import Generators, package_of, reach
 from privana.lifting.traced.containers import is_unordered
@@ -63,72 +63,46 @@ class Lifted:
 def lift_call(
     function: Callable[..., Any],
     arguments: Mapping[str, Value],
-    probes: Probes,
-    surprises: Surprises,
+    setting: Setting,
     *,
-    text: str | None = None,
     by_keyword: bool = False,
     taken: Collection[str] = (),
 ) -> Lifted:
     """The result of a function of random values. ``taken`` are names that its noise may not have."""
-    call = RealCall(
-        function, tuple(arguments), tuple(value.layout for value in arguments.values()), by_keyword, text
-    )
-    try:
-        return _lift(call, arguments, probes, surprises, taken, build.TRUE)
+    layouts = tuple(value.layout for value in arguments.values())
+    call = RealCall(function, tuple(arguments), layouts, by_keyword, setting.text)
+    try:  # reading the conditions would tie every black box to them, so do without if the code never raises
+        return _lift(call, arguments, replace(setting, relevant=build.TRUE), taken)
     except (ProgramError, SpecificationError):
-        if probes.relevant is build.TRUE:
+        if setting.relevant is build.TRUE:
             raise
-    return _lift(call, arguments, probes, surprises, taken, probes.relevant)
+    return _lift(call, arguments, setting, taken)
 
 
-def _lift(
-    call: RealCall,
-    arguments: Mapping[str, Value],
-    probes: Probes,
-    surprises: Surprises,
-    taken: Collection[str],
-    relevant: Node,
-) -> Lifted:
+def _lift(call: RealCall, arguments: Mapping[str, Value], setting: Setting, taken: Collection[str]) -> Lifted:
     refused: dict[Hashable, Untraceable] = {}
-    found = reach(call.function, package_of(call.function))
+    generators = Generators(reach(call.function, package_of(call.function)).generators)
     for _ in range(MAX_ATTEMPTS):
-        trace = Calls(call.function, probes, surprises, refused, taken, relevant, call.text)
+        trace = Calls(call.function, setting, refused, taken)
         try:
-            return _trace(
-                call, list(arguments.values()), trace, Generators(found.generators), probes, relevant
-            )
+            return _trace(call, list(arguments.values()), trace, generators, setting)
         except Untraceable as error:
             cause = error
         site = next((site for site in cause.calls if site not in refused), None)
         if site is None:
             break
         refused[site] = cause
+    name = call.text or name_of(call.function)
     try:
-        value, box = black_box(
-            call.function,
-            arguments,
-            probes,
-            surprises.at("whole"),
-            relevant=relevant,
-            by_keyword=call.by_keyword,
-            text=call.text,
-        )
-    except Untraceable as error:  # raised inside real code by a stand-in that the failed trace left behind
-        raise SpecificationError(
-            f"{name_of(call.function)} keeps its arguments between calls: {error.reason}."
-        ) from None
-    note = _note(f"all of {call.text or name_of(call.function)}", cause.reason, cause.place, box)
+        value, box = black_box(call.function, arguments, setting.at("whole"), by_keyword=call.by_keyword)
+    except Untraceable as error:  # from a stand-in that the failed trace left behind
+        raise SpecificationError(f"{name} keeps its arguments between calls: {error.reason}.") from None
+    note = _note(f"all of {name}", cause.reason, cause.place, box)
     return Lifted(value, (note,), (), (SECRET_STATE,) if note.noisy else ())
 
 
 def _trace(
-    call: RealCall,
-    arguments: list[Value],
-    trace: Calls,
-    generators: Generators,
-    probes: Probes,
-    relevant: Node,
+    call: RealCall, arguments: list[Value], trace: Calls, generators: Generators, setting: Setting
 ) -> Lifted:
     with real_calls(generators) as states:
         try:
@@ -137,14 +111,12 @@ def _trace(
                 named = dict(zip(call.names, thawed)) if call.by_keyword else {}
                 result = trace.call(call.function, *(() if call.by_keyword else thawed), **named)
                 value, unordered = freeze(result), is_unordered(result)
-        except (PrivanaError, Surprise):
-            raise
-        except Exception as error:
-            raise Untraceable(f"tracing it raised {type(error).__name__}: {error}") from None
+        except (Untraceable, Exception) as error:
+            raise trace.explained(error) from None
         if generators.moved_from(states):
             raise Untraceable("library code that it calls draws noise of its own")
         generators.seed(0)
-        verify(call, arguments, value, trace, probes, relevant)
+        verify(call, arguments, value, trace, setting)
     given = [node.inputs[0] for argument in arguments for node in argument.nodes if node.op == "part"]
     if boxes := list(dict.fromkeys([*given, *(box.node for box in trace.boxes)])):
         value = checked_by(value, boxes, set(ancestors(value.nodes)))

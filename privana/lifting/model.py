@@ -7,14 +7,14 @@ function that reads a global sees its present value.
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from privana.errors import ImpossibleObservation, SpecificationError
+from privana.errors import ImpossibleObservation, InferenceError, SpecificationError
 from privana.graph import build
 from privana.graph.node import Array, Node
 from privana.graph.patterns import conjuncts
-from privana.lifting.blackbox import Surprise, Surprises
+from privana.lifting.blackbox import Setting, Surprise
 from privana.lifting.lift import Lifted, lift_call
 from privana.lifting.observations import matches, with_reading_noise
 from privana.lifting.probes import Probes
@@ -23,6 +23,8 @@ from privana.spec.program import Observation, Program
 from privana.values.layouts import Items, Tensor, Value
 
 T = TypeVar("T")
+Surprises = dict[Hashable, list[Surprise]]
+MAX_SURPRISES = 8
 
 
 class Scope:
@@ -34,10 +36,17 @@ class Scope:
         """All the code lifted so far. For a model, the program's function is first."""
         self._probes = probes
         self._surprises = surprises
+        self._relevant = build.TRUE  # the conditions so far; code may raise on a draw that they rule out
 
-    def _lift(self, function: Callable[..., Any], arguments: Mapping[str, Value], **options: Any) -> Value:
-        site = len(self.lifted)
-        self.lifted.append(lift_call(function, arguments, self._probes, self._surprises.at(site), **options))
+    def _lift(
+        self,
+        function: Callable[..., Any],
+        arguments: Mapping[str, Value],
+        text: str | None = None,
+        **options: Any,
+    ) -> Value:
+        setting = Setting(self._probes, self._surprises, (len(self.lifted),), text, self._relevant)
+        self.lifted.append(lift_call(function, arguments, setting, **options))
         return self.lifted[-1].value
 
     def apply(self, function: Callable[..., Any], *arguments: Value, text: str) -> Value:
@@ -63,7 +72,7 @@ class Scope:
         value = self.express(expression)
         if not isinstance(value.layout, Tensor) or value.nodes[0].size != 1:
             raise SpecificationError(
-                f"{describe(expression)!r} must give one number in every draw, but gives {self._example(value)}. "
+                f"{describe(expression)!r} must give one number, but gives {self._example(value)}. "
                 "Pick one element, or reduce them with sum, all or any."
             )
         return build.reshape(value.nodes[0], ())
@@ -97,8 +106,8 @@ class Model(Scope):
         for item in program.dataset.input_specs:  # the same prior may be passed twice
             arguments[names[item] + "'" * len(arguments) * (names[item] in arguments)] = item.value
         known = [condition for item in program.inputs.values() for condition in item.known]
-        self._probes.relevant = build.both(*(build.overall("all", condition) for condition in known))
-        # The function need only work on inputs that the attacker thought possible, so those assumptions go first.
+        self._relevant = build.both(*(build.overall("all", condition) for condition in known))
+        # The function need only work on inputs that the attacker thought possible, so those go first.
         early = [seen for seen in program.observations if seen.assumed and not self._reads_output(seen)]
         stated = [(seen, self._condition(seen)) for seen in early]
         self.output = self.variables[program.name] = self._lift(
@@ -145,20 +154,24 @@ class Model(Scope):
                 f": the output has {self._example(self.output)}" if self._reads_output(observation) else ""
             )
             raise ImpossibleObservation(
-                f"{observation} cannot hold{example}. Check the observed value's shape and labels, and the priors."
+                f"{observation} cannot hold{example}. Check the value's shape and labels, and the priors."
             )
-        self._probes.relevant = build.both(self._probes.relevant, build.overall("all", condition))
+        self._relevant = build.both(self._relevant, build.overall("all", condition))
         return condition
 
 
 def _until_settled(work: Callable[[Surprises], T]) -> T:
     """A black box's layout is inferred from a few calls. When a later call breaks it, start again."""
-    surprises = Surprises()
+    surprises: Surprises = {}
     while True:
         try:
             return work(surprises)
         except Surprise as surprise:
-            surprises.add(surprise)
+            surprises.setdefault(surprise.site, []).append(surprise)
+            if len(surprises[surprise.site]) > MAX_SURPRISES:
+                raise InferenceError(
+                    "The function's results keep changing in form. Return one kind of value."
+                ) from None
 
 
 def analyse(program: Program, work: Callable[[Model], T]) -> T:

@@ -93,7 +93,7 @@ def _leaf_matches(layout: Layout, node: Node, observed: Any) -> Node:
 
 
 class _Comparison:
-    """A black box that lines an irregular value up with the observed one, so that samplers can approach it."""
+    """A black box that lines an irregular value up with the observed one, for samplers to approach."""
 
     name, noisy, seconds = "comparison", False, 3e-5
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from privana.graph import build
 from privana.graph.bounds import bounds
 from privana.graph.families import CATEGORICAL, Family, Law
 from privana.graph.node import Array, Node, Shape, ancestors
@@ -24,8 +23,6 @@ class Probes:
 
     def __init__(self, data: Mapping[Node, Array] | None = None):
         self._data = data or {}
-        self.relevant: Node = build.TRUE
-        """Where this is false the attacker has ruled the draw out, so code may raise on it."""
 
     def sample(self, plan: Plan, count: int, seed: int = 0) -> list[Array]:
         given = {}

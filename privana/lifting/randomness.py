@@ -13,6 +13,7 @@ import numpy as np
 from privana.graph import build
 from privana.graph.families import CATEGORICAL, Family
 from privana.graph.node import Node
+from privana.lifting.reach import GLOBAL
 from privana.lifting.rules.indexing import set_item
 from privana.lifting.rules.noise import GENERATORS, noise_rule, valid_parameters
 from privana.lifting.traced.arrays import Numeric, numeric
@@ -22,7 +23,6 @@ from privana.lifting.traced.tracer import Place, Untraceable, tracer
 from privana.values.layouts import Value
 
 _MAKERS = (*GENERATORS, np.random.BitGenerator, np.random.SeedSequence)
-GLOBAL = np.random.random.__self__  # type: ignore[attr-defined]
 
 
 class Entangled(Untraceable):

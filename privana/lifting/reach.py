@@ -18,74 +18,27 @@ import numpy as np
 from privana.lifting.traced.base import Traced
 
 PURE_PACKAGES = frozenset(
-    [
-        "builtins",
-        "math",
-        "cmath",
-        "numpy",
-        "scipy",
-        "pandas",
-        "itertools",
-        "functools",
-        "operator",
-        "collections",
-        "statistics",
-        "string",
-        "re",
-        "fractions",
-        "decimal",
-        "hashlib",
-        "hmac",
-        "zlib",
-        "binascii",
-        "base64",
-        "struct",
-        "bisect",
-        "heapq",
-        "copy",
-        "json",
-        "dataclasses",
-        "enum",
-        "typing",
-        "datetime",
-        "textwrap",
-        "unicodedata",
-        "numbers",
-        "abc",
-    ]
+    """builtins math cmath numpy scipy pandas itertools functools operator collections
+    statistics string re fractions decimal hashlib hmac zlib binascii base64 struct
+    bisect heapq copy json dataclasses enum typing datetime textwrap unicodedata numbers
+    abc""".split()
 )
 """Their functions depend on their arguments alone, but for those in ``IMPURE_NAMES``."""
 IMPURE_NAMES = frozenset(
-    [
-        "random",
-        "rvs",
-        "sample",
-        "resample",
-        "bootstrap",
-        "permutation_test",
-        "now",
-        "today",
-        "utcnow",
-        "open",
-        "input",
-        "id",
-        "eval",
-        "exec",
-        "__import__",
-        "globals",
-        "locals",
-        "vars",
-        "super",
-    ]
+    """random rvs sample resample bootstrap permutation_test now today utcnow open input id
+    eval exec __import__ globals locals vars super""".split()
 )
 _QUIET_PACKAGES = PURE_PACKAGES | {"sklearn", "statsmodels", "warnings", "logging", "privana", "__future__"}
 """These take any noise from NumPy's global generator, whose state shows it."""
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _MAX_OBJECTS = 200_000
+GLOBAL = np.random.random.__self__  # type: ignore[attr-defined]
+"""The generator behind ``np.random``'s functions."""
 
 
 def package_of(thing: Any) -> str:
     """The top-level package that defines a module, class, function, method or object."""
+    name: str | None
     if isinstance(thing, types.ModuleType):
         name = thing.__name__
     elif isinstance(thing, type | types.FunctionType):
@@ -164,8 +117,12 @@ def _inside(item: Any, found: Reach, own_package: str) -> list[Any]:
         else []
     )
     inner = [part for part in inner if not isinstance(part, types.ModuleType)]
-    if not isinstance(item, type | types.ModuleType) and isinstance(getattr(item, "__dict__", None), dict):
-        inner += [] if package == "pandas" else vars(item).values()
+    if package in ("numpy", "scipy", "pandas"):  # their insides are their own, but for these
+        held = getattr(item, "__dict__", {})
+        inner += [held.get("pyfunc"), held.get("dist")]
+        inner += [held.get("_random_state")] if held.get("_random_state") is not GLOBAL else []
+    elif not isinstance(item, type | types.ModuleType) and isinstance(getattr(item, "__dict__", None), dict):
+        inner += vars(item).values()
     if is_library(package) and package != own_package:
         name = getattr(item, "__name__", "") if callable(item) or isinstance(item, types.ModuleType) else ""
         path = f"{getattr(item, '__module__', '')}.{name}".split(".")
@@ -241,7 +198,7 @@ class Generators:
     """The global generators, and some others, whose state belongs to the user."""
 
     def __init__(self, others: list[Any]):
-        everywhere = [np.random.random.__self__, random.random.__self__, *others]  # type: ignore[attr-defined]
+        everywhere = [GLOBAL, random.random.__self__, *others]  # type: ignore[attr-defined]
         self.all = list({id(generator): generator for generator in everywhere}.values())
 
     def states(self) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import reprlib
 import types
 from collections import defaultdict, deque
@@ -14,8 +15,9 @@ import numpy as np
 from privana.errors import PrivanaError
 from privana.graph import build
 from privana.graph.node import Array, Node
-from privana.lifting.blackbox import RealCall
-from privana.lifting.calls import Calls, unwrapped
+from privana.lifting.blackbox import RealCall, Setting
+from privana.lifting.callables import unwrapped
+from privana.lifting.calls import Calls
 from privana.lifting.probes import Probes
 from privana.lifting.syntax.intercept import intercepted
 from privana.lifting.traced.tracer import Untraceable
@@ -26,6 +28,7 @@ TRIALS = 24
 POOL = 1_000
 """Draws of the graph among which unusual results are sought, ten times as many if it may raise."""
 _POOL_VALUES = 500_000
+_CALL_BACK = (map, filter, sorted, min, max, functools.reduce)
 
 
 class Replay:
@@ -45,6 +48,12 @@ class Replay:
         return self._copies[function] if self._was_traced(function) else function
 
     def __call__(self, site: Hashable, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if any(function is caller for caller in _CALL_BACK):  # as in map(add_noise, counts)
+
+            def hooked(x: Any) -> Any:
+                return functools.partial(self, site, x) if callable(x) else x
+
+            return function(*map(hooked, args), **{name: hooked(x) for name, x in kwargs.items()})
         if site in self.noise and not self._was_traced(function):
             return self._noise(site, function, args, kwargs)
         if isinstance(function, type) and self._was_traced(function.__init__):  # type: ignore[misc]
@@ -52,11 +61,6 @@ class Replay:
             self._copy(function.__init__)(instance, *args, **kwargs)  # type: ignore[misc]
             return instance
         function, given, kwargs = unwrapped(function, args, kwargs, self._was_traced)
-        if not self._was_traced(function):  # as in map(add_noise, counts)
-            given, kwargs = (
-                [self._copy(x) for x in given],
-                {name: self._copy(x) for name, x in kwargs.items()},
-            )
         return self._copy(function)(*given, **kwargs)
 
     def _noise(self, site: Hashable, function: Any, args: Any, kwargs: Any) -> Any:
@@ -139,10 +143,9 @@ def _trials(
         yield from ((batch, row, False) for row in range(min(len(edges[0]), trials)))
 
 
-def verify(
-    call: RealCall, arguments: Sequence[Value], result: Value, trace: Calls, probes: Probes, relevant: Node
-) -> None:
-    """Raise ``Untraceable`` on a mismatch, and the user's error if the function raises on a draw of the prior."""
+def verify(call: RealCall, arguments: Sequence[Value], result: Value, trace: Calls, setting: Setting) -> None:
+    """Raise ``Untraceable`` on a mismatch, and the user's error if the function raises on a usual draw."""
+    probes, relevant = setting.probes, setting.relevant
     fault = build.overall("any", build.concat(trace.faults)) if trace.faults else build.FALSE
     inputs = [node for value in arguments for node in value.nodes]
     noise = [
@@ -177,5 +180,5 @@ def verify(
             continue
         if not agree(traced := decoded(result), real):
             raise Untraceable(
-                f"on a trial input it returns {reprlib.repr(real)}, where the traced graph gives {reprlib.repr(traced)}"
+                f"on a trial it returns {reprlib.repr(real)}, but the graph gives {reprlib.repr(traced)}"
             )

@@ -108,7 +108,7 @@ class Distribution(Input):
 
     def _ordered(self, lower: Node, upper: Node, compare: Callable[[Any, Any], Any]) -> None:
         if lower.op == upper.op == "const":
-            good = np.all(compare(lower.param, upper.param))
+            good = bool(np.all(compare(lower.param, upper.param)))
         else:
             good = bounds(lower)[1] <= bounds(upper)[0]
         if not good:
@@ -119,7 +119,7 @@ def _brief(value: Any) -> str:
     if isinstance(value, Input):
         return value.name or value.description
     if isinstance(value, np.ndarray | np.generic):
-        value = value[:7].tolist() if value.ndim else value.item()
+        value = np.asarray(value)[:7].tolist() if value.ndim else value.item()
     return f"{value:.6g}" if isinstance(value, float) else reprlib.repr(value)
 
 

@@ -36,6 +36,11 @@ def is_missing(value: Any) -> bool:
     return type(value).__name__ in ("NAType", "NaTType")
 
 
+def hashes_by_value(value: Any) -> bool:
+    method: object = type(value).__hash__
+    return method is not None and method is not object.__hash__
+
+
 def label_key(label: Hashable) -> Hashable:
     """The label itself, but one key for every spelling of missing."""
     return MISSING if is_missing(label) else label
@@ -88,7 +93,7 @@ def _walk(value: Any, found: list[float] | None) -> Hashable:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return type(value).__name__, _walk(fields, found)
-    if type(value).__hash__ in (None, object.__hash__) and not callable(value):
+    if not hashes_by_value(value) and not callable(value):
         # Its identity would make every release look new. What an attacker sees is its state.
         state = (
             list(value) if hasattr(value, "__iter__") and hasattr(value, "__len__") else value.__getstate__()

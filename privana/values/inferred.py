@@ -39,17 +39,11 @@ def layout_of(examples: Sequence[Any], labels: bool) -> Layout:
         kinds = {example.dtype.kind for example in examples}
         if kinds <= set("biuf"):
             return Tensor(first.shape, np.result_type(*{example.dtype for example in examples}))
-        if kinds == {"U"} and isinstance(
-            found := _objects(np.ravel(examples).tolist(), first.shape, labels), Labelled
-        ):
-            return found
-    if (
-        (type(first) is list or isinstance(first, tuple))
-        and len(first) <= MAX_ITEMS
-        and _one(list(map(len, examples)))
-    ):
-        if type(first) in (list, tuple) or hasattr(first, "_make"):
-            return Items(type(first), tuple(layout_of(column, labels) for column in zip(*examples)))
+        found = _objects(np.ravel(examples).tolist(), first.shape, labels) if kinds == {"U"} else None
+        return found if isinstance(found, Labelled) else Opaque()
+    listed = type(first) in (list, tuple) or (isinstance(first, tuple) and hasattr(first, "_make"))
+    if listed and len(first) <= MAX_ITEMS and _one(list(map(len, examples))):
+        return Items(type(first), tuple(layout_of(column, labels) for column in zip(*examples)))
     if type(first) is dict and len(first) <= MAX_ITEMS and _one(list(map(list, examples))):
         return Keyed(
             tuple(first), tuple(layout_of([example[key] for example in examples], labels) for key in first)

@@ -254,7 +254,7 @@ class Frame(Layout):
         index = (
             pd.RangeIndex(rows.sum()) if self.renumbered else self.index if rows.all() else self.index[rows]
         )
-        data = []
+        data: list[Any] = []
         for labels, dtype in zip(self._label_arrays, self.dtypes):
             values = next(leaves)[rows]
             if labels is not None:

@@ -108,7 +108,7 @@ def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
     return ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
 
 
-rule(np.allclose)(lambda *args, **options: Numeric(np.all(_isclose(*args, **options)).node, native=True))
+rule(np.allclose)(lambda *args, **options: Numeric(scalar(np.all(_isclose(*args, **options))), native=True))
 
 
 @rule(np.array_equal)
@@ -174,37 +174,9 @@ def _to_whole(name: str, x: Any) -> Any:
     return whole(build.apply(name, node) if node.dtype.kind == "f" else node)
 
 
-for _pair in [
-    "sqrt",
-    "exp",
-    "expm1",
-    "log2",
-    "log10",
-    "log1p",
-    "sin",
-    "cos",
-    "tan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "fabs",
-    "erf",
-    "erfc",
-    "hypot",
-    "copysign",
-    "fmod",
-    "isnan",
-    "isinf",
-    "isfinite",
-    "degrees",
-    "radians",
-    "asin:arcsin",
-    "acos:arccos",
-    "atan:arctan",
-    "atan2:arctan2",
-    "pow:power",
-    "lgamma:gammaln",
-]:
+for _pair in """sqrt exp expm1 log2 log10 log1p sin cos tan sinh cosh tanh fabs erf erfc hypot
+    copysign fmod isnan isinf isfinite degrees radians asin:arcsin acos:arccos
+    atan:arctan atan2:arctan2 pow:power lgamma:gammaln""".split():
     _names = _pair.split(":")
     rule(getattr(math, _names[0]))(functools.partial(_math, _names[-1]))
 for _name in ("floor", "ceil", "trunc"):

@@ -192,7 +192,7 @@ def _extremum(name: str, *args: Any, key: Any = None, default: Any = ABSENT) -> 
 
 def _best(name: str, items: list[Any], keys: list[Any], mask: Node | None, own_key: bool) -> Any:
     if own_key and all(kind(item) is Numeric for item in items):
-        node, native = node_of(array(items)), all(numeric(item).native for item in items)  # type: ignore[arg-type]
+        node, native = node_of(array(items)), all(numeric(item).native for item in items)
         return Numeric(
             build.reduce(name, filled(node, mask, extreme(node.dtype, high=name == "min"))), native
         )

@@ -209,7 +209,7 @@ def _chosen(x: Numeric, key: Any, value: Any) -> tuple[Node, Any]:
     """The mask of the elements that a random key assigns, and the values lined up with the array."""
     if isinstance(key, tuple):
         flat = _random_items(Numeric(build.const(build.positions(x.shape))), key)
-        chosen = np.isin(Numeric(build.const(build.positions(x.shape))), flat).node
+        chosen = numeric(np.isin(build.positions(x.shape), flat)).node
     elif isinstance(key, slice):
         chosen = _in_slice(key, x.shape[0], x.shape[0])
     elif (key := array(key)).dtype == bool:

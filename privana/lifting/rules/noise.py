@@ -117,7 +117,7 @@ def _shuffle(draw: Draw, x: Any) -> Any:
 
 
 def _multinomial(draw: Draw, n: int, pvals: Any) -> Any:
-    chances = numeric(pvals)
+    chances: Any = numeric(pvals)
     chances = np.append(chances[:-1], np.maximum(1 - chances[:-1].sum(), 0))  # NumPy ignores the last
     return Numeric(build.bincount(draw(f.CATEGORICAL, chances, size=operator.index(n)).node, len(chances)))
 
@@ -136,7 +136,7 @@ def _choose_one(draw: Draw, seq: Any) -> Any:
     return select(_positions(draw, len(items), None, True, None).node, items)
 
 
-_NUMPY: dict[str, Rule] = {
+_NUMPY: dict[str, Any] = {
     **{family.name: _centred(family) for family in (f.NORMAL, f.LAPLACE, f.LOGISTIC, f.GUMBEL)},
     "standard_normal": lambda draw, size=None: _normal(draw, size=size),
     "randn": lambda draw, *size: _normal(draw, size=size),

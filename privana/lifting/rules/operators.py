@@ -73,13 +73,11 @@ def _binary(function: Callable[..., Any], a: Any, b: Any) -> Any:
             return tracer().call(a.__mod__, b)
         listed = a if isinstance(a, list | tuple | dict) else b
         other = b if listed is a else a
-        if (
-            isinstance(listed, list | tuple | dict)
-            and isinstance(other, Labels | Numeric)
-            and not other.shape
-        ):
-            if isinstance(other, Labels) or other.native:
-                return _with_container(function, a, b, other)
+        single = (isinstance(other, Labels) and not other.shape) or (
+            isinstance(other, Numeric) and other.native
+        )
+        if single and isinstance(listed, list | tuple | dict):
+            return _with_container(function, a, b, other)
         return operate(function, a, b)
     if not isinstance(a, list | tuple | dict | np.ndarray) and not isinstance(
         b, list | tuple | dict | np.ndarray
@@ -109,27 +107,8 @@ def _with_container(function: Callable[..., Any], a: Any, b: Any, single: Any) -
     return function is operator.ne
 
 
-for _name in [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "and_",
-    "or_",
-    "xor",
-    "lshift",
-    "rshift",
-    "eq",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-]:
+for _name in """add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift eq ne lt le
+    gt ge""".split():
     rule(getattr(operator, _name), always=True)(functools.partial(_binary, getattr(operator, _name)))
 for _function in (operator.neg, operator.pos, operator.invert, operator.abs):
     rule(_function)(lambda x, function=_function: operate(function, x if isinstance(x, Traced) else array(x)))

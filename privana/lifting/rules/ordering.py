@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from privana.graph import build
+from privana.graph.bounds import may_be_nan
 from privana.graph.node import Node
 from privana.lifting.rules.reductions import count, extreme, filled, reduction
 from privana.lifting.rules.registry import array, dense, from_rows, rule, to_rows
@@ -91,6 +92,8 @@ def quantile(rows: Node, mask: Node | None, q: float) -> Node:
         result = build.apply("divide", build.apply("add", low, high), 2)
     else:
         result = build.apply("add", low, build.apply("multiply", build.apply("subtract", high, low), share))
+    if may_be_nan(rows):  # it sorts last, but makes every quantile NaN
+        result = build.where(build.reduce("any", filled(build.apply("isnan", rows), mask, 0)), np.nan, result)
     return result if mask is None else build.where(build.truth(size), result, np.nan)
 
 

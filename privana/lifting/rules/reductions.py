@@ -179,9 +179,10 @@ rule(np.trace)(lambda a: np.sum(np.diagonal(dense(a)), -1))
 
 @rule(np.linalg.norm)
 def _norm(x: Any, ord: Any = None, axis: int | None = None) -> Any:
-    sizes = abs(array(x) * 1.0)
+    sizes: Any = abs(array(x) * 1.0)
     if ord is not None and axis is None and sizes.ndim != 1:
         raise Untraceable("matrix norms are not traced")
     if ord in (None, 2):
         return np.sqrt(np.sum(sizes * sizes, axis))
-    return {1: np.sum, np.inf: np.max}[ord](sizes, axis)
+    others: dict[float, Any] = {1: np.sum, np.inf: np.max}
+    return others[ord](sizes, axis)

@@ -19,27 +19,8 @@ from privana.lifting.traced.tracer import Untraceable
 from privana.values.layouts import Labelled
 from privana.values.unify import unify
 
-_MOVES = [
-    "reshape",
-    "ravel",
-    "transpose",
-    "swapaxes",
-    "moveaxis",
-    "squeeze",
-    "expand_dims",
-    "flip",
-    "flipud",
-    "fliplr",
-    "roll",
-    "repeat",
-    "tile",
-    "broadcast_to",
-    "atleast_1d",
-    "atleast_2d",
-    "diagonal",
-    "delete",
-    "rot90",
-]
+_MOVES = """reshape ravel transpose swapaxes moveaxis squeeze expand_dims flip flipud fliplr
+    roll repeat tile broadcast_to atleast_1d atleast_2d diagonal delete rot90""".split()
 
 
 def _move(function: Callable[..., Any], x: Any, *args: Any, **options: Any) -> Any:
@@ -56,7 +37,7 @@ def _move(function: Callable[..., Any], x: Any, *args: Any, **options: Any) -> A
 def _split(function: Callable[..., Any], x: Any, *args: Any, **options: Any) -> list[Any]:
     x = dense(x)
     count = len(function(np.empty(x.shape), *args, **options))
-    return [x.moved(lambda index, i=i: function(index, *args, **options)[i]) for i in range(count)]  # type: ignore[misc]
+    return [x.moved(lambda index, i=i: function(index, *args, **options)[i]) for i in range(count)]
 
 
 def joined(parts: Sequence[Dense], join: Callable[[list[Any]], Any]) -> Dense:
@@ -86,8 +67,8 @@ def _join(function: Callable[..., Any], arrays: Any, *args: Any, **options: Any)
 
 for _name in _MOVES:
     rule(getattr(np, _name))(functools.partial(_move, getattr(np, _name)))
-for _function in (np.split, np.array_split):
-    rule(_function)(functools.partial(_split, _function))
+for _name in ("split", "array_split"):
+    rule(getattr(np, _name))(functools.partial(_split, getattr(np, _name)))
 for _function in (np.concatenate, np.stack, np.hstack, np.vstack, np.column_stack):
     rule(_function)(functools.partial(_join, _function))
 

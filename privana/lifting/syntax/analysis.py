@@ -4,7 +4,29 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from inspect import Parameter, Signature
+from typing import Any
+
+
+def signature_of(
+    definition: ast.FunctionDef | ast.Lambda, defaults: Sequence[Any], named: dict[str, Any]
+) -> Signature:
+    """The signature, given the values of the positional and the keyword-only defaults."""
+    given = definition.args
+    positional = [arg.arg for arg in (*given.posonlyargs, *given.args)]
+    named = dict(zip(reversed(positional), reversed(defaults))) | named
+    groups: dict[Any, Sequence[ast.arg | None]] = {
+        Parameter.POSITIONAL_ONLY: given.posonlyargs,
+        Parameter.POSITIONAL_OR_KEYWORD: given.args,
+        Parameter.VAR_POSITIONAL: [given.vararg],
+        Parameter.KEYWORD_ONLY: given.kwonlyargs,
+        Parameter.VAR_KEYWORD: [given.kwarg],
+    }
+    found = [(arg.arg, kind) for kind, args in groups.items() for arg in args if arg]
+    return Signature(
+        [Parameter(name, kind, default=named.get(name, Parameter.empty)) for name, kind in found]
+    )
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:

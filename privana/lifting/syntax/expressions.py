@@ -11,6 +11,7 @@ import numpy as np
 
 from privana.graph import build
 from privana.graph.node import Node
+from privana.lifting.callables import only_reports
 from privana.lifting.rules.indexing import set_item
 from privana.lifting.rules.iterables import update
 from privana.lifting.rules.methods import extend
@@ -26,40 +27,12 @@ from privana.lifting.traced.tracer import Untraceable
 if TYPE_CHECKING:
     from privana.lifting.calls import Calls
 
+_SYMBOLS = """Add:add Sub:sub Mult:mul Div:truediv FloorDiv:floordiv Mod:mod Pow:pow MatMult:matmul
+BitAnd:and_ BitOr:or_ BitXor:xor LShift:lshift RShift:rshift USub:neg UAdd:pos Invert:invert Eq:eq NotEq:ne
+Lt:lt LtE:le Gt:gt GtE:ge Is:is_ IsNot:is_ In:contains NotIn:contains"""
 OPERATORS: dict[type, Any] = {
     getattr(ast, syntax): getattr(operator, name)
-    for syntax, name in (
-        pair.split(":")
-        for pair in [
-            "Add:add",
-            "Sub:sub",
-            "Mult:mul",
-            "Div:truediv",
-            "FloorDiv:floordiv",
-            "Mod:mod",
-            "Pow:pow",
-            "MatMult:matmul",
-            "BitAnd:and_",
-            "BitOr:or_",
-            "BitXor:xor",
-            "LShift:lshift",
-            "RShift:rshift",
-            "USub:neg",
-            "UAdd:pos",
-            "Invert:invert",
-            "Not:not_",
-            "Eq:eq",
-            "NotEq:ne",
-            "Lt:lt",
-            "LtE:le",
-            "Gt:gt",
-            "GtE:ge",
-            "Is:is_",
-            "IsNot:is_",
-            "In:contains",
-            "NotIn:contains",
-        ]
-    )
+    for syntax, name in (pair.split(":") for pair in _SYMBOLS.split())
 }
 _NUMBERS = frozenset({int, float, bool, np.int64, np.float64})
 
@@ -164,7 +137,7 @@ class Expressions:
         return each_option([(test, node.body), (build.negate(test), node.orelse)], self.evaluate)
 
     def _chain(self, steps: Sequence[Callable[[], Any]], conjunction: bool) -> Any:
-        """``a and b and ...``, or the same with ``or``. A later step runs only on the path that reaches it."""
+        """``a and b and ...``, or the same with ``or``. A later step runs only where it is reached."""
         first = steps[0]()
         if len(steps) == 1:
             return first
@@ -187,7 +160,7 @@ class Expressions:
     def _BoolOp(self, node: ast.BoolOp) -> Any:
         return self._chain(
             [lambda value=value: self.evaluate(value) for value in node.values], isinstance(node.op, ast.And)
-        )  # type: ignore[misc]
+        )
 
     def _Compare(self, node: ast.Compare) -> Any:
         operands = [self.evaluate(node.left)]
@@ -203,7 +176,7 @@ class Expressions:
 
         if len(node.ops) == 1:
             return link(0)
-        return self._chain([lambda i=i: link(i) for i in range(len(node.ops))], True)  # type: ignore[misc]
+        return self._chain([lambda i=i: link(i) for i in range(len(node.ops))], True)
 
     def _items(self, nodes: Iterable[ast.expr]) -> list[Any]:
         items: list[Any] = self.tracer.born([])
@@ -245,21 +218,21 @@ class Expressions:
             ]
         if not is_traced(operands):
             return _formatted(conversions, *operands)
-        return self.tracer.pure_call(
+        return self.tracer.without_rule(
             _formatted, (tuple(conversions), *operands), {}, "formatting a random value"
         )
 
     def _Call(self, node: ast.Call) -> Any:
         function = self.evaluate(node.func)
-        if self.tracer.only_reports(function):
+        if only_reports(function):
             return None
-        args, kwargs = self._arguments(node.args), {}
+        args, kwargs = self._arguments(node.args), dict[str, Any]()
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
             kwargs.update(
                 dict(certain(self.tracer.call(value.items))) if keyword.arg is None else {keyword.arg: value}
             )
-        return self.tracer.call_at(site_of(self.frame.file, node), function, args, kwargs)
+        return self.tracer.call_at(site_of(self.frame.file, node), function, *args, **kwargs)
 
     def _comprehend(self, generators: Sequence[ast.comprehension], emit: Callable[[], None]) -> None:
         outer, unordered = self.frame, self.tracer.in_unordered_loop

@@ -55,7 +55,9 @@ def recompile(definition: Definition, like: types.CodeType, extra: tuple[str, ..
     outer: Any = ast.parse(f"def _outer({', '.join((*like.co_freevars, *extra))}): pass")
     outer.body[0].body = [definition if isinstance(definition, ast.FunctionDef) else ast.Expr(definition)]
     flags = like.co_flags & __future__.annotations.compiler_flag
-    code = compile(ast.fix_missing_locations(outer), like.co_filename, "exec", flags, dont_inherit=True)
+    code: types.CodeType = compile(
+        ast.fix_missing_locations(outer), like.co_filename, "exec", flags, dont_inherit=True
+    )
     for _ in range(2):
         code = [inner for inner in code.co_consts if isinstance(inner, types.CodeType)][-1]
     return code

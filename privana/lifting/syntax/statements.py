@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 import importlib
-import inspect
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,8 +17,8 @@ from privana.graph.bounds import decided
 from privana.graph.node import Node
 from privana.lifting.rules.indexing import set_item
 from privana.lifting.rules.methods import extend
-from privana.lifting.syntax.analysis import ignores_order, keys_written, repeats_of, yields
-from privana.lifting.syntax.expressions import OPERATORS, Expressions
+from privana.lifting.syntax.analysis import ignores_order, keys_written, repeats_of, signature_of, yields
+from privana.lifting.syntax.expressions import OPERATORS, Expressions, site_of
 from privana.lifting.syntax.frames import Deferred, Frame, State, join
 from privana.lifting.syntax.source import Definition
 from privana.lifting.traced import containers
@@ -51,22 +50,7 @@ class Closure(Traced):
     ):
         self.tracer, self.definition, self.frame = tracer, definition, frame
         self.__name__ = getattr(definition, "name", "<lambda>")
-        given, kinds = definition.args, inspect.Parameter
-        positional = [*given.posonlyargs, *given.args]
-        named = (
-            dict(zip([arg.arg for arg in positional][len(positional) - len(defaults) :], defaults)) | named
-        )
-        groups = zip(
-            (given.posonlyargs, given.args, [given.vararg], given.kwonlyargs, [given.kwarg]), range(5)
-        )
-        self._signature = inspect.Signature(
-            [
-                kinds(arg.arg, kind, default=named.get(arg.arg, kinds.empty))
-                for args, kind in groups
-                for arg in args
-                if arg
-            ]  # type: ignore[arg-type]
-        )
+        self._signature = signature_of(definition, defaults, named)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         bound = self._signature.bind(*args, **kwargs)
@@ -110,7 +94,7 @@ class Statements(Expressions):
                 raise Raises(f"{definition.name} always raises here")
             result = join(self._returns)[1]["result"]
             result = result.force() if isinstance(result, Deferred) else result
-        tracer.path, tracer.place = entry, place
+        tracer.path, tracer.place = entry, place or tracer.place
         return Stream(self._yielded) if yields(definition) else result
 
     def _block(self, body: Sequence[ast.stmt]) -> bool:
@@ -281,8 +265,10 @@ class Statements(Expressions):
     def _Expr(self, node: ast.Expr) -> None:
         boxes = len(self.tracer.boxes)
         self._by_key(node, lambda: self.evaluate(node.value))
-        if len(self.tracer.boxes) > boxes and self.tracer.boxes[-1].site == self.tracer.last_site:
-            raise Untraceable("a call that cannot be traced is made for its side effect")
+        site = isinstance(node.value, ast.Call) and site_of(self.frame.file, node.value)
+        for box in self.tracer.boxes[boxes:]:
+            if box.site == site:  # it is there for a side effect, which a black box would not have
+                raise Untraceable(box.reason)
 
     def _Assign(self, node: ast.Assign) -> None:
         def assign() -> None:

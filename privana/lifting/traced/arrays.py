@@ -22,60 +22,16 @@ _UFUNCS = {
     getattr(operator, symbol): name
     for symbol, name in (
         pair.split(":")
-        for pair in [
-            "add:add",
-            "sub:subtract",
-            "mul:multiply",
-            "truediv:divide",
-            "floordiv:floor_divide",
-            "mod:remainder",
-            "pow:power",
-            "and_:bitwise_and",
-            "or_:bitwise_or",
-            "xor:bitwise_xor",
-            "lshift:left_shift",
-            "rshift:right_shift",
-            "eq:equal",
-            "ne:not_equal",
-            "lt:less",
-            "le:less_equal",
-            "gt:greater",
-            "ge:greater_equal",
-            "neg:negative",
-            "pos:positive",
-            "abs:absolute",
-            "invert:invert",
-        ]
+        for pair in """add:add sub:subtract mul:multiply truediv:divide floordiv:floor_divide mod:remainder
+    pow:power and_:bitwise_and or_:bitwise_or xor:bitwise_xor lshift:left_shift
+    rshift:right_shift eq:equal ne:not_equal lt:less le:less_equal gt:greater
+    ge:greater_equal neg:negative pos:positive abs:absolute invert:invert""".split()
     )
 }
 _LOGICAL = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "bitwise_xor": "logical_xor"}
 _NATIVE = (bool, int, float)
-_METHODS = [
-    "sum",
-    "prod",
-    "mean",
-    "var",
-    "std",
-    "min",
-    "max",
-    "argmin",
-    "argmax",
-    "all",
-    "any",
-    "cumsum",
-    "round",
-    "clip",
-    "dot",
-    "argsort",
-    "ravel",
-    "squeeze",
-    "swapaxes",
-    "repeat",
-    "take",
-    "nonzero",
-    "diagonal",
-    "searchsorted",
-]
+_METHODS = """sum prod mean var std min max argmin argmax all any cumsum round clip dot argsort
+    ravel squeeze swapaxes repeat take nonzero diagonal searchsorted""".split()
 
 
 class ArrayLike(Traced):

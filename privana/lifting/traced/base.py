@@ -20,7 +20,13 @@ _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift r
 _ONE_SIDED = "eq ne lt le gt ge neg pos abs invert"
 
 
-class Traced:
+if TYPE_CHECKING:  # stand-ins pass for arrays, numbers and strings alike
+    _Duck: Any
+else:
+    _Duck = object
+
+
+class Traced(_Duck):  # type: ignore[misc]
     priority = 0
     """Among the operands of an operation, the one with the highest priority carries it out."""
     __array_priority__ = __pandas_priority__ = 10_000
@@ -80,10 +86,6 @@ class Traced:
 
     def __repr__(self) -> str:
         return "a random value"
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
 
 
 def operate(function: Callable[..., Any], *operands: Any) -> Any:
@@ -162,4 +164,4 @@ def is_traced(value: Any) -> bool:
 
 
 _PLAIN = {int, float, str, bool, type(None)}
-_VIEWS = type({}.values()) | type({}.items())
+_VIEWS: Any = type({}.values()) | type({}.items())

@@ -52,11 +52,11 @@ def possibilities(value: Any, limit: int) -> tuple[list[Any], Node] | None:
     if len(parts) < len(distinct) or math.prod(len(values) for values, _ in parts) > limit:
         return None
     position = build.const(0)
-    for values, own in parts:
-        if len(values) > 1:
+    for options, own in parts:
+        if len(options) > 1:
             first = position.op == "const" and position.param == 0
             position = (
-                own if first else build.apply("add", build.apply("multiply", position, len(values)), own)
+                own if first else build.apply("add", build.apply("multiply", position, len(options)), own)
             )
     slots = [list(distinct).index(id(item)) for item in value]
     combinations = itertools.product(*(values for values, _ in parts))

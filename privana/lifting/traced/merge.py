@@ -15,7 +15,7 @@ from privana.lifting.traced.base import Maybe, Traced, optional
 from privana.lifting.traced.labels import Labels, as_labels
 from privana.lifting.traced.selections import Selection
 from privana.lifting.traced.tracer import Untraceable, tracer
-from privana.values.equality import is_number
+from privana.values.equality import hashes_by_value, is_number
 from privana.values.layouts import Labelled, OneOf, Value
 from privana.values.unify import unify
 
@@ -26,11 +26,7 @@ def is_label(value: Any) -> bool:
     """Whether a real object is an immutable atom that equals no number."""
     if isinstance(value, Traced | tuple) or is_number(value):
         return False
-    return (
-        value is None
-        or type(value).__hash__ not in (None, object.__hash__)
-        and not hasattr(value, "__float__")
-    )
+    return value is None or (hashes_by_value(value) and not hasattr(value, "__float__"))
 
 
 def kind(value: Any) -> Any:
