@@ -47,5 +47,6 @@ from .spec.priors import Uniform as Uniform
 from .spec.program import Dataset as Dataset
 from .spec.program import Program as Program
 from .spec.pymc_prior import Prior as Prior
+from .spec.records import Records as Records
 
 __version__: str
