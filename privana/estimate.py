@@ -125,6 +125,32 @@ def proportion_interval(share: Any, size: Any, confidence: float = 0.95) -> tupl
     return low, np.where(misses > 0, 1 - special.betaincinv(misses, hits + 1, tail), 1.0)
 
 
+def effective_size(share: Any, variance: Any, count: int, groups: float) -> Any:
+    """Korn and Graubard's number of independent draws that shares with these variances are worth.
+
+    An event that was never seen, or always, says nothing of how alike the draws of a group are.
+    Each group then counts as a single draw.
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        size = np.minimum(np.divide(share * (1 - share), variance), count) * (Z / student(groups)) ** 2
+    return np.where((share > 0) & (share < 1), size, groups)
+
+
+def shares(codes: NDArray[Any], groups: NDArray[Any] | None, length: int) -> tuple[Any, Any]:
+    """The share of the draws that has each code below ``length``, and its effective size."""
+    count = len(codes)
+    share = np.bincount(codes, minlength=length) / count
+    if groups is None:
+        return share, np.full(length, float(count))
+    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    cells, hits = np.unique(groups * length + codes, return_counts=True)
+    spread = float(np.square(sizes).sum())
+    crossed = hits * (hits - 2 * share[cells % length] * sizes[cells // length])
+    squares = np.maximum(np.bincount(cells % length, crossed, length) + share**2 * spread, 0.0)
+    even = count**2 / spread
+    return share, effective_size(share, squares / count**2 * even / max(even - 1, 1e-9), count, even)
+
+
 class Tally:
     """A running summary of one number in each draw. Its memory does not grow with the draws."""
 
@@ -184,17 +210,11 @@ class Tally:
         return residuals, math.sqrt(float(np.square(residuals).sum()) * self.groups / (self.groups - 1))
 
     def proportion(self) -> Estimate:
-        """The chance of an event, with Korn and Graubard's interval for grouped draws.
-
-        An event that was never seen, or always, says nothing of how alike the draws of a group are.
-        Each group then counts as a single draw.
-        """
+        """The chance of an event, from its truth in each draw."""
         share = round(self._origin * self.count + float(self._sums.sum())) / self.count
         size = self.groups
-        if not self.constant and not math.isclose(self.groups, self.count):
-            variance = self._residuals()[1] ** 2
-            size = min(share * (1 - share) / variance, self.count) if variance else self.count
-            size *= (Z / student(self.groups)) ** 2
+        if not math.isclose(self.groups, self.count):
+            size = float(effective_size(share, self._residuals()[1] ** 2, self.count, self.groups))
         low, high = map(float, proportion_interval(share, size))
         stderr = math.sqrt(share * (1 - share) / size) if size and not self.constant else (high - low) / Z
         return Estimate(share, stderr, (low, high), False, self._method)

@@ -19,6 +19,7 @@ from privana.engines.request import Effort, Request
 from privana.errors import InferenceError, SpecificationError
 from privana.graph.node import Node
 from privana.graph.plan import Plan
+from privana.inference.progress import interruptible
 from privana.inference.settings import Options, Settings
 from privana.inference.stored import Stored
 from privana.joint import Draws, Gaussian, Table
@@ -166,6 +167,7 @@ class TraceSource(Source):
         yield Draws(values, stored.groups(values, plan.given), stored.sampler, stored.window)
 
 
+@interruptible()
 def ask(source: Any, work: Callable[[Source], T], options: Options) -> T:
     """Check the options, open the program or the trace, and do the work, which may be started again."""
     settings = Settings.of(options)

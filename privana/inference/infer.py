@@ -1,0 +1,123 @@
+"""From a program to an ArviZ trace."""
+
+from __future__ import annotations
+
+import datetime
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import privana
+from privana.engines import choice, sampling
+from privana.engines.request import Effort, Request
+from privana.errors import TooLarge
+from privana.graph.node import Array
+from privana.inference import versions
+from privana.inference.progress import interruptible, progress_bar
+from privana.inference.settings import Settings, checked_count
+from privana.inference.trace import Encoding
+from privana.joint import Draws
+from privana.lifting.model import Model, analyse
+from privana.spec.program import Program
+
+_OBJECT_BYTES = 1000
+"""A guess at the memory behind one irregular result."""
+
+
+def infer(
+    program: Program,
+    draws: int = 1000,
+    chains: int = 4,
+    cores: int | None = None,
+    method: str = "auto",
+    random_seed: int | np.random.Generator | None = None,
+    progressbar: bool = True,
+    return_model: bool = False,
+) -> Any:
+    """Draw what the attacker believes after the release (``posterior``) and before it (``prior``).
+
+    The result is what the installed ``pm.sample`` returns. It holds every prior and the output.
+
+    ``method`` is ``"auto"``, ``"exact"`` (independent draws from the exact posterior), ``"mcmc"`` or
+    ``"forward"`` (simulation, with rejection). ``cores`` is the number of processes for a black box, and
+    does not change the draws. With ``return_model``, nothing is drawn and the ``pm.Model`` is returned.
+    """
+    draws, chains = checked_count("draws", draws), checked_count("chains", chains)
+    settings = Settings.of({"method": method, "random_seed": random_seed, "cores": cores})
+    if return_model:
+        from privana.inference.lift import lift
+
+        return lift(program)
+    with interruptible(), progress_bar(progressbar) as report:
+        return analyse(program, lambda model: _trace(model, chains, draws, settings, report))
+
+
+def _trace(model: Model, chains: int, draws: int, settings: Settings, report: Callable[[float], None]) -> Any:
+    encoding = Encoding(model.variables)
+    beliefs = {"posterior": model.conditions} | ({"prior": model.assumptions} if model.observations else {})
+    _check_memory(encoding, chains * draws * len(beliefs))
+    samples = {}
+    for i, (group, conditions) in enumerate(beliefs.items()):
+        rng = np.random.default_rng([settings.seed, i])
+        effort = Effort(rng, settings.cores, progress=lambda share, i=i: report((i + share) / len(beliefs)))  # type: ignore[misc]
+        samples[group] = _sample(
+            Request(encoding.targets, conditions), chains, draws, settings.method, effort
+        )
+    datasets = encoding.datasets(samples, chains, draws)
+    for group in beliefs:
+        datasets[group].attrs |= {
+            "observed": int(
+                group == "posterior" and any(not seen.assumed for seen in model.program.observations)
+            ),
+            "output_name": model.program.name,
+            "random_seed": str(settings.seed),
+            "inference_library": "privana",
+            "inference_library_version": privana.__version__,
+            "created_at": datetime.datetime.now(datetime.UTC).isoformat(),
+        }
+    if "prior" not in datasets:  # nothing was seen, so one set of draws serves both
+        datasets["prior"] = datasets["posterior"].assign_attrs(observed=0)
+        if "sample_stats" in datasets:
+            datasets["sample_stats_prior"] = datasets["sample_stats"].copy()
+    return versions.container(datasets)
+
+
+def _sample(request: Request, chains: int, draws: int, method: str, effort: Effort) -> Draws:
+    sample = None
+    if request.conditions:  # without any, forward draws are exact already
+        sample = choice.choose(
+            request,
+            method,
+            gaussian=lambda engine: engine.sample(request, chains * draws, effort.rng),
+            discrete=lambda engine, budget: engine.sample(request, chains * draws, effort.rng, budget),
+        ).answer
+    sample = sample or sampling.sample(
+        request, chains, draws, "auto" if method == "exact" else method, effort
+    )
+    return sample if sample.groups is None else _by_group(sample, sample.groups.reshape(chains, draws))
+
+
+def _by_group(sample: Draws, groups: Array) -> Draws:
+    """Put related draws side by side, where ArviZ's autocorrelations see that they are related."""
+    if (np.diff(groups) >= 0).all():
+        return sample
+    order = (groups.argsort(kind="stable") + np.arange(len(groups))[:, None] * groups.shape[1]).ravel()
+    return replace(
+        sample, values=tuple(values[order] for values in sample.values), groups=groups.ravel()[order]
+    )
+
+
+def _check_memory(encoding: Encoding, draws: int) -> None:
+    each = sum(
+        node.size * (_OBJECT_BYTES if node.dtype == object else node.dtype.itemsize)
+        for node in encoding.targets
+    )
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 16e9
+    if each * draws > memory / 2:
+        raise TooLarge(
+            f"The trace would take {each * draws / 1e9:,.1f} GB, and the limit is {memory / 2e9:.1f} GB, half of this "
+            "machine's memory. Ask for fewer draws, or pass the program to the query, which keeps no trace."
+        )
