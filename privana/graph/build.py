@@ -13,6 +13,7 @@ from privana.graph.kernels import MAPS, REDUCTIONS, kernel_of
 from privana.graph.node import Array, Call, Node, Shape, ancestors
 
 BOOL, INT, FLOAT, OBJECT = np.dtype(bool), np.dtype(np.int64), np.dtype(float), np.dtype(object)
+_WIDE = frozenset({BOOL, INT, FLOAT})
 
 
 def const(value: Any, dtype: Any = None) -> Node:
@@ -26,7 +27,14 @@ TRUE, FALSE = const(True), const(False)
 
 
 def as_node(value: Any) -> Node:
-    return value if isinstance(value, Node) else const(value)
+    if isinstance(value, Node):
+        return value
+    return _number(value) if type(value) is int or (type(value) is float and value) else const(value)
+
+
+_number = functools.lru_cache(maxsize=256, typed=True)(
+    const
+)  # loops meet the same few literals again and again
 
 
 def placeholder(name: str, shape: Shape, dtype: Any) -> Node:
@@ -62,7 +70,7 @@ def _map_dtype(name: str, *dtypes: np.dtype[Any]) -> np.dtype[Any]:
 def _typed(operands: Sequence[Any]) -> tuple[Node, ...]:
     """Nodes for the operands. As in NumPy, a Python float beside a float32 array is a float32."""
     nodes = tuple(map(as_node, operands))
-    if all(node.dtype.itemsize == 8 or node.dtype == BOOL for node in nodes):
+    if _WIDE.issuperset([node.dtype for node in nodes]):
         return nodes
     strong = [node.dtype for node, x in zip(nodes, operands) if type(x) not in (int, float)]
 
@@ -75,8 +83,11 @@ def _typed(operands: Sequence[Any]) -> tuple[Node, ...]:
 
 
 def _common_shape(nodes: Sequence[Node]) -> Shape:
-    shapes = {node.shape for node in nodes} - {()}
-    return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+    shape: Shape = ()
+    for node in nodes:
+        if node.shape and node.shape != shape:
+            shape = np.broadcast_shapes(shape, node.shape) if shape else node.shape
+    return shape
 
 
 def apply(name: str, *operands: Any) -> Node:

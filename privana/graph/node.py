@@ -44,19 +44,16 @@ Shape: TypeAlias = tuple[int, ...]
 class Node:
     """One step of a draw. Nodes never change, and compare by identity."""
 
-    __slots__ = ("bounds", "dtype", "inputs", "op", "param", "shape")
+    __slots__ = ("bounds", "dtype", "inputs", "op", "param", "shape", "size")
 
     def __init__(self, op: str, inputs: tuple[Node, ...], param: Any, shape: Shape, dtype: np.dtype[Any]):
         self.op = op
         self.inputs = inputs
         self.param = param
         self.shape = shape
+        self.size: int = math.prod(shape)
         self.dtype = dtype
         self.bounds: tuple[float, float] | None = None  # a cache for graph.bounds
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     @property
     def ndim(self) -> int:
@@ -93,16 +90,15 @@ class Call(Protocol):
 
 def ancestors(roots: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:
     """The roots and all they depend on, inputs first. Nodes in ``stop`` are listed but not entered."""
-    order: list[Node] = []
+    order: dict[Node, None] = {}
     seen: set[Node] = set()
-    stack = [(node, False) for node in reversed(list(roots))]
-    while stack:
-        node, entered = stack.pop()
-        if entered:
-            order.append(node)
-        elif node not in seen:
+    stack = list(roots)[::-1]
+    while stack:  # a node stays on the stack, under its inputs, until they are listed
+        node = stack[-1]
+        if node not in seen:
             seen.add(node)
-            stack.append((node, True))
-            if node not in stop:
-                stack.extend([(parent, False) for parent in node.inputs[::-1] if parent not in seen])
-    return order
+            if node.inputs and node not in stop:
+                stack += node.inputs[::-1]
+                continue
+        order[stack.pop()] = None
+    return list(order)

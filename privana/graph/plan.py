@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from privana.errors import SpecificationError
-from privana.graph.families import CATEGORICAL
+from privana.graph.families import CATEGORICAL, Family, Law
 from privana.graph.kernels import kernel_of
 from privana.graph.node import Array, Node, ancestors
 
@@ -32,25 +33,28 @@ class Plan:
         given = frozenset(given)
         self.nodes = ancestors(outputs, stop=given)
         self.given = [node for node in self.nodes if node in given]
-        steps = _fuse([node for node in self.nodes if node not in given], self.outputs)
-        self._slot = {node: i for i, node in enumerate(self.nodes)}
-        last_use = {parent: node for node, _, parents in steps for parent in parents}
-        spent: dict[Node, list[Node]] = {}
-        for parent, node in last_use.items():
-            spent.setdefault(node, []).append(parent)
-        kept = set(outputs)
+        self._slot = slot = {node: i for i, node in enumerate(self.nodes)}
+        self._start = [node.param[..., None] if node.op == "const" else None for node in self.nodes]
+        steps = _fuse([node for node in self.nodes if node not in given and node.op != "const"], self.outputs)
         self._steps = []
-        alive = self.width = sum(node.size for node in self.given)
-        for node, kernel, parents in steps:
-            freed = [parent for parent in spent.get(node, ()) if parent not in kept]
-            alive += node.size if node.op != "const" else 0
+        needed = set(outputs)
+        alive = self.width = sum(node.size for node in needed if node.op != "const")
+        for node, kernel, parents in reversed(steps):  # backwards, a value's last use is met first
+            freed = []
+            for parent in parents:
+                if parent not in needed and parent.op != "const":
+                    needed.add(parent)
+                    freed.append(slot[parent])
+                    alive += parent.size
             self.width = max(self.width, alive)
-            alive -= sum(parent.size for parent in freed if parent.op != "const")
-            slots = [self._slot[parent] for parent in parents], [self._slot[parent] for parent in freed]
-            self._steps.append((self._slot[node], node, kernel, *slots))
+            alive -= node.size
+            self._steps.append(
+                (slot[node], node, kernel, tuple(map(slot.__getitem__, parents)), tuple(freed))
+            )
+        self._steps.reverse()
         boxes = [node.param.seconds for node, _, _ in steps if node.op == "blackbox"]
         self.has_black_box = bool(boxes)
-        self.seconds = sum(boxes) + 3e-9 * sum(node.size for node, _, _ in steps if node.op != "const")
+        self.seconds = sum(boxes) + 3e-9 * sum(node.size for node, _, _ in steps)
         """A rough cost of one draw."""
         budget = (
             LARGEST_CHUNK_VALUES if boxes else min(CHUNK_VALUES + 4096 * len(steps), LARGEST_CHUNK_VALUES)
@@ -75,6 +79,17 @@ class Plan:
                 result[start : start + self.chunk] = value
         return results
 
+    def with_families(self, change: Callable[[Family], Family]) -> Plan:
+        """The same work, with each random node drawn from a changed family."""
+
+        def changed(node: Node) -> Node:
+            law = Law(change(node.param.family), node.param.name)
+            return Node(node.op, node.inputs, law, node.shape, node.dtype)
+
+        plan = copy.copy(self)
+        plan._steps = [(s[0], changed(s[1]), *s[2:]) if s[1].op == "random" else s for s in self._steps]
+        return plan
+
     def chunks(
         self,
         draws: int,
@@ -85,7 +100,7 @@ class Plan:
         """The same as ``run``, a chunk at a time, so that memory does not grow with the draws."""
         for start in range(0, draws, self.chunk):
             count = min(self.chunk, draws - start)
-            values: list[Any] = [None] * len(self.nodes)
+            values: list[Any] = list(self._start)
             for node in self.given:
                 assert given is not None
                 value = _draws_last(given[node][start : start + count]).astype(node.dtype, copy=False)
@@ -115,7 +130,7 @@ def _draw(node: Node, operands: list[Array], draws: int, rng: np.random.Generato
     if node.op == "input":
         raise ValueError(f"no value was given for {node}")
     family = node.param.family
-    if family is CATEGORICAL:
+    if family.name == CATEGORICAL.name:
         operands = [operands[0].swapaxes(-1, -2)]
     else:  # NumPy's samplers are several times faster with scalar parameters
         operands = [value.reshape(())[()] if value.size == 1 else value for value in operands]
@@ -133,15 +148,17 @@ _Step = tuple[Node, Callable[..., Array] | None, tuple[Node, ...]]
 
 def _fuse(nodes: list[Node], outputs: Sequence[Node]) -> list[_Step]:
     """The steps, with each sum of products by constants handed whole to BLAS."""
-    uses = Counter([*outputs, *(parent for node in nodes for parent in node.inputs)])
-    pending = set(nodes)
+    uses: Counter[Node] = Counter()
     steps: dict[Node, _Step] = {}
     for node in nodes:
         opaque = node.op in ("random", "blackbox", "input")
         steps[node] = node, None if opaque else kernel_of(node), node.inputs
-        if node.applies("sum") and node.dtype.kind == "f":
+        if node.op == "reduce" and node.param == "sum" and node.dtype.kind == "f":
             (product,) = node.inputs
-            if product.applies("multiply") and uses[product] == 1 and product in pending:
+            if not product.applies("multiply") or product not in steps:
+                continue
+            uses = uses or Counter([*outputs, *(parent for node in nodes for parent in node.inputs)])
+            if uses[product] == 1:
                 weights, x = sorted(product.inputs, key=lambda factor: factor.op != "const")
                 if weights.op == "const" and x.shape == weights.shape[-1:] == product.shape[-1:]:
                     steps[node] = node, weights.param.astype(node.dtype).__matmul__, (x,)

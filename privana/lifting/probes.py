@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from privana.graph.bounds import bounds
-from privana.graph.families import CATEGORICAL, Family, Law
+from privana.graph.families import CATEGORICAL, Family
 from privana.graph.node import Array, Node, Shape, ancestors
 from privana.graph.plan import Plan
 from privana.values.layouts import Value
@@ -36,24 +36,11 @@ class Probes:
     def plan(self, nodes: Sequence[Node]) -> Plan:
         return Plan(nodes, given=self._data)
 
-    def edges(self, nodes: Sequence[Node]) -> list[Array] | None:
+    def edges(self, plan: Plan) -> list[Array] | None:
         """Draws at the ends of every support, where code most often takes an unusual branch."""
-        if self._data:
+        if self._data or plan.chunk < EDGE_DRAWS:
             return None
-        sources = [node for node in ancestors(nodes) if node.op == "random"]
-        rng = np.random.default_rng(0)
-        pushed = [
-            Node(
-                "random",
-                node.inputs,
-                Law(_at_edges(node.param.family), node.param.name),
-                node.shape,
-                node.dtype,
-            )
-            for node in sources
-        ]
-        values = Plan(pushed).run(EDGE_DRAWS, rng)
-        return Plan(nodes, given=sources).run(EDGE_DRAWS, rng, dict(zip(sources, values)))
+        return self.sample(plan.with_families(functools.cache(_at_edges)), EDGE_DRAWS)
 
     def examples(self, value: Value, count: int) -> list[Any]:
         leaves = self.sample(self.plan(value.nodes), count)
@@ -73,8 +60,6 @@ def _at_edges(family: Family) -> Family:
     """A family whose draws, along the last axis, are: all low, all high, mixtures, and one shared value."""
 
     def sample(rng: np.random.Generator, size: Shape, *parameters: Any) -> Array:
-        if family is CATEGORICAL:  # the plan arranges the parameter only for the real family
-            parameters = (parameters[0].swapaxes(-1, -2) if np.ndim(parameters[0]) else np.ones(1),)
         usual = family.sample(rng, size, *parameters)
         low, high = family.support(*parameters)
         others = [family.sample(rng, size, *parameters) for _ in range(4)]

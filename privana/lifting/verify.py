@@ -135,7 +135,7 @@ def _trials(
             rows += [totals.argmin(), totals.argmax()]
     yield from ((batch, row, True) for row in dict.fromkeys(rows))
     try:
-        edges = probes.edges(nodes) if size < 10 * _POOL_VALUES else None
+        edges = probes.edges(plan)
     except PrivanaError:  # a black box inside may refuse such unlikely inputs
         return
     if edges:

@@ -99,7 +99,7 @@ class Distribution(Input):
             shape = None
         if shape is None or (self._shape and shape != self._shape):
             raise SpecificationError(
-                f"A parameter of {self.name!r} must be one number or one for each element, but the parameters "
+                f"A parameter of {self.name!r} must be one number or one for each element, but they "
                 f"have shapes {', '.join(map(str, shapes))} and the prior has shape {self._shape}."
             )
         node = build.random(family, self.name, parameters, shape)

@@ -184,7 +184,7 @@ class Numeric(ArrayLike):
             operand = numeric(operand)
             native = native and operand.native
             inputs.append(operand.node)
-        if name in (*_LOGICAL, "invert") and all(build.as_node(x).dtype == bool for x in inputs):
+        if (name in _LOGICAL or name == "invert") and all(build.as_node(x).dtype == bool for x in inputs):
             name = _LOGICAL.get(name) or (name if native else "logical_not")
         return Numeric(_as_python(name, inputs) if native else build.apply(name, *inputs), native)
 
