@@ -95,9 +95,10 @@ class Turns:
         self._last[chosen] += rng.uniform(0.5, 1.5, len(chosen))
         return np.asarray(self._block.units[np.sort(chosen)])
 
-    def pairs(self, counts: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """So many pairs of units from each sphere, with no unit twice."""
+    def groups(self, size: int, counts: Array, rng: np.random.Generator) -> Array:
+        """So many groups of units from each sphere, with no unit twice. A group lies along the first axis."""
         order, rank = self._ranked(rng.random(len(self._last)))
         spheres = self._block.of_unit[order]
-        first = np.flatnonzero((rank % 2 == 0) & (rank + 1 < np.minimum(2 * counts, self._block.sizes)[spheres]))
-        return self._block.units[order[first]], self._block.units[order[first + 1]]
+        room = np.minimum(size * counts, self._block.sizes)[spheres]
+        first = np.flatnonzero((rank % size == 0) & (rank + size <= room))
+        return np.asarray(self._block.units[order[first + np.arange(size)[:, None]]])

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from privana.engines.densities import has_density
-from privana.engines.latent import BOX_SECONDS
+from privana.engines.latent import BOX_SECONDS, Latent
 from privana.engines.mcmc import moves
 from privana.engines.mcmc.blocks import Block, Turns
+from privana.engines.mcmc.cells import Cells
 from privana.engines.mcmc.levels import Levels
 from privana.engines.mcmc.metropolis import step
 from privana.engines.mcmc.mixing import Features
@@ -20,13 +21,17 @@ from privana.engines.mcmc.prior import Prior
 from privana.engines.mcmc.target import Population, Target
 from privana.graph.bounds import bounds
 from privana.graph.families import CATEGORICAL
-from privana.graph.node import Array, Node
+from privana.graph.node import Array, Node, ancestors
 
 ACCEPTANCE = 0.3
 LEAST_WEIGHT = 0.1
 MOST_SITES = 12
 """Past this many sites, they are moved only together."""
-_BY_LENGTH = (moves.jiggle, moves.leap, moves.stretch)
+_BY_LENGTH = (moves.jiggle, moves.leap, moves.stretch, moves.shift)
+_LEAST_UNITS: dict[moves.Move, int] = {
+    **dict.fromkeys([moves.swap, moves.trade, moves.leap, moves.turn], 2),
+    **{moves.twist: 3, moves.stretch: 4, moves.shift: 4},
+}
 
 
 class Exhausted(Exception):
@@ -80,25 +85,32 @@ class Kernel:
             can_hold = all(has_density(child.param.family) for child in children)
             modes = tuple(carry for carry in modes if carry or can_hold) if children else (False,)
             for move in chosen:
-                least = {moves.swap: 2, moves.trade: 2, moves.leap: 2, moves.stretch: 6}.get(move, 1)
+                least = _LEAST_UNITS.get(move, 1)
                 for carry in modes if block.sizes.max() >= least else ():
                     if (move, block, carry) not in made:
                         made.add((move, block, carry))
                         size = np.full(block.count, 0.3) if move in _BY_LENGTH else np.ceil(block.sizes / 8) + 1
                         yield Tuned(move, block, carry, Turns(block), size)
 
+        cells = Cells(self.target)
+        sorts = any(node.op in ("sort", "argsort", "blackbox") for node in ancestors(latent.model.factors))
+        curved: list[moves.Move] = [moves.twist, moves.turn] if _may_square(latent) else []
         if latent.sites:
             yield from tuned(block_of(latent.sites), [moves.redraw], (True,))
         for height in sorted(set(latent.heights.values())):
             layer = [site for site in latent.sites if latent.heights[site] == height]
             yield from tuned(block_of(layer), [moves.redraw])
+            if cells.applies and block_of(layer).sizes.max() > 2:
+                yield from tuned(block_of(layer), [cells.refresh], (False,))
             weighable = [site for site in layer if has_density(site.param.family)]
             for discrete in (False, True):
                 if sites := [site for site in weighable if site.param.family.discrete == discrete]:
-                    smooth = [] if discrete else [moves.jiggle, moves.leap]
+                    smooth = [] if discrete else [moves.jiggle, moves.leap, *curved]
+                    if not discrete and len(cells.levels) and block_of(sites).count == 1 and sorts:
+                        smooth.append(cells.squeeze)
                     yield from tuned(block_of(sites), [moves.swap, *_numeric(sites), *smooth])
             for site in weighable if len(latent.sites) <= MOST_SITES else ():
-                smooth = [] if site.param.family.discrete else [moves.stretch]
+                smooth = [] if site.param.family.discrete else [moves.stretch, moves.shift, *curved]
                 yield from tuned(block_of([site]), [moves.redraw, moves.swap, *_numeric([site]), *smooth])
             if weighable and self.target.gaps.signed:
                 block = block_of(weighable)
@@ -162,7 +174,7 @@ class Kernel:
             if by_length:
                 tuned.size = np.clip(tuned.size * np.clip((rate / ACCEPTANCE) ** 0.8, 0.2, 2), 1e-14, 3)
             elif usual:
-                tuned.size = np.clip(tuned.size * np.exp(1.2 * (rate - ACCEPTANCE)), 1, np.maximum(block.sizes, 1) * 1.5)
+                tuned.size = np.clip(tuned.size * np.exp(1.2 * (rate - ACCEPTANCE) + (rate > 0.95)), 1, np.maximum(block.sizes, 1) * 1.5)
         return rate
 
     def _charge(self, tuned: Tuned, rows: int, count: int, changed: float) -> None:
@@ -175,6 +187,15 @@ class Kernel:
         self._real += traced + calls * sum(box.param.seconds for box in block.boxes) / target.effort.cores
         if self.spent > self.allowed or self._real > 3 * self.allowed or time.monotonic() > target.effort.deadline:
             raise Exhausted
+
+
+def _may_square(latent: Latent) -> bool:
+    """Whether the observations may hold a sum of squares, such as a variance."""
+    return any(
+        node.op == "blackbox" or (node.applies("multiply") and "const" not in [side.op for side in node.inputs])
+        or node.applies("square", "power", "float_power", "hypot")
+        for node in ancestors(latent.model.factors)
+    )
 
 
 def _numeric(sites: list[Node]) -> list[moves.Move]:

@@ -15,8 +15,9 @@ import numpy as np
 from privana.engines.latent import State
 from privana.engines.mcmc.blocks import Block, Turns
 from privana.engines.mcmc.prior import Prior
+from privana.engines.rejection import summing
 from privana.graph.bounds import bounds
-from privana.graph.node import Array
+from privana.graph.node import Array, Shape
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def redraw(scene: Scene, counts: Array) -> Proposal:
 
 def swap(scene: Scene, counts: Array) -> Proposal:
     """Exchange the values of pairs of units, which keeps every symmetric statistic."""
-    one, other = scene.turns.pairs(counts, scene.rng)
+    one, other = scene.turns.groups(2, counts, scene.rng)
     rows, x = np.concatenate([one.ravel(), other.ravel()]), scene.state.values
     a, b = x[one], x[other]
     # Were all pairs swapped, copies of a particle would stay alike, and one bad pair would spoil all.
@@ -89,13 +90,27 @@ def swap(scene: Scene, counts: Array) -> Proposal:
 
 def trade(scene: Scene, counts: Array) -> Proposal:
     """Move an amount from one row to another in each pair, which keeps their sum."""
-    one, other = (units.ravel() for units in scene.turns.pairs(counts, scene.rng))
-    rows = np.concatenate([one, other])
-    amount = scene.steps(one, np.minimum(scene.spread[one], scene.spread[other]) * _reach(scene.rng))
-    old = scene.state.values[rows]
-    new = old + np.concatenate([amount, -amount])
-    traded = scene.passes(scene.gain(rows, new).reshape(2, *amount.shape).sum(axis=0))
-    return Proposal(rows, np.where(np.concatenate([traded, traded]), new, old))
+    rows = scene.turns.groups(2, counts, scene.rng)[..., 0]
+    amount = scene.steps(rows[0], scene.spread[rows].min(axis=0) * _reach(scene.rng))
+    return _by_group(scene, rows, scene.state.values[rows] + np.array([amount, -amount]))
+
+
+def turn(scene: Scene, counts: Array) -> Proposal:
+    """Rotate each pair of rows about zero, which keeps their sum of squares."""
+    rows = scene.turns.groups(2, counts, scene.rng)[..., 0]
+    a, b = scene.state.values[rows]
+    cos, sin = _angles(scene.rng, a.shape, scene.rng.choice([1, 0.1]))
+    return _by_group(scene, rows, np.array([cos * a - sin * b, sin * a + cos * b]))
+
+
+def twist(scene: Scene, counts: Array) -> Proposal:
+    """Rotate each triple of rows about its mean, which keeps their sum and their sum of squares."""
+    rows = scene.turns.groups(3, counts, scene.rng)[..., 0]
+    x = scene.state.values[rows]
+    mean = x.mean(axis=0)
+    cos, sin = _angles(scene.rng, mean.shape, 1)
+    across = (x[[2, 0, 1]] - x[[1, 2, 0]]) / np.sqrt(3)
+    return _by_group(scene, rows, mean + cos * (x - mean) + sin * across)
 
 
 def walk(scene: Scene, counts: Array) -> Proposal:
@@ -129,17 +144,40 @@ def leap(scene: Scene, lengths: Array) -> Proposal:
     return scene.weighed(rows, x)
 
 
+def shift(scene: Scene, lengths: Array) -> Proposal:
+    """Move a whole site one way: the means to take a total far out, and to keep a variance."""
+    rows = scene.block.units.ravel()
+    return scene.weighed(rows, scene.state.values[rows] + _common(scene, lengths) * scene.spread[rows].mean())
+
+
 def stretch(scene: Scene, lengths: Array) -> Proposal:
-    """Shift a whole site, or scale it from the end of its support: the way to move a total far out."""
+    """Scale a whole site from an end of its support or, if it has none, about its mean."""
     block = scene.block
-    rows, (low, high) = block.units.ravel(), bounds(block.sites[0])
-    x = scene.state.values[rows]
-    amount = (lengths[:, None] * scene.rng.standard_normal((block.count, x.shape[1])))[block.of_unit]
-    ends = [end for end in (low, high) if np.isfinite(end)]
-    if not ends:
-        return scene.weighed(rows, x + amount * scene.spread[rows, None])
-    end = ends[scene.rng.integers(len(ends))]
-    return scene.weighed(rows, end + (x - end) * np.exp(amount), amount)
+    rows, amount = block.units.ravel(), _common(scene, lengths)
+    x, sizes = scene.state.values[rows], block.sizes[block.of_unit, None]
+    if ends := [end for end in bounds(block.sites[0]) if np.isfinite(end)]:
+        end = ends[scene.rng.integers(len(ends))]
+        return scene.weighed(rows, end + (x - end) * np.exp(amount), amount)
+    mean = (summing(block.of_unit, block.count) @ x)[block.of_unit] / sizes
+    return scene.weighed(rows, mean + (x - mean) * np.exp(amount), amount * (1 - 1 / sizes))
+
+
+def _common(scene: Scene, lengths: Array) -> Array:
+    steps = lengths[:, None] * scene.rng.standard_normal((scene.block.count, scene.state.count))
+    return np.asarray(steps[scene.block.of_unit])
+
+
+def _angles(rng: np.random.Generator, shape: Shape, share: float) -> tuple[Array, Array]:
+    """Cosines and sines of symmetric random angles, from the tangents of their halves."""
+    half = rng.uniform(-1, 1, shape) * share * _reach(rng)
+    return (1 - half * half) / (1 + half * half), 2 * half / (1 + half * half)
+
+
+def _by_group(scene: Scene, rows: Array, values: Array) -> Proposal:
+    """Accept each group's symmetric change under the prior."""
+    flat = values.reshape(rows.size, scene.state.count)
+    passed = scene.passes(scene.gain(rows.ravel(), flat).reshape(values.shape).sum(axis=0))
+    return Proposal(rows.ravel(), np.where(passed, values, scene.state.values[rows]).reshape(flat.shape))
 
 
 def _reach(rng: np.random.Generator) -> float:
@@ -148,6 +186,4 @@ def _reach(rng: np.random.Generator) -> float:
 
 
 def _walked(scene: Scene, rows: Array, size: Array) -> Proposal:
-    old = scene.state.values[rows]
-    new = old + scene.steps(rows, size)
-    return Proposal(rows, np.where(scene.passes(scene.gain(rows, new)), new, old))
+    return _by_group(scene, rows[None], (scene.state.values[rows] + scene.steps(rows, size))[None])

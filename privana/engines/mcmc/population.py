@@ -96,6 +96,7 @@ def _burn_in(kernel: Kernel, population: Population, evidence: Array, tempering:
     kernel.rescale(population)
     features = kernel.features
     before, done, total = features(population), 0, 0
+    history = [(0, 1.0)]
     while True:
         more = max(done // 2, 2)
         for _ in range(more):
@@ -106,14 +107,19 @@ def _burn_in(kernel: Kernel, population: Population, evidence: Array, tempering:
         if not len(left.slow):
             if not left.drifted:
                 return done
-            before, done = after, 0
+            before, done, history = after, 0, history[:1]
             continue
-        needed = done * math.log(FORGOTTEN) / math.log(min(left.correlation, 1 - 1e-9))
+        # The latest rate of forgetting tells a slow decline from a plateau.
+        history.append((done, left.correlation))
+        then, was = history[max(len(history) - 3, 0)]
+        noise = 2 / math.sqrt(population.state.count) if done < 64 else 0
+        rate = max(math.log((was + noise) / left.correlation) / (done - then), 1e-9)
+        needed = done + math.log(left.correlation / FORGOTTEN) / rate
         cost = (needed - done) * (kernel.spent - began) / total
         if done < 12 or cost < max(tempering, 2.0):
             continue
         if not left.drifted and islands_agree(after[left.slow], evidence[np.unique(features.parts[left.slow])]):
-            return needed
+            return done
         if cost > (kernel.allowed - kernel.spent) * 0.7:
             return None
 
