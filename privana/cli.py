@@ -1,0 +1,147 @@
+"""The ``privana`` command. Libraries load after the arguments are read, so that ``--help`` is instant."""
+
+import argparse
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from . import __version__
+from .errors import PrivanaError, SpecificationError
+
+_STATUS = {True: 0, False: 1, None: 3}
+_BAD_INPUT = 2
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    options = _parser().parse_args(arguments)
+    try:
+        return _audit(options)
+    except PrivanaError as error:
+        print(f"privana: {_printable(str(error))}", file=sys.stderr)
+    except Exception:
+        # Python's own status for a crash is 1, which a script would read as a verdict.
+        traceback.print_exc()
+    return _BAD_INPUT
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "privana", description="What does an attacker learn from what you publish?"
+    )
+    parser.add_argument("--version", action="version", version=f"privana {__version__}")
+    command = parser.add_subparsers(required=True, metavar="COMMAND").add_parser(
+        "audit",
+        help="check whether tables of counts are safe to publish together",
+        description="Check whether tables of counts about one population are safe to publish together.",
+        epilog="Exit status: 0 safe, 1 disclosure, 2 bad input, 3 undecided.",
+    )
+    add = command.add_argument
+    add("files", nargs="+", type=Path, metavar="FILE", help="CSV or .xlsx; long, or a two-way grid")
+    add("--json", action="store_true", help="print JSON in place of the summary")
+    add("--output", type=Path, metavar="FILE", help="write the bounds of every cell, as CSV or .xlsx")
+    add("--time-limit", type=float, default=60, metavar="SECONDS", help="stop searching after this (60)")
+    add("--small", type=int, default=4, metavar="N", help="list pinned-down counts from 1 to this (4)")
+    add = command.add_argument_group("what the intruder knows").add_argument
+    add("--rounding", type=_bases, metavar="BASE", help="such as 5; or one for each file, such as 5,1")
+    add("--rounding-rule", default="nearest", metavar="RULE", help="nearest, half-up, half-even or random")
+    add("--suppressed-range", type=_range, metavar="LOW-HIGH", help="of suppressed cells, such as 1-4 or 1-")
+    add(
+        "--structural-zero",
+        action="append",
+        nargs="+",
+        type=_label,
+        default=[],
+        metavar="NAME=LABEL",
+        help="cells that cannot occur, such as sex=m pregnant=yes; may be repeated",
+    )
+    add = command.add_argument_group("reading the files").add_argument
+    add("--empty", choices=["zero", "suppressed"], help="what blanks, dashes and missing rows are")
+    add("--mark", action="append", default=[], metavar="TEXT", help="a further mark for a suppressed cell")
+    add("--total", action="append", metavar="LABEL", help="a further label that stands for a total")
+    add("--no-totals", action="store_const", const=[], dest="total", help="'All' and its like are categories")
+    add("--sheet", metavar="NAME", help="the only sheet of a workbook to read")
+    add("--encoding", default="utf-8-sig", metavar="NAME", help="of the CSV files (UTF-8)")
+    return parser
+
+
+def _bases(text: str) -> list[int]:
+    if not all(base.strip().isdecimal() for base in text.split(",")):
+        raise argparse.ArgumentTypeError("give a whole number such as 5, or one for each file such as 5,1")
+    return [int(base) for base in text.split(",")]
+
+
+def _range(text: str) -> tuple[int, int | None]:
+    low, dash, high = text.partition("-")
+    if not (dash and low.isdecimal() and (high.isdecimal() or not high)):
+        raise argparse.ArgumentTypeError("give a range such as 1-4, or 1- for at least one")
+    return int(low), int(high) if high else None
+
+
+def _label(text: str) -> tuple[str, str]:
+    name, equals, label = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=LABEL; name the files first")
+    return name, label
+
+
+def _audit(options: argparse.Namespace) -> int:
+    from .tables import audit, read_tables
+    from .tables.export import as_json, write_bounds
+    from .tables.summary import summary
+
+    files, bases = options.files, options.rounding or [1]
+    if len(bases) not in (1, len(files)):
+        raise SpecificationError(
+            f"--rounding has {len(bases)} bases for {len(files)} files. Give one, or one each."
+        )
+    if options.output and options.output.resolve() in [file.resolve() for file in files]:
+        raise SpecificationError(f"--output would overwrite the input {options.output}. Choose another name.")
+    reading = {"empty": options.empty, "sheet": options.sheet, "encoding": options.encoding}
+    published = [
+        (table, base)
+        for file, base in zip(files, bases * len(files))
+        for table in read_tables(file, marks=options.mark, totals=options.total, **reading)
+    ]
+    with _progress_bar() as progress:
+        result = audit(
+            [table for table, _ in published],
+            [base for _, base in published],
+            options.time_limit,
+            rounding_rule=options.rounding_rule,
+            suppressed_range=options.suppressed_range,
+            structural_zeros=[
+                {name: [label for other, label in cell if other == name] for name, _ in cell}
+                for cell in options.structural_zero
+            ],
+            progress=progress,
+        )
+    if options.output:
+        write_bounds(result, options.output)
+    text = as_json(result, options.small) if options.json else _printable(summary(result, options.small))
+    with suppress(BrokenPipeError):  # A reader such as `head` may leave early; the verdict stands.
+        print(text, flush=True)
+    return _STATUS[result.safe]
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = "Bounds settled", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda settled, total: bar.update(task, completed=settled, total=total)
+
+
+def _printable(text: str) -> str:
+    """Labels come from files, so their control characters must not reach the terminal."""
+    shown = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return shown.encode(encoding, "backslashreplace").decode(encoding)

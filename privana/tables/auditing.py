@@ -1,0 +1,212 @@
+"""`audit`, and the `Audit` that it returns."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from ..errors import InferenceError, SpecificationError
+from .attribution import attributions
+from .bounds import Bounds, Solution
+from .decomposition import solve_release
+from .release import Cell, Margin, Release, Table, make_release, summed
+from .search import Progress
+from .system import Mask
+from .variables import describe_cell
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Range = tuple[int, int | None]
+
+
+def audit(
+    tables: Table | Iterable[Table] | Mapping[str, Table],
+    rounding: int | Sequence[int | None] | None = None,
+    time_limit: float | None = 60,
+    *,
+    rounding_rule: str = "nearest",
+    suppressed_range: Range | Sequence[Range | None] | None = None,
+    structural_zeros: Sequence[Cell] | xr.DataArray = (),
+    progress: Progress | None = None,
+) -> "Audit":
+    """The least and the greatest count that each cell of the full table can have, given all the tables.
+
+    Args:
+        tables: counts of one population, as ``DataArray`` with ``NaN`` where suppressed, or a bare total.
+            A dict names them in messages.
+        rounding: the base that the counts were rounded to; or a list with a base or ``None`` for each.
+        time_limit: seconds after which the search stops, with bounds that are valid but not all sharp.
+        rounding_rule: ``"nearest"`` (ties either way), ``"half-up"``, ``"half-even"``, or ``"random"``
+            (to either neighbouring multiple, as in random and controlled rounding).
+        suppressed_range: what the intruder knows of each suppressed cell, such as ``(1, 4)`` or
+            ``(1, None)``; or a list with one for each table.
+        structural_zeros: cells that cannot occur, such as ``[{"sex": "m", "pregnant": "yes"}]``, or a
+            boolean ``DataArray``. That they are empty is no disclosure.
+        progress: called with the number of bounds settled and the number in all.
+
+    Raises:
+        ImpossibleObservation: the tables contradict each other.
+    """
+    deadline = _deadline(time_limit)
+    release = make_release(tables, rounding, rounding_rule, suppressed_range, structural_zeros)
+    report = progress or (lambda settled, total: None)
+    return Audit(release, solve_release(release, deadline, report))
+
+
+def _deadline(time_limit: object) -> float:
+    if time_limit is None:
+        return np.inf
+    if not isinstance(time_limit, Real) or not float(time_limit) >= 0:
+        raise SpecificationError(
+            f"time_limit is {time_limit!r}. Give a number of seconds, or None for no limit."
+        )
+    return monotonic() + float(time_limit)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Audit:
+    """What an intruder can deduce from a release."""
+
+    _release: Release
+    _solution: Solution
+
+    @cached_property
+    def lower(self) -> xr.DataArray:
+        """No table that fits the release has a smaller count."""
+        return self._labelled(self._solution.cells.lower, "lower")
+
+    @cached_property
+    def upper(self) -> xr.DataArray:
+        """No table that fits the release has a greater count. Infinite where nothing limits the cell."""
+        return self._labelled(self._solution.cells.upper, "upper")
+
+    @cached_property
+    def sharp(self) -> xr.DataArray:
+        """Where both bounds are proven to be attained."""
+        return self._labelled(self._solution.cells.sharp, "sharp")
+
+    @cached_property
+    def may_be_empty(self) -> xr.DataArray:
+        """The undecided cells that more time might prove empty. The search settles these first."""
+        return self._labelled(self._solution.may_be_empty, "may_be_empty")
+
+    @property
+    def method(self) -> str:
+        """``"closed form"`` or ``"integer programming"``."""
+        return self._solution.method
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was assumed in matching the tables to each other."""
+        return self._release.notes
+
+    @cached_property
+    def safe(self) -> bool | None:
+        """``False`` if there is an attribution or a suppressed cell is pinned down.
+
+        ``True`` if there is neither and every bound is sharp. Otherwise ``None``.
+        """
+        cells = self._solution.cells
+        is_attribution = ((cells.upper == 0) & ~self._release.structural).any()
+        if is_attribution or any(pinned.any() for _, _, pinned in self._hidden()):
+            return False
+        return all(bounds.sharp.all() for bounds in (cells, *self._solution.suppressed.values())) or None
+
+    def attributions(self, longest: int | None = None) -> pd.DataFrame:
+        """The shortest certain statements about members of the population, of up to ``longest`` variables.
+
+        A ``"negative"`` one says that no one meets ``condition``. A ``"positive"`` one says that all who meet
+        ``condition`` also meet ``conclusion``. Both are dicts of labels; ``sentence`` puts it in words.
+        """
+        return attributions(self._release, np.asarray(self._solution.cells.upper == 0), longest)
+
+    def suppressed(self) -> pd.DataFrame:
+        """Each suppressed ``cell`` of each ``table``, its bounds, and whether it is ``pinned`` down."""
+        rows: list[tuple[Any, ...]] = []
+        for margin, bounds, pinned in self._hidden():
+            columns = (values.tolist() for values in (bounds.lower, bounds.upper, bounds.sharp, pinned))
+            cells = self._release.cells(margin.axes, margin.suppressed)
+            rows += [(margin.title, *row) for row in zip(cells, *columns)]
+        return pd.DataFrame(rows, columns=["table", "cell", "lower", "upper", "sharp", "pinned"])
+
+    def pinned(self, small: int = 4) -> pd.DataFrame:
+        """The cells whose ``count`` is known exactly. Their ``kind`` is ``"suppressed"`` or ``"small"``.
+
+        A small cell is one of the full table with a count from 1 to ``small``. It does not affect `safe`.
+        """
+        lower, upper = self._solution.cells.lower, self._solution.cells.upper
+        is_small = np.asarray((lower == upper) & (lower >= 1) & (lower <= small))
+        found = []
+        for margin, bounds, pinned in self._hidden():
+            where = margin.suppressed.copy()
+            where[margin.suppressed] = pinned
+            found.append(("suppressed", self._release.cells(margin.axes, where), bounds.lower[pinned]))
+            if where.shape == is_small.shape:
+                is_small = is_small & ~where
+        found.append(("small", self._release.cells(range(lower.ndim), is_small), lower[is_small]))
+        rows = [
+            (kind, cell, count, f"The {kind} count for {describe_cell(cell)} is exactly {count}.")
+            for kind, cells, counts in found
+            for cell, count in zip(cells, counts.tolist())
+        ]
+        return pd.DataFrame(rows, columns=["kind", "cell", "count", "sentence"])
+
+    def witness(self, cell: Cell, bound: str, time_limit: float | None = 60) -> xr.DataArray:
+        """A full table that fits the release and attains the ``"lower"`` or ``"upper"`` bound of ``cell``."""
+        if bound not in ("lower", "upper"):
+            raise SpecificationError(f'The bound is "lower" or "upper", not {bound!r}.')
+        at, cells = self._release.position(cell), self._solution.cells
+        if bound == "upper" and cells.upper[at] == np.inf:
+            raise SpecificationError(
+                f"Nothing limits {describe_cell(cell)}, so no table attains its upper bound."
+            )
+        if not cells.sharp[at]:
+            raise InferenceError(f"{describe_cell(cell)} is undecided. Audit again with a longer time_limit.")
+        table = self._solution.witness(at, bound == "upper", _deadline(time_limit))
+        if table is None:
+            raise InferenceError("No witness was found in time. Ask again with a longer time_limit.")
+        return self._labelled(table, "count")
+
+    def to_frame(self) -> pd.DataFrame:
+        """``lower``, ``upper`` and ``sharp``, with a row for each cell, indexed by its labels."""
+        variables = self._release.variables
+        index = (
+            pd.MultiIndex.from_product(list(variables.values()), names=list(variables)) if variables else None
+        )
+        return pd.DataFrame(
+            {name: values.ravel() for name, values in vars(self._solution.cells).items()}, index
+        )
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """A heat map of the room between the bounds, with disclosed cells marked."""
+        from ..plots.tables import plot_bounds
+
+        return plot_bounds(self.lower, self.upper, self.sharp, self._release.structural, ax)
+
+    def __repr__(self) -> str:
+        verdict = {True: "safe", False: "not safe", None: "undecided"}[self.safe]
+        sizes = ", ".join(f"{name}: {len(labels)}" for name, labels in self._release.variables.items())
+        sharp = self._solution.cells.sharp
+        return f"<Audit ({sizes}): {verdict}; {sharp.sum():,} of {sharp.size:,} cells sharp>"
+
+    def _hidden(self) -> Iterator[tuple[Margin, Bounds, Mask]]:
+        """Each margin with suppressed cells, their bounds, and those pinned down that could have occurred."""
+        for margin in self._release.margins:
+            if bounds := self._solution.suppressed.get(margin.title):
+                possible = summed(
+                    np.broadcast_to(~self._release.structural, self._release.shape), margin.axes
+                )
+                yield margin, bounds, (bounds.lower == bounds.upper) & (possible[margin.suppressed] > 0)
+
+    def _labelled(self, values: NDArray[Any], name: str) -> xr.DataArray:
+        variables = self._release.variables
+        coords = {variable: labels.rename(variable) for variable, labels in variables.items()}
+        return xr.DataArray(values, coords, list(variables), name)

@@ -1,0 +1,178 @@
+"""Cut a release along its junction tree, and put the bounds together by Dobra and Fienberg (2000).
+
+Tables on the two sides of an exactly known separator put no further limit on each other. So a cell is at
+most the least of its pieces' upper bounds, and at least the sum of their lower bounds less the separators.
+When each piece is a published table the release is decomposable, and this is a closed form.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from time import monotonic
+
+import numpy as np
+
+from ..factors import junction_tree
+from .bounds import Bounds, Solution
+from .general import solve_general
+from .release import Margin, Release, summed
+from .search import Progress
+from .system import Integers
+
+_CLOSED_FORM = "closed form"
+
+Axes = frozenset[int]
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """Some axes of the full table. It shares ``separator`` with the pieces before it."""
+
+    axes: Axes
+    separator: Axes
+
+
+def solve_release(release: Release, deadline: float, progress: Progress) -> Solution:
+    """Bounds for a release whose tables are known to agree in pairs."""
+    exact = [margin for margin in release.margins if np.array_equal(margin.low, margin.high)]
+    pieces = _pieces(release, exact)
+    solutions = _solve_pieces(release, exact, pieces, deadline, progress)
+    # The arrays grow with each piece, so only the last step has the size of the full table.
+    first = solutions[pieces[0]]
+    lower, upper, sharp, may_be_empty = (
+        first.cells.lower,
+        first.cells.upper,
+        first.cells.sharp,
+        first.may_be_empty,
+    )
+    for piece in pieces[1:]:
+        cells = solutions[piece].cells
+        lower = lower + (cells.lower - _known(exact, piece.separator))
+        upper, sharp = np.minimum(upper, cells.upper), sharp & cells.sharp
+        may_be_empty = may_be_empty | solutions[piece].may_be_empty
+    methods = {solution.method for solution in solutions.values()} - {_CLOSED_FORM}
+    return Solution(
+        min(methods, default=_CLOSED_FORM),
+        Bounds(np.asarray(np.maximum(lower, 0)), upper, sharp),
+        np.asarray(may_be_empty & (upper > 0)),
+        {title: bounds for solution in solutions.values() for title, bounds in solution.suppressed.items()},
+        partial(_witness, {piece: solutions[piece] for piece in pieces}, release.shape),
+    )
+
+
+def _pieces(release: Release, exact: list[Margin]) -> list[_Piece]:
+    """The cliques of the junction tree, merged across each separator whose counts are not known exactly."""
+    tree = junction_tree([margin.axes for margin in release.margins], dict(enumerate(release.shape)))
+    pieces: list[_Piece] = []
+    homes: list[int] = []
+    for clique, separator, parent in zip(tree.cliques, tree.separators, tree.parents):
+        if pieces and not any(separator <= margin.axes for margin in exact):
+            home = 0 if parent is None else homes[parent]
+            pieces[home] = replace(pieces[home], axes=pieces[home].axes | clique)
+        else:
+            home = len(pieces)
+            pieces.append(_Piece(clique, separator))
+        homes.append(home)
+    return pieces or [_Piece(frozenset(), frozenset())]
+
+
+def _known(exact: list[Margin], axes: Axes) -> Integers:
+    return summed(next(margin.low for margin in exact if axes <= margin.axes), axes).astype(np.int64)
+
+
+def _solve_pieces(
+    release: Release, exact: list[Margin], pieces: list[_Piece], deadline: float, progress: Progress
+) -> dict[_Piece, Solution]:
+    solutions = {}
+    unknown = []
+    for piece in pieces:
+        if any(piece.axes <= margin.axes for margin in exact):
+            solutions[piece] = _published(release, exact, piece.axes)
+        else:
+            unknown.append((piece, _restricted(release, exact, piece.axes)))
+    # Small pieces go first, and leave the time that they do not need to the large ones.
+    unknown.sort(key=lambda entry: math.prod(entry[1].shape))
+    sizes = [2 * math.prod(part.shape) for _, part in unknown]
+    for turn, (piece, part) in enumerate(unknown):
+
+        def report(settled: int, total: int, turn: int = turn) -> None:
+            progress(sum(sizes[:turn]) + sizes[turn] * settled // total, sum(sizes))
+
+        share = (deadline - monotonic()) / (len(unknown) - turn)
+        solutions[piece] = solve_general(part, monotonic() + share, report)
+    return solutions
+
+
+def _published(release: Release, exact: list[Margin], axes: Axes) -> Solution:
+    """A piece that was published in full, which leaves nothing unknown in its margins either."""
+
+    def pinned(counts: Integers) -> Bounds:
+        return Bounds(counts, counts, np.ones(counts.shape, bool))
+
+    counts = _known(exact, axes)
+    suppressed = {
+        margin.title: pinned(summed(counts, margin.axes)[margin.suppressed])
+        for margin in release.margins
+        if margin.axes <= axes and margin.suppressed.any()
+    }
+    return Solution(
+        _CLOSED_FORM, pinned(counts), np.zeros(counts.shape, bool), suppressed, lambda *ask: counts
+    )
+
+
+def _restricted(release: Release, exact: list[Margin], axes: Axes) -> Release:
+    """What the release says of some axes. The others keep their place, with a single label."""
+    margins = [margin for margin in release.margins if margin.axes <= axes]
+    known = [margin.axes for margin in exact if margin.axes <= axes]
+    for margin in exact:
+        shared = margin.axes & axes
+        if not any(shared <= covered for covered in known):
+            counts = summed(margin.low, shared)
+            margins.append(
+                Margin(margin.title + ", summed", shared, counts, counts, np.zeros(counts.shape, bool))
+            )
+            known.append(shared)
+    variables = {
+        name: labels if axis in axes else labels[:1]
+        for axis, (name, labels) in enumerate(release.variables.items())
+    }
+    return replace(release, variables=variables, margins=tuple(margins))
+
+
+def _witness(
+    solutions: dict[_Piece, Solution],
+    shape: tuple[int, ...],
+    cell: tuple[int, ...],
+    is_upper: bool,
+    deadline: float,
+) -> Integers | None:
+    """Join the pieces' witnesses. Both sides queue their people by separator, and are paired in order.
+
+    Those who match ``cell`` so far stand first. Those who match it in the next piece stand first too for
+    the greatest overlap, and last for the least. People move in runs, so the work is not one step a person.
+    """
+
+    def queue(places: Integers, counts: Integers, axes: Axes, leads: bool) -> tuple[Integers, Integers]:
+        matches = (places == cell)[:, sorted(axes)].all(axis=1)
+        order = np.lexsort((matches != leads, *places.T[sorted(piece.separator)]))
+        return places[order], np.cumsum(counts[order])
+
+    seen: Axes = frozenset()
+    for piece, solution in solutions.items():
+        own = tuple(at if axis in piece.axes else 0 for axis, at in enumerate(cell))
+        table = solution.witness(own, is_upper, deadline)
+        if table is None or len(solutions) == 1:
+            return None if table is None else table.copy()
+        runs = np.argwhere(table), table[table > 0]
+        if not seen:
+            places, counts = runs
+        else:
+            queues = queue(places, counts, seen, True), queue(*runs, piece.axes, is_upper)
+            cuts = np.union1d(queues[0][1], queues[1][1])
+            # A place is 0 on the axes that its side lacks, and the two agree on the separator.
+            places = np.maximum(*(where[np.searchsorted(ends, cuts)] for where, ends in queues))
+            counts = np.diff(cuts, prepend=0)
+        seen |= piece.axes
+    joined = np.zeros(shape, np.int64)
+    joined[tuple(places.T)] = counts
+    return joined

@@ -1,0 +1,83 @@
+"""The words and signs of printed tables: counts, marks for suppression, and labels of totals."""
+
+import math
+import re
+from collections.abc import Collection
+
+ASK_FOR_EMPTY = 'Say which with empty="zero" or empty="suppressed" (--empty).'
+
+_TOTAL = re.compile(
+    r"((grand|row|col|col\.|column|overall)[ _]?)?(total|sum)s?"
+    r"|totaal|totale|totalt|total général|gesamt|insgesamt|summe|zusammen|i alt|yhteensä|ogółem"
+)
+_MAYBE_TOTAL = re.compile(r"(all|both|overall)\b(?! other).*|ensemble|persons|_t|.*\b(sub)?totals?\b.*")
+
+_MARKS = re.compile(
+    r"x+|\*+|\.+|…|#|[:?csd]|n\.?[ap]\.?|n/a|nan|null|none|supp(ressed)?|confidential|redacted|withheld"
+)
+_DASHES = re.compile(r"[-–—]+")
+_WHOLE = re.compile(r"\+?([0-9]+|[1-9][0-9]{0,2}(?:([, '’_])[0-9]{3}(?:\2[0-9]{3})*|(?:\.[0-9]{3}){2,}))")
+_DECIMAL = re.compile(r"[-−+]?[0-9][0-9, ]*[.,]?[0-9]*(e[-+]?[0-9]+)?")
+_LIMIT = re.compile(r"(<=|>=|[<>≤≥]) ?([0-9]{1,12})")
+_BETWEEN = re.compile(r"([0-9]{1,12}) ?(?:-|–|to|\.\.) ?([0-9]{1,12})")
+
+
+def _plain(label: str) -> str:
+    return label.casefold().strip(" :*()[]")
+
+
+def is_total(label: str) -> bool:
+    """Whether the label can only mean a total."""
+    return bool(_TOTAL.fullmatch(_plain(label)))
+
+
+def may_be_total(label: str) -> bool:
+    """Whether the label often means a total, as "All ages" does, but can be a category."""
+    return bool(_MAYBE_TOTAL.fullmatch(_plain(label)))
+
+
+def is_number(text: str) -> bool:
+    """Whether the text is a number, be it a valid count or not."""
+    return bool(_WHOLE.fullmatch(text) or _DECIMAL.fullmatch(text.casefold()))
+
+
+def is_label(text: str) -> bool:
+    """Whether the text is neither a number nor anything that stands in for one."""
+    bare = text.casefold().strip("()[]")
+    return bool(bare) and not (is_number(text) or any(p.fullmatch(bare) for p in (_MARKS, _DASHES, _LIMIT)))
+
+
+def read_count(text: str, empty: str | None, marks: Collection[str]) -> tuple[float, float, float]:
+    """The count, or NaN and the range that the mark gives. ``ValueError`` says what is wrong."""
+    bare = text.casefold().strip("()[]") or text
+    if text in marks or _MARKS.fullmatch(bare):
+        return math.nan, math.nan, math.nan
+    if not text or _DASHES.fullmatch(text):
+        if text and empty is None:
+            raise ValueError("means zero in some tables and suppressed in others. " + ASK_FOR_EMPTY)
+        return 0 if empty == "zero" else math.nan, math.nan, math.nan
+    if limit := _LIMIT.fullmatch(bare):
+        sign, count = limit[1], int(limit[2])
+        strict = sign in "<>"
+        return (math.nan, 0, count - strict) if sign[0] in "<≤" else (math.nan, count + strict, math.inf)
+    if (between := _BETWEEN.fullmatch(bare)) and int(between[1]) <= int(between[2]):
+        return math.nan, int(between[1]), int(between[2])
+    return _number(text), math.nan, math.nan
+
+
+def _number(text: str) -> float:
+    if not is_number(text):
+        raise ValueError("is no count. If it marks a suppressed cell, list it in marks= (--mark).")
+    if text[0] in "-−":
+        raise ValueError("is negative. A count is zero or more.")
+    if re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", text):
+        raise ValueError("may be a fraction or thousands. Save whole counts, without a separator.")
+    if _WHOLE.fullmatch(text):
+        digits = re.sub("[^0-9]", "", text)
+    elif (padded := re.fullmatch(r"(.+)[.,]0+", text)) and _WHOLE.fullmatch(padded[1]):
+        digits = re.sub("[^0-9]", "", padded[1])
+    else:
+        digits = text if re.fullmatch(r"[0-9]+(\.[0-9]+)?[eE]\+?[0-9]+", text) else "nan"
+    if not (count := float(digits)).is_integer():
+        raise ValueError("is not a whole number written in full. Give counts, not rates or weights.")
+    return count

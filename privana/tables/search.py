@@ -1,0 +1,243 @@
+"""Sharp bounds for a system: prove a bound from outside, then find a solution that attains it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from enum import Enum
+from itertools import count
+from time import monotonic
+
+import numpy as np
+
+from .relaxation import Relaxation, propose_solution
+from .system import Floats, Integers, NoSolution, System
+
+Progress = Callable[[int, int], None]
+
+# Both sides are minimised: side 0 is x, and side 1 is -x.
+_SIGNS = np.array([[1], [-1]])
+
+
+class _Outcome(Enum):
+    FOUND = "a solution was found"
+    REFUTED = "there is none"
+    GAVE_UP = "the effort ran out"
+
+
+@dataclass(frozen=True)
+class Solved:
+    """``system`` with its box shrunk to what is proven, and the extremes of the solutions found.
+
+    ``example`` is one solution. Without one, nothing counts as attained.
+    """
+
+    system: System
+    least: Integers
+    most: Integers
+    example: Integers | None
+
+
+def solve(system: System, deadline: float, progress: Progress) -> Solved:
+    """Bound every unknown. Those that might be stuck at one value, such as zero, come first."""
+    system = system.propagated(deadline)
+    lower, upper = system.lower.copy(), system.upper.copy()
+    least, most, example = lower.copy(), upper.copy(), lower.copy()
+    rng = np.random.default_rng(0)
+    in_doubt = (lower < upper) & (np.diff(system.matrix.indptr) > 0)
+    least[in_doubt], most[in_doubt] = upper[in_doubt] + 1, lower[in_doubt] - 1
+    total, remaining = 2 * len(lower), 2 * int(in_doubt.sum())
+
+    def settled(bounds: int) -> None:
+        nonlocal remaining
+        remaining -= bounds
+        progress(total - remaining, total)
+
+    searches = []
+    for rows, columns, part in system.parts():
+        if monotonic() > deadline:
+            break
+        searches.append((columns, _Search(part, rows, deadline, rng, settled)))
+    for effort in count():
+        unfinished = [search for _, search in searches if search.open.any()]
+        if not unfinished or monotonic() > deadline:
+            break
+        for search in unfinished:
+            search.advance(effort)
+    for columns, search in searches:
+        lower[columns], upper[columns] = _SIGNS * search.proven
+        if search.example is not None:
+            least[columns], most[columns] = _SIGNS * search.seen
+            example[columns] = search.example
+    system = replace(system, lower=lower, upper=upper)
+    if (least <= most).all():
+        return Solved(system, least, most, example)
+    return Solved(system, upper + 1, lower - 1, None)
+
+
+def find_solution(system: System, near: Integers, deadline: float) -> Integers | None:
+    """One solution, equal to ``near`` in every part that ``near`` solves. ``None`` if time runs out."""
+    solution = np.clip(near, system.lower, system.upper)
+    for rows, columns, part in system.parts():
+        if part.is_solved_by(solution[columns]):
+            continue
+        search = _Search(part, rows, deadline, np.random.default_rng(0), lambda bounds: None)
+        for effort in count(1):
+            if monotonic() > deadline:
+                return None
+            search.advance(effort, first_only=True)
+            if search.example is not None:
+                solution[columns] = search.example
+                break
+    return solution
+
+
+class _Search:
+    """What is known of one part. For each side and unknown, ``proven <= true extreme <= seen``."""
+
+    def __init__(
+        self,
+        system: System,
+        rows: Integers,
+        deadline: float,
+        rng: np.random.Generator,
+        settled: Callable[[int], None],
+    ) -> None:
+        self.proven = _SIGNS * np.stack([system.lower, system.upper])
+        self.seen = 1 - self.proven[::-1]
+        self.open = self.seen > self.proven
+        self.example: Integers | None = None
+        self._system, self._rows, self._deadline = system, rows, deadline
+        self._rng, self._settled = rng, settled
+        self._packing_yield = 10.0
+
+    def advance(self, effort: int, first_only: bool = False) -> None:
+        """Try each open bound once. Effort 0 tries only unknowns that have been seen at a single value."""
+        if monotonic() > self._deadline:
+            return
+        relaxation = Relaxation(self._system, self._deadline)
+        if self.example is None:
+            if self._attain(relaxation, *self._box(), effort) is _Outcome.REFUTED:
+                raise NoSolution(self._rows)
+            if self.example is None or first_only:
+                return
+        for side, column in self._targets(effort):
+            if monotonic() > self._deadline:
+                return
+            self._settle(relaxation, side, column, effort)
+
+    def _targets(self, effort: int) -> Iterator[tuple[int, int]]:
+        # Cells seen only at zero lead; then narrow ranges, which are quick and whose solutions serve others.
+        width = -self.proven.sum(axis=0)
+        order = np.lexsort((width, self.seen[1] < 0)).tolist()
+        for side in (1, 0):
+            for column in order:
+                if self.open[side, column] and (effort or self._is_stuck(column)):
+                    yield side, column
+
+    def _is_stuck(self, column: int) -> bool:
+        return bool(self.seen[0, column] == -self.seen[1, column])
+
+    def _box(self) -> tuple[Integers, Integers]:
+        return self.proven[0].copy(), -self.proven[1]
+
+    def _settle(self, relaxation: Relaxation, side: int, column: int, effort: int) -> None:
+        sign = 1 - 2 * side
+        cost = np.zeros(self.proven.shape[1])
+        cost[column] = sign
+        relaxation.aim(cost)
+        x = relaxation.solve(*self._box())
+        if x is None:
+            return
+        certificate = relaxation.certify(column, sign)
+        box = self._box()
+        self._prove(side, column, certificate.bound)
+        # Where one solution no longer serves many bounds, a second linear program does not pay.
+        if self.open[side, column] and self._packing_yield < 2:
+            self._accept(x)
+
+        def reach(goal: int) -> _Outcome:
+            lower, upper = (ends.copy() for ends in certificate.narrowed(goal, *box))
+            (lower if side else upper)[column] = sign * goal
+            outcome = self._attain(relaxation, lower, upper, effort)
+            if outcome is _Outcome.REFUTED:
+                self._prove(side, column, goal + 1)
+            return outcome
+
+        while self.open[side, column] and monotonic() < self._deadline:
+            if reach(int(self.proven[side, column])) is _Outcome.GAVE_UP:
+                # Any move at all shows that the cell is not disclosed, and is far easier to find.
+                modest = int(self.seen[side, column]) - 1
+                if self._is_stuck(column) and modest > self.proven[side, column]:
+                    reach(modest)
+                return
+
+    def _attain(self, relaxation: Relaxation, lower: Integers, upper: Integers, effort: int) -> _Outcome:
+        """Look in a box for a solution that also attains as many other open bounds as it can."""
+        width = np.maximum(-self.proven.sum(axis=0), 1)
+        pull = np.where(self.open[1], -1.0, self.open[0]) * np.where(self.seen[1] == 0, 30, 1)
+        # Weights of very different sizes fill the cells greedily, one after another, which seldom needs
+        # fractions. Similar weights make for long dives.
+        weights = self._rng.lognormal(0, 2.5, len(width)) / width
+        relaxation.aim(pull * weights / weights.mean())
+        before = np.count_nonzero(self.open)
+        # One dive can take a step for each unknown in the basis.
+        nodes = (100 + len(self._rows)) * 3 ** max(effort - 1, 0)
+        outcome = self._branch(relaxation, lower, upper, nodes)
+        if outcome is _Outcome.FOUND:
+            self._packing_yield += (before - np.count_nonzero(self.open) - self._packing_yield) / 2
+        if outcome is _Outcome.GAVE_UP and effort > 1:
+            seconds = min(2.0 ** min(effort, 20) / 4, self._deadline - monotonic())
+            x = propose_solution(replace(self._system, lower=lower, upper=upper), seconds, effort)
+            if x is not None and self._accept(x):
+                return _Outcome.FOUND
+        return outcome
+
+    def _branch(self, relaxation: Relaxation, lower: Integers, upper: Integers, nodes: int) -> _Outcome:
+        """Depth-first branch and bound. It refutes a box only when every leaf has an exact proof."""
+        boxes, is_complete = [(lower, upper)], True
+        for _ in range(nodes):
+            if monotonic() > self._deadline:
+                break
+            lower, upper = boxes.pop()
+            x = relaxation.solve(lower, upper)
+            if x is None:
+                is_complete = is_complete and relaxation.is_proven_empty()
+            elif self._accept(x):
+                return _Outcome.FOUND
+            elif (column := self._branching_column(x, lower, upper)) is None:
+                is_complete = False
+            else:
+                below, above = upper.copy(), lower.copy()
+                below[column], above[column] = np.floor(x[column]), np.ceil(x[column])
+                boxes += [(lower, below), (above, upper)]
+            if not boxes:
+                return _Outcome.REFUTED if is_complete else _Outcome.GAVE_UP
+        return _Outcome.GAVE_UP
+
+    def _branching_column(self, x: Floats, lower: Integers, upper: Integers) -> int | None:
+        """The fractional unknown with the least room: it fails soonest, and the large ones adapt to it."""
+        off = np.where((lower < x) & (x < upper), np.abs(x - np.rint(x)), 0)
+        candidates = np.flatnonzero(off > min(off.max() / 2, 1e-3))
+        if not candidates.size:
+            return None
+        room = (upper - lower)[candidates] - x[candidates] % 1
+        return int(candidates[np.argmin(room)])
+
+    def _accept(self, x: Floats) -> bool:
+        """Record ``x`` if it rounds to an exact solution."""
+        whole = np.rint(x).astype(np.int64)
+        if np.abs(x - whole).max() > 0.1 or not self._system.is_solved_by(whole):
+            return False
+        self.example = whole
+        np.minimum(self.seen, _SIGNS * whole, out=self.seen)
+        self._recount()
+        return True
+
+    def _prove(self, side: int, column: int, bound: int) -> None:
+        if bound > self.proven[side, column]:
+            self.proven[side, column] = bound
+            self._recount()
+
+    def _recount(self) -> None:
+        before = np.count_nonzero(self.open)
+        self.open = self.seen > self.proven
+        self._settled(int(before - np.count_nonzero(self.open)))
