@@ -72,7 +72,7 @@ def _within_dtype(node: Node) -> Interval:
     if node.dtype.kind == "b":
         return 0, 1
     low, high = map(float, _interval(node, [parent.bounds or ANYTHING for parent in node.inputs]))
-    if not low <= high:
+    if not low <= high or (node.dtype.kind == "i" and 2**63 <= max(-low, high) < math.inf):
         return ANYTHING
     if node.dtype.kind == "u" or (node.dtype.kind == "i" and node.dtype.itemsize < 8):
         limits = np.iinfo(node.dtype)

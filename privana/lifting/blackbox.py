@@ -274,6 +274,11 @@ def checked_by(value: Value, boxes: Sequence[Node], needed: set[Node]) -> Value:
     if not missing or not value.nodes:
         return value
     checks = [Node("part", (box,), -1, (), build.BOOL) for box in missing]
-    first = value.nodes[0]
-    tied = Node("map", (build.both(*checks), first, first), "where", first.shape, first.dtype)
+    first, passed = value.nodes[0], build.both(*checks)
+    if first.dtype == object:
+        return value
+    if first.dtype == bool:
+        tied = build.apply("equal", first, passed)
+    else:
+        tied = build.apply("add", first, build.cast(build.negate(passed), first.dtype))
     return Value(value.layout, (tied, *value.nodes[1:]))
