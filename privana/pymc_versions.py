@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.pytensorf import compile as compile_graph
 from pymc.pytensorf import find_rng_nodes, reseed_rngs
@@ -24,6 +25,13 @@ def is_distribution(variable: Any) -> bool:
 
 def is_random(variables: Sequence[Any]) -> bool:
     return any(map(is_distribution, ancestors(variables)))
+
+
+def is_custom(dist: Any) -> bool:
+    """Whether a user's own code helps to draw it. That code may share one value between draws of a batch."""
+    return any(
+        isinstance(x.owner.op, CustomDistRV | CustomSymbolicDistRV) for x in ancestors([dist]) if x.owner
+    )
 
 
 def compile_python(inputs: Sequence[Any], output: Any) -> Callable[..., Array]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
+from pytensor.compile.sharedvalue import shared
 
 from privana.engines.elements import substitute
 from privana.engines.likelihood import Weighted
@@ -115,7 +115,7 @@ class Export:
 
     def _data(self, name: str, value: Array) -> Any:
         """``pm.Data``, which would narrow int64 and reject NaN."""
-        variable = pytensor.shared(value, name, shape=value.shape)
+        variable = shared(value, name, shape=value.shape)
         self.model.register_data_var(variable)
         return variable
 
@@ -158,7 +158,7 @@ class Export:
     ) -> list[Any]:
         coded = partial(self.objects.around, run, [node.dtype == object for node in inputs])
         types = [(node.shape, build.INT if node.dtype == object else node.dtype) for node in results]
-        return list(PythonStep(name, coded, types)(*operands, return_list=True))
+        return list(PythonStep(name, coded, types).make_node(*operands).outputs)
 
 
 def _call(call: Call, positions: Sequence[int], *values: Array) -> list[Array]:
@@ -167,8 +167,8 @@ def _call(call: Call, positions: Sequence[int], *values: Array) -> list[Array]:
         parts = call.run([value[None] for value in arguments], 1, np.random.default_rng(int(seed)), 1)
     except Surprise as surprise:
         raise InferenceError(
-            f"{call.name} did something that it had not done when it was lifted, and a PyMC model cannot change "
-            "its form. Use infer, which can, or make the function return one kind of value."
+            f"{call.name} did something that it had not done when it was lifted, and a PyMC model cannot "
+            "change its form. Use infer, which can, or make the function return one kind of value."
         ) from surprise
     return [parts[position][0, ...] for position in positions]
 

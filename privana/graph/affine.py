@@ -213,7 +213,7 @@ def unrivalled(matrix: Any, eligible: Array, rank: Array) -> Array:
 
 
 def _contract(matrix: Any, offset: Array, role: Array, rank: Array, hubs: bool) -> tuple[Any, ...]:
-    """Substitute inner vertices into their readers, cheapest first. A chain takes logarithmically many rounds."""
+    """Substitute inner vertices into their readers, cheapest first. A chain of n takes log n rounds."""
     magnitude = np.abs(offset)
     while (inner := role == _INNER).any():
         reads, readers = np.diff(matrix.indptr), np.bincount(matrix.indices, minlength=len(role))

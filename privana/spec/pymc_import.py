@@ -15,12 +15,10 @@ from privana.errors import PrivanaError, SpecificationError, TooLarge
 from privana.graph import build, families
 from privana.graph.node import Array, Node, Shape, ancestors
 from privana.graph.plan import Plan
-from privana.pymc_versions import evaluate, is_distribution, is_random, parameters
+from privana.pymc_versions import evaluate, is_custom, is_distribution, is_random, parameters
 from privana.spec.inputs import MAX_ELEMENTS
-from privana.spec.pymc_laws import Simulator, family_of, is_builtin
+from privana.spec.pymc_laws import FAMILIES, Simulator, family_of, is_builtin
 
-_FAMILIES = {family.name: family for family in vars(families).values() if isinstance(family, families.Family)}
-"""PyMC's Ops of these names take the same parameters in the same order."""
 _SMALLEST_CONCENTRATION = 0.1
 """Below this, the Gamma draws behind a Dirichlet one can all underflow."""
 
@@ -43,7 +41,8 @@ def imported(name: str, dist: Any, copies: Shape) -> Node:
             raise
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
         raise SpecificationError(
-            f"dist of {name!r} cannot be drawn from ({reason}). Give a proper distribution with valid parameters."
+            f"dist of {name!r} cannot be drawn from ({reason}). "
+            "Give a proper distribution with valid parameters."
         ) from error
     return node
 
@@ -68,8 +67,8 @@ def _require_fixed_parameters(name: str, dist: Any) -> None:
         fixed = False
     if not fixed:
         raise SpecificationError(
-            f"A parameter of the PyMC distribution of {name!r} is itself random. Make it a prior of its own, as "
-            "in Normal('x', mu=Prior('mu', ...)), or combine the two priors in the program's function."
+            f"A parameter of the PyMC distribution of {name!r} is itself random. Make it a prior of its "
+            "own, as in Normal('x', mu=Prior('mu', ...)), or combine the two in the program's function."
         )
 
 
@@ -90,20 +89,19 @@ def _node(name: str, dist: Any, shape: Shape) -> Node:
     compose = _COMPOSITIONS.get(type(op).__name__)
     if compose and (node := compose(name, shape, *inputs)):
         return node
-    fixed = not is_random(inputs)
-    if fixed and is_builtin(op) and op.ndim_supp == 0:
+    if not is_random(inputs) and is_builtin(op) and op.ndim_supp == 0:
         values = [_compact(evaluate(x)) for x in inputs]
         if op.name == "categorical":
             return _categorical(name, shape, evaluate(inputs[0]))
-        if op.name in _FAMILIES:
-            return build.random(_FAMILIES[op.name], name, _typed(op.name, values), shape)
+        if op.name in FAMILIES:
+            return build.random(FAMILIES[op.name], name, _typed(op.name, values), shape)
         if not any(getattr(op, "ndims_params", None) or ()):
-            return build.random(family_of(dist, values), name, values, shape)
+            return build.random(family_of(op, values), name, values, shape)
     own = _shape(dist)
     copies = shape[: len(shape) - len(own)]
     if copies + own != shape:  # a component that was broadcast
         dist, copies = pm.distributions.shape_utils.change_dist_size(dist, shape), ()
-    box = Simulator(name, dist, copies, batches=fixed and "Custom" not in str(type(op).__mro__))
+    box = Simulator(name, dist, copies, batches=not is_custom(dist))
     return build.blackbox(box, [], [(shape, float if dist.dtype.startswith("float") else int)])[0]
 
 
@@ -207,6 +205,7 @@ _COMPOSITIONS: dict[str, Callable[..., Node | None]] = {
     "DiracDeltaRV": _point,
     "CensoredRV": _censored,
     "MixtureRV": _mixture,
+    "_HurdleRV": _mixture,
     "MvNormalRV": _multivariate_normal,
     "DirichletRV": _dirichlet,
     "MultinomialRV": _multinomial,

@@ -15,11 +15,15 @@ from pymc.distributions.continuous import PositiveContinuous, UnitContinuous
 from pymc.distributions.shape_utils import change_dist_size
 from scipy import stats
 
+from privana.graph import families
 from privana.graph.families import Family
 from privana.graph.node import Array, Shape
 from privana.pymc_versions import compile_python, rebuild, sampler
 
 Spelling = Callable[..., tuple[Any, ...]]
+
+FAMILIES = {family.name: family for family in vars(families).values() if isinstance(family, Family)}
+"""PyMC's Ops of these names take the same parameters in the same order."""
 
 
 def _positive(*parameters: Any) -> tuple[float, float]:
@@ -65,10 +69,15 @@ def is_builtin(op: Any) -> bool:
     )
 
 
-def family_of(dist: Any, parameters: Sequence[Array]) -> Family:
+def _is_discrete(op: Any) -> bool:
+    """PyMC gives some laws over whole numbers a float type, so the type of the variable cannot tell."""
+    op = getattr(op, "base_rv_op", op)
+    return type(op).__module__.endswith("discrete") or str(getattr(op, "dtype", "")).startswith("int")
+
+
+def family_of(op: Any, parameters: Sequence[Array]) -> Family:
     """The family of a scalar distribution whose parameters are scalars too, or one for each element."""
-    op, discrete = dist.owner.op, not dist.dtype.startswith("float")
-    name = type(op).__name__.removesuffix("RV").lower()
+    name, discrete = type(op).__name__.removesuffix("RV").lower(), _is_discrete(op)
 
     def pymc(pm: Any, *values: Any) -> tuple[Any, dict[str, Any]]:
         return _Rebuilt(op), {"values": values}
@@ -81,18 +90,57 @@ def family_of(dist: Any, parameters: Sequence[Array]) -> Family:
             return np.asarray(getattr(stats, law).rvs(*arguments, size=size, random_state=rng))
 
         return Family(name, discrete, draw, pymc, scipy, support)
+    if hasattr(op, "base_rv_op"):
+        base = FAMILIES.get(op.base_rv_op.name) or family_of(op.base_rv_op, parameters[:-2])
+        cut = _Truncated(base)
+        if base.scipy:
+            return Family(name, discrete, cut.sample, pymc, None, cut.support, cut.density)
     compiled = _Compiled(op, [value.dtype for value in parameters], discrete)
-    return Family(name, discrete, compiled.sample, pymc, None, _support(op, discrete), compiled.density)
+    support = cut.support if hasattr(op, "base_rv_op") else _support(op, discrete)
+    return Family(name, discrete, compiled.sample, pymc, None, support, compiled.density)
 
 
 def _support(op: Any, discrete: bool) -> Callable[..., tuple[Any, Any]]:
-    if hasattr(op, "base_rv_op"):
-        least = _support(op.base_rv_op, discrete)
-        return lambda *values: (np.maximum(values[-2], least(*values[:-2])[0]), values[-1])
     if any(isinstance(op, law.rv_type) for law in UnitContinuous.__subclasses__() if law.rv_type):
         return lambda *values: (0.0, 1.0)
     positive = any(isinstance(op, law.rv_type) for law in PositiveContinuous.__subclasses__() if law.rv_type)
-    return _positive if positive or (discrete and op.name != "discrete_uniform") else _real
+    return _positive if positive or discrete else _real
+
+
+class _Truncated:
+    """A family cut to its last two parameters, by its quantile function. PyMC would reject draws instead."""
+
+    def __init__(self, base: Family):
+        self._base = base
+
+    def support(self, *parameters: Any) -> tuple[Any, Any]:
+        *own, low, high = parameters
+        least, greatest = self._base.support(*own)
+        return np.maximum(low, least), np.minimum(high, greatest)
+
+    def _tails(self, own: Sequence[Any], low: Any, high: Any) -> tuple[Array, Array, Array]:
+        """The mass below the limits, between them and above them. A far tail keeps its accuracy."""
+        ends = low - self._base.discrete, high
+        (below, up_to), (from_on, above) = (
+            [self._base.call(f, x, *own) for x in ends] for f in ("cdf", "sf")
+        )
+        return below, np.where(below < above, up_to - below, from_on - above), above
+
+    def sample(self, rng: np.random.Generator, size: Shape, *parameters: Any) -> Array:
+        *own, low, high = parameters
+        below, mass, above = self._tails(own, low, high)
+        if not (mass > 0).all():
+            raise ValueError("its limits leave no mass")
+        share, x = rng.random(size) * mass, np.empty(size)
+        for method, start, chosen in (("ppf", below, below < above), ("isf", above, below >= above)):
+            if chosen.any():
+                np.copyto(x, self._base.call(method, start + share, *own), where=chosen)
+        return np.asarray(np.clip(x, *self.support(*parameters)), np.int64 if self._base.discrete else float)
+
+    def density(self, x: Any, *parameters: Any) -> Array:
+        *own, low, high = parameters
+        logp = self._base.logp(x, *own) - np.log(self._tails(own, low, high)[1])
+        return np.where((low <= x) & (x <= high), logp, -np.inf)
 
 
 class _Rebuilt:
@@ -134,7 +182,8 @@ class _Compiled:
         ]
 
     def sample(self, rng: np.random.Generator, size: Shape, *parameters: Any) -> Array:
-        return self._draw(rng, *self._flat(size, parameters)).reshape(size)
+        draws = self._draw(rng, *self._flat(size, parameters))
+        return draws.reshape(size).astype(np.int64 if self._discrete else float)
 
     def density(self, x: Any, *parameters: Any) -> Array:
         shape = np.broadcast_shapes(np.shape(x), *map(np.shape, parameters))

@@ -74,6 +74,7 @@ def test_a_release_that_is_always_zero_tells_nothing():
     x = normal(3.0, 1.0, 49)
     nothing = total(apply("subtract", x, mean(x)))
     assert moments(gather(x, 0), same(nothing, 0.0)) == (3, 1)
+    assert moments(gather(x, 0), same(nothing, 2e-14)) == (3, 1)
     with pytest.raises(ImpossibleObservation):
         moments(gather(x, 0), same(nothing, 1.0))
 

@@ -2,10 +2,11 @@ import subprocess
 import sys
 
 import numpy as np
+import pytensor
 import pytest
 
 from privana.engines import nuts
-from privana.engines.nuts import hills
+from privana.engines.nuts import chains, hills
 from privana.engines.request import Declined, Effort, Request
 from privana.graph import build
 from privana.graph.build import apply, gather, same
@@ -20,8 +21,8 @@ def noisy(signal, std, value):
     return same(apply("add", signal, normal(0.0, std)), value)
 
 
-def sample(targets, *conditions, chains=2, draws=1000):
-    return nuts.sample(Request(targets, conditions), chains, draws, Effort(np.random.default_rng(0)))
+def sample(targets, *conditions, count=2):
+    return nuts.sample(Request(targets, conditions), count, 1000, Effort(np.random.default_rng(0)))
 
 
 def test_a_hierarchical_posterior_matches_quadrature():
@@ -40,8 +41,8 @@ def test_a_hierarchical_posterior_matches_quadrature():
 
 def test_two_modes_are_declined_even_with_one_chain():
     x = normal(0.3)
-    with pytest.raises(Declined, match="several modes"):
-        sample((x,), noisy(apply("square", x), 0.3, 4.0), chains=1)
+    with pytensor.config.change_flags(mode="FAST_COMPILE"), pytest.raises(Declined, match="several modes"):
+        sample((x,), noisy(apply("square", x), 0.3, 4.0), count=1)
 
 
 def test_modes_hidden_in_a_sum_are_found_and_one_hill_passes():
@@ -57,6 +58,14 @@ def test_modes_hidden_in_a_sum_are_found_and_one_hill_passes():
     np.testing.assert_allclose(hills.summits(density(1), prior, np.ones(50))[0], 9 / 51, atol=1e-3)
     with pytest.raises(Declined, match="several modes"):
         hills.summits(density(2), prior, np.ones(50))
+
+
+def test_chains_that_differ_in_place_or_are_frozen_fail_r_hat():
+    draws = np.random.default_rng(0).normal(size=(4000, 30))
+    assert chains._r_hat(draws, 4) < 1.01
+    draws[:1000, 7] += 1
+    assert chains._r_hat(draws, 4) > 1.05
+    assert np.isnan(chains._r_hat(np.zeros((4000, 1)), 4))
 
 
 def test_what_is_not_smooth_is_declined():

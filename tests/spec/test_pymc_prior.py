@@ -49,6 +49,8 @@ FAMILIES = {
     "half student": lambda: pm.HalfStudentT.dist(3, 2),
     "von mises": lambda: pm.VonMises.dist(1, 2),
     "discrete weibull": lambda: pm.DiscreteWeibull.dist(0.8, 1.2),
+    "truncated tail": lambda: pm.Truncated.dist(pm.Exponential.dist(1), 8),
+    "truncated log normal": lambda: pm.Truncated.dist(pm.LogNormal.dist(3, 1), upper=50),
     "truncated gamma": lambda: pm.Truncated.dist(pm.Gamma.dist(2, 1), 1, 4),
     "truncated geometric": lambda: pm.Truncated.dist(pm.Geometric.dist(0.2), lower=2),
 }
@@ -91,6 +93,7 @@ def test_draws_and_density_are_those_of_pymc(name):
     for a, b in zip(*([*x.reshape(DRAWS, -1).T, x.reshape(DRAWS, -1) @ weights] for x in (ours, theirs))):
         assert stats.ks_2samp(a.round(9), b.round(9), method="asymp").pvalue > 1e-4
     if name in FAMILIES:
+        assert node.param.family.discrete == (theirs == theirs.round()).all()
         logp = node.param.family.logp(ours[:9], *(parent.param for parent in node.inputs))
         np.testing.assert_allclose(logp, pm.logp(dist, ours[:9]).eval(mode="FAST_COMPILE"), atol=1e-5)
 

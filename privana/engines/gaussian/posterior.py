@@ -88,6 +88,12 @@ def _require(nodes: Sequence[Node], normal: set[Node], subject: str) -> None:
         raise Declined(f"{subject} passes through {step}, which is not linear")
 
 
+def _largest_step(nodes: Sequence[Node]) -> float:
+    """The size of the numbers that one draw of the nodes passes through."""
+    steps = Plan(ancestors(nodes)).run(1, np.random.default_rng(0))
+    return max(float(np.abs(step[np.isfinite(step)].astype(float)).max(initial=0)) for step in steps)
+
+
 class _Posterior:
     """Jointly Normal nodes, flattened end to end, given that the two sides of each condition are equal."""
 
@@ -113,14 +119,15 @@ class _Posterior:
         self._normals, self._height = len(tied) - form.hubs, len(value)
         self._saddle = Saddle(constraints, form.hubs) if len(tied) else None
         centre = self._solve(np.zeros((len(tied), 1)), value[:, None], polish=1)[:, 0]
-        # A redundant release inherits the rounding of all the releases that imply it.
         scale = abs(constraints) @ (np.abs(centre) + 1) + form.magnitude[size:]
         gap = np.abs(constraints @ centre - value)
-        if (gap > RELATIVE_ROUNDING * scale + 1e-14 * scale.max(initial=0)).any():
+        excess = (gap - RELATIVE_ROUNDING * scale).max(initial=0)
+        # A redundant release inherits the rounding of the releases that imply it, and of terms that cancel.
+        if excess > 0 and excess > 1e-14 * max(scale.max(), _largest_step(gaps)):
             raise ImpossibleObservation(
-                f"The observations contradict each other: one differs by {gap.max():.3g} from what the program "
-                "and the others imply. If the released numbers were rounded, round them in the program too, "
-                "or read them with precision=."
+                f"The observations contradict each other: one differs by {gap.max():.3g} from what the "
+                "program and the others imply. If the released numbers were rounded, round them in the "
+                "program too, or read them with precision=."
             )
         self.mean: Array = self._tied @ centre + form.offset[:size]
 
@@ -138,7 +145,7 @@ class _Posterior:
         # What the releases determine has no variance at all, and not one of rounding error.
         spread[:, np.linalg.norm(spread, axis=0) <= 1e-13 * np.linalg.norm(force, axis=0)] = 0
         root = np.vstack([spread, self._free.T.toarray()])
-        return np.linalg.qr(root, mode="r") if root.size else np.zeros((0, size))
+        return np.asarray(np.linalg.qr(root, mode="r")) if root.size else np.zeros((0, size))
 
     def draws(self, draws: int, rng: np.random.Generator) -> Iterator[Array]:
         """Chunks of draws, one in each column. A prior draw is projected onto the constraints."""

@@ -103,7 +103,7 @@ class Saddle:
         raise Declined("the releases are too nearly redundant to be told apart in floating point")
 
     def solve(self, force: Array, value: Array, polish: int = 0) -> Array:
-        """``u`` for each column. It is the posterior covariance times ``force``, plus the mean for ``value``."""
+        """``u`` for each column: the posterior covariance times ``force``, plus the mean for ``value``."""
         right = np.vstack([force, value])
         solution = self._substitute(right)
         for _ in range(self._passes - 1 + polish):

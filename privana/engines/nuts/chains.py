@@ -22,8 +22,8 @@ from privana.errors import InferenceError
 from privana.graph.node import Array, Node
 from privana.pymc_versions import sampler
 
-_ATTEMPTS = ((600, 0.85, 1), (1500, 0.97, 3))
-"""Tuning steps, the acceptance rate aimed at, and steps for each draw kept."""
+_ATTEMPTS = ((500, 0.88), (1000, 0.97))
+"""Tuning steps, and the acceptance rate aimed at."""
 _SHORTEST_RUN = 2000
 """Steps of all chains together. Fewer could not show whether they have converged."""
 _FEWEST_GROUPS = 16
@@ -43,8 +43,8 @@ def run(
     }
     model = replace(model, request=Request(tuple(variables))).rewritten(named)[0]
     nuts = _Sampler(Export(model, names).model, effort)
-    for tune, acceptance, thinning in _ATTEMPTS:
-        length = thinning * max(draws, -(-_SHORTEST_RUN // chains))
+    length = max(draws, -(-_SHORTEST_RUN // chains))
+    for tune, acceptance in _ATTEMPTS:
         trace = nuts.sample(chains, tune, length, acceptance)
         values = [trace.get_values(name) for name in names]
         logp = trace.get_sampler_stats("model_logp").reshape(-1, 1)
@@ -54,9 +54,9 @@ def run(
         if trace.get_sampler_stats("diverging").any():
             fault = "its paths diverge"
         elif not max(_r_hat(scores, chains), _r_hat(spreads, chains)) <= _LARGEST_R_HAT:
-            fault = "its chains disagree"
+            fault, length = "its chains disagree", 3 * length
         elif len(np.unique(groups)) < max(_FEWEST_GROUPS, 2 * chains):
-            fault = "its chains move too slowly"
+            fault, length = "its chains move too slowly", 3 * length
         else:
             kept = (np.arange(chains)[:, None] * length + np.arange(draws) * length // draws).ravel()
             return [value[kept] for value in values], np.unique(groups[kept], return_inverse=True)[1]
