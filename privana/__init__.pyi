@@ -14,6 +14,7 @@ from .queries.anonymity import k_anonymity as k_anonymity
 from .queries.anonymity import l_diversity as l_diversity
 from .queries.anonymity import uniqueness as uniqueness
 from .queries.belief import belief as belief
+from .queries.cross_check import cross_check as cross_check
 from .queries.leakage.averages import bayes_risk as bayes_risk
 from .queries.leakage.averages import bayes_vulnerability as bayes_vulnerability
 from .queries.leakage.averages import g_vulnerability as g_vulnerability

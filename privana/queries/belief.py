@@ -1,0 +1,260 @@
+"""What the attacker believes about a secret, before the release and after it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from privana.errors import InferenceError
+from privana.estimate import Tally
+from privana.graph import build
+from privana.graph.bounds import bounds
+from privana.graph.kernels import snap
+from privana.graph.node import Array, Node
+from privana.inference.settings import Options
+from privana.joint import Draws, Gaussian, Joint, Table
+from privana.queries.moments import MEAN_TOLERANCE, PROBABILITY_TOLERANCE, checked_finite
+from privana.queries.outcomes import Outcomes, collect
+from privana.queries.source import Source, ask
+from privana.spec.expressions import Expression, describe
+from privana.values.equality import key
+from privana.values.layouts import Labelled, Tensor, Value, objects
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_LEVELS = np.array([0.025, 0.25, 0.5, 0.75, 0.975])
+_CURVE = (np.arange(2000) + 0.5) / 2000
+_MOST_VALUES = 100
+"""A number that is drawn with more values than this is summarised and not tabulated."""
+_SIDES = ("prior", "posterior")
+
+
+@dataclass(frozen=True, eq=False)
+class Belief:
+    secret: str
+    kind: str
+    """What the rows of ``table`` are: the secret's ``"values"``, a number's ``"summary"``, or an array's
+    ``"elements"``, each with its mean or the chance of each label."""
+    table: pd.DataFrame
+    """``prior`` and ``posterior``, and the 95% intervals ``prior_low``, ``prior_high`` and so on."""
+    exact: bool
+    method: str
+    quantiles: dict[str, Array] | None = None
+    """For a summary, evenly spaced quantiles of the prior and of the posterior."""
+
+    @property
+    def prior(self) -> pd.Series:
+        return self.table["prior"]
+
+    @property
+    def posterior(self) -> pd.Series:
+        return self.table["posterior"]
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        from privana.plots.belief import plot_belief
+
+        return plot_belief(self, ax)
+
+    def __repr__(self) -> str:
+        shown = self.table[list(_SIDES)] if self.exact else self.table
+        text = shown.to_string(max_rows=24, float_format="{:.5g}".format, na_rep="", index_names=False)
+        return f"Belief about {self.secret} ({'exact' if self.exact else '95% intervals'}, {self.method})\n{text}"
+
+
+def belief(source: Any, secret: Expression | Sequence[Expression], **options: Unpack[Options]) -> Belief:
+    """The prior beside the posterior.
+
+    A secret with few values gets the probability of each, a continuous one a summary, and an array a row
+    for each element. A list of expressions gets the probability of each combination.
+    """
+
+    def work(after: Source) -> Belief:
+        value, text = after.scope.express(secret), describe(secret)
+        sources = [after.before(), after] if after.observed else [after.before()]
+        if isinstance(value.layout, Tensor | Labelled) and value.nodes[0].size > 1:
+            return _by_element(sources, value, text)
+        joints = [_joint(opened, value) for opened in sources]
+        if isinstance(value.layout, Tensor) and any(map(_spread_out, joints)):
+            rows, curves = zip(*(_summary(joint, value.nodes[0], text) for joint in joints))
+            index = pd.Index(["mean", "sd", *(f"{level:.1%}".replace(".0", "") for level in _LEVELS)])
+            return _assemble(
+                text, "summary", index, rows, joints, {"prior": curves[0], "posterior": curves[-1]}
+            )
+        return _by_value(joints, value, text)
+
+    return ask(source, work, options)
+
+
+def _assemble(
+    text: str,
+    kind: str,
+    index: Any,
+    rows: Sequence[Any],
+    joints: Sequence[Joint],
+    curves: dict[str, Array] | None = None,
+) -> Belief:
+    """``rows`` holds the values, low ends and high ends of the prior, and of the posterior if it differs."""
+    sides = dict(zip(_SIDES, (rows[0], rows[-1])))
+    columns = {side: found[0] for side, found in sides.items()}
+    columns |= {
+        f"{side}_{end}": found[i] for side, found in sides.items() for i, end in ((1, "low"), (2, "high"))
+    }
+    exact = not any(isinstance(joint, Draws) for joint in joints)
+    method = " and ".join(dict.fromkeys(joint.method for joint in joints))
+    return Belief(text, kind, pd.DataFrame(columns, index), exact, method, curves)
+
+
+def _joint(source: Source, value: Value) -> Joint:
+    nodes = value.nodes or (build.TRUE,)
+    number = isinstance(value.layout, Tensor)
+    exact = source.exact(nodes)
+    if isinstance(exact, Table) or (exact is not None and number):
+        return exact
+    if exact is not None and not exact.covariance.any():
+        parts = np.split(exact.mean, np.cumsum(exact.sizes)[:-1])
+        return Table(
+            tuple(part.reshape(1, *node.shape) for part, node in zip(parts, nodes)),
+            np.ones(1),
+            method=exact.method,
+        )
+
+    def shortfall(draws: Draws) -> tuple[float, float]:
+        if number and _spread_out(draws):
+            return _mean_shortfall(draws, source.settings.tolerance)
+        codes = _codes(draws.values)[1]
+        _, low, high = Outcomes(draws).frequencies(codes, int(codes.max()) + 1)
+        ratio = float((high - low).max()) / 2 / (source.settings.tolerance or PROBABILITY_TOLERANCE)
+        return ratio, ratio
+
+    return collect(source, nodes, shortfall)
+
+
+def _mean_shortfall(draws: Draws, tolerance: float | None) -> tuple[float, float]:
+    """By the standard error of the worst of a few elements. A heavy tail does not prolong a summary."""
+    flat = draws.values[0].reshape(len(draws.values[0]), -1)
+    ratio = 0.0
+    for column in flat[:, :: math.ceil(flat.shape[1] / 16)].T:
+        tally = Tally().add(np.nan_to_num(column, posinf=0, neginf=0), draws.groups, draws.method)
+        if not tally.constant:
+            ratio = max(ratio, 2 * tally.mean().stderr / (tolerance or MEAN_TOLERANCE * tally.deviation))
+    return ratio, ratio
+
+
+def _spread_out(joint: Joint) -> bool:
+    if isinstance(joint, Draws):
+        (values,) = joint.values
+        return len(np.unique(snap(values))) > min(
+            _MOST_VALUES, len(values) // 2 if values.dtype.kind == "f" else math.inf
+        )
+    return isinstance(joint, Gaussian)
+
+
+def _summary(joint: Joint, node: Node, text: str) -> tuple[Array, Array]:
+    """The mean, standard deviation and quantiles above the ends of their intervals, and a curve to plot."""
+    levels = np.r_[_LEVELS, _CURVE]
+    if isinstance(joint, Gaussian):
+        mean, sd = float(joint.mean[0]), math.sqrt(joint.covariance[0, 0])
+        quantiles = mean + sd * special.ndtri(levels)
+        return np.tile(np.r_[mean, sd, quantiles[: len(_LEVELS)]], (3, 1)), quantiles[len(_LEVELS) :]
+    outcomes, numbers = Outcomes(joint), checked_finite(joint.values[0].ravel().astype(float), text)
+    order = numbers.argsort()
+    weights = joint.probability[order] if isinstance(joint, Table) else np.full(len(order), 1 / len(order))
+
+    def quantile(level: Any) -> Any:
+        return numbers[order].take(np.cumsum(weights).searchsorted(np.asarray(level) - 1e-12), mode="clip")
+
+    average = outcomes.mean(numbers, bounds(node))
+    variance = outcomes.mean((numbers - average.value) ** 2, (0.0, math.inf if np.ptp(numbers) else 0.0))
+    rows = [(average.value, *average.interval), np.sqrt([variance.value, *variance.interval])]
+    for level, cut in zip(_LEVELS, quantile(_LEVELS)):  # Woodruff's interval: that of a share, read back
+        reach = outcomes.chance(numbers <= cut).half_width
+        rows.append((cut, *quantile([level - reach, level + reach])))
+    return np.array(rows).T, quantile(_CURVE)
+
+
+def _codes(leaves: Sequence[Array]) -> tuple[Array, Array]:
+    """The first row with each distinct content, and for every row the position of its own."""
+    columns = []
+    for leaf in leaves:
+        flat = leaf.reshape(len(leaf), -1)
+        if leaf.dtype == object:
+            flat = pd.factorize(objects([key(list(row)) for row in flat]))[0][:, None]
+        columns.append(np.unique(snap(flat), return_inverse=True)[1].reshape(flat.shape))
+    _, firsts, codes = np.unique(np.hstack(columns), axis=0, return_index=True, return_inverse=True)
+    return firsts, codes.ravel()
+
+
+def _by_value(joints: Sequence[Any], value: Value, text: str) -> Belief:
+    places: dict[Any, tuple[int, Any]] = {}
+    coded = []
+    for joint in joints:
+        firsts, codes = _codes(joint.values if isinstance(joint, Table | Draws) else ())
+        if isinstance(joint, Draws) and len(firsts) > max(len(codes) // 2, _MOST_VALUES):
+            raise InferenceError(
+                f"{text!r} hardly ever takes the same value twice, so a table of its values would say nothing. "
+                "Ask about one part of it, or round it."
+            )
+        decoded = (value.layout.decode([leaf[i] for leaf in joint.values]) for i in firsts)
+        coded.append(
+            np.array([places.setdefault(key(item), (len(places), item))[0] for item in decoded])[codes]
+        )
+    rows = [np.array(Outcomes(joint).frequencies(codes, len(places))) for joint, codes in zip(joints, coded)]
+    names = [_row_name(item) for _, item in places.values()]
+    index = pd.Index(names, name=text, tupleize_cols=False)
+    order = index.argsort() if isinstance(value.layout, Tensor) else slice(None)
+    return _assemble(text, "values", index[order], [row[:, order] for row in rows], joints)
+
+
+def _row_name(item: Any) -> Any:
+    if isinstance(item, np.ndarray | np.generic):
+        item = item.item() if item.size == 1 else item.tolist()
+    if isinstance(item, list | tuple):
+        return tuple(map(_row_name, item))
+    if isinstance(item, dict | pd.Series | pd.DataFrame):
+        return str({name: _row_name(part) for name, part in item.items()})
+    return item if getattr(item, "__hash__", None) else repr(item)
+
+
+def _by_element(sources: Sequence[Source], value: Value, text: str) -> Belief:
+    (node,) = value.nodes
+    labels = value.layout.labels if isinstance(value.layout, Labelled) else None
+    axes = [*map(range, node.shape), *([labels] if labels else [])]
+    index = pd.MultiIndex.from_product(axes) if len(axes) > 1 else pd.RangeIndex(node.size)
+    rows, joints = zip(*(_elements(source, node, len(labels or ()), text) for source in sources))
+    return _assemble(text, "elements", index, rows, joints)
+
+
+def _elements(source: Source, node: Node, labels: int, text: str) -> tuple[Array, Joint]:
+    """The mean of each element, or the chance of each of its labels."""
+
+    def row(outcomes: Outcomes, column: Array) -> Array:
+        if labels:
+            return np.array(outcomes.frequencies(column, labels))
+        bit = node.dtype.kind != "f" and bounds(node) == (0, 1)
+        mean = (
+            outcomes.chance(column > 0) if bit else outcomes.mean(checked_finite(column, text), bounds(node))
+        )
+        return np.array([mean.value, *mean.interval])[:, None]
+
+    exact = source.solve(
+        [node],
+        gaussian=lambda engine, request: engine.joint(request),
+        discrete=lambda engine, *task: engine.marginals(*task)[0],
+    )
+    if isinstance(exact, Gaussian):
+        return np.tile(exact.mean, (3, 1)), exact
+    if exact is not None:
+        distinct = {id(table): table for table in exact}
+        rows = {name: row(Outcomes(table), table.values[0]) for name, table in distinct.items()}
+        return np.hstack([rows[id(table)] for table in exact]), exact[0]
+    draws = collect(source, [node], lambda draws: _mean_shortfall(draws, source.settings.tolerance))
+    return np.hstack(
+        [row(Outcomes(draws), column) for column in draws.values[0].reshape(-1, node.size).T]
+    ), draws
