@@ -10,6 +10,7 @@ import ast
 import dataclasses
 import functools
 import operator
+import re
 import types
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -34,7 +35,7 @@ from privana.lifting.syntax.source import definition_of
 from privana.lifting.syntax.statements import Closure
 from privana.lifting.traced.base import Traced, is_traced, root_of
 from privana.lifting.traced.cases import tabulate
-from privana.lifting.traced.containers import Stream, is_uncertain
+from privana.lifting.traced.containers import Stream, certain, is_uncertain
 from privana.lifting.traced.merge import Either, merge
 from privana.lifting.traced.paths import Path
 from privana.lifting.traced.tracer import Raises, Tracer, Untraceable
@@ -145,7 +146,9 @@ class Calls(Tracer):
         if isinstance(error, PrivanaError | Surprise | MemoryError):
             return error
         if not isinstance(error, Untraceable):
-            error = Untraceable(f"tracing it raised {type(error).__name__}: {error}")
+            option = re.search(r"unexpected keyword argument ('\w+')", str(error))
+            reason = f"tracing it raised {type(error).__name__}: {error}"
+            error = Untraceable(f"the option {option[1]} is not traced" if option else reason)
         error.place = error.place or self.place
         return error
 
@@ -229,6 +232,8 @@ class Calls(Tracer):
         ]
         if any(map(operator.is_not, real, args)):
             return self.call(function, *real, **kwargs)
+        if isinstance(owner, type(np.r_) | type(np.c_)) and isinstance(args[0], tuple):
+            return self.call(np.hstack if owner is np.r_ else np.column_stack, args[0])
         if rule is None and isinstance(function, np.ufunc):
             rule = functools.partial(ufunc, function)
         if rule is None or any(isinstance(arg, Unknown) for arg in args):
@@ -240,6 +245,9 @@ class Calls(Tracer):
         owner = owner_of(function)
         if isinstance(owner, list | tuple | dict) and is_traced(owner):
             function, args = getattr(type(owner), function.__name__), (owner, *args)
+        args = [arg.items if isinstance(arg, Stream) else arg for arg in args]
+        if isinstance(owner, str) and name_of(function) == "join":
+            args = [tuple(certain(args[0]))]
         tabulable = is_traced((args, kwargs)) and is_pure(function, args, kwargs)
         if tabulable and (result := tabulate(function, args, kwargs)) is not NotImplemented:
             return result

@@ -16,7 +16,6 @@ from privana.lifting.callables import name_of
 from privana.lifting.calls import Calls
 from privana.lifting.randomness import Drawn
 from privana.lifting.reach import Generators, package_of, reach
-from privana.lifting.traced.containers import is_unordered
 from privana.lifting.traced.convert import freeze, thaw
 from privana.lifting.traced.tracer import Place, Untraceable
 from privana.lifting.verify import verify
@@ -110,7 +109,8 @@ def _trace(
                 thawed = [thaw(value) for value in arguments]
                 named = dict(zip(call.names, thawed)) if call.by_keyword else {}
                 result = trace.call(call.function, *(() if call.by_keyword else thawed), **named)
-                value, unordered = freeze(result), is_unordered(result)
+                trace.orders_lost = 0
+                value = freeze(result)
         except (Untraceable, Exception) as error:
             raise trace.explained(error) from None
         if generators.moved_from(states):
@@ -125,7 +125,7 @@ def _trace(
     assumed = {
         SECRET_STATE: any(noise.outside for noise in drawn) or any(note.noisy for note in notes),
         KNOWN_SEED: bool(trace.randomness.fixed),
-        DICT_ORDER: unordered,
+        DICT_ORDER: trace.orders_lost > 0,
     }
     return Lifted(
         value, notes, _noise_notes(drawn), tuple(words for words, holds in assumed.items() if holds)

@@ -16,6 +16,9 @@ from privana.values.layouts import Items, Keyed, Labelled, Layout, Tensor, Value
 class Unlike(Exception):
     """The values have no common layout."""
 
+    def __str__(self) -> str:
+        return "values of different kinds or shapes are put together"
+
 
 def number_labels(labels: Iterable[Any]) -> tuple[tuple[Any, ...], list[int]]:
     """The distinct labels in order of appearance, and the position of each label among them."""

@@ -1,8 +1,7 @@
 """Shared by the lifting tests: hold a lifted graph to the real function on fresh draws."""
 
+import importlib
 import linecache
-import math
-import statistics
 import warnings
 
 import numpy as np
@@ -31,7 +30,8 @@ def function_of(source, name="f"):
     """A function with source that the lifter can read, as a notebook cell has."""
     file = f"<cell {hash(source)}>"
     linecache.cache[file] = len(source), None, source.splitlines(True), file
-    space = {"np": np, "math": math, "statistics": statistics, "special": special}
+    modules = "bisect hashlib heapq itertools math statistics".split()
+    space = {"np": np, "special": special} | {module: importlib.import_module(module) for module in modules}
     exec(compile(source, file, "exec"), space)
     return space[name]
 

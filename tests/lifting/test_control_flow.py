@@ -287,6 +287,21 @@ def copies_and_checks(ints, bits):
         return table, chosen + [1], functools.reduce(lambda a, b: a * 2 + b, bits)
 
 
+@traced
+def suppression(towns, bits, reals, counts):
+    sizes = dict.fromkeys(PRICES, 0)
+    for town in towns:
+        sizes[town] += 1
+    for town in list(sizes):
+        if sizes[town] < 2:
+            del sizes[town]
+    tail = towns[2:]
+    towns[bits == 1] = "*"
+    scattered = np.zeros(6)
+    scattered[counts] = reals
+    return sizes, sizes.pop("ely", None), tail, scattered
+
+
 @pytest.mark.parametrize("function", TRACED)
 def test_traced_program_equals_the_real_one(function):
     assert_agrees(function)
@@ -320,6 +335,10 @@ def order_of_arrival(towns):
     return list(Counter(towns))
 
 
+def first_of_the_commonest(towns):
+    return Counter(towns).most_common(1)[0][1]
+
+
 def catches(k):
     try:
         return 6 / int(k)
@@ -342,6 +361,7 @@ def big_integers(counts):
         (logs_outside, "outside the function"),
         (aliased_after_a_branch, "random branch chose it"),
         (order_of_arrival, "random order"),
+        (first_of_the_commonest, "most_common"),
         (catches, "may be caught"),
         (big_integers, "64 bits"),
     ],

@@ -47,6 +47,12 @@ town.upper(), len(town), town[0], town + "!", town.startswith("y"), "e" in town,
 {"york": 1.5, "bath": 2, "ely": 3}[town], {"york": "n"}.get(town), ["a", "b", "c"][n % 3], {0: "zero"}.get(n, n), (n, k) in {(1, 1), (2, 0)}
 len(set(towns)), len({v % 3 for v in ints}), sorted(set(counts)), n in ints, n in [1, 2], x in (1, 2), k in range(2), town in ("ely", "hull")
 ints.tolist(), list(towns).count("ely"), [*ints, 0].index(0), list(reversed(ints)), list(map(abs, ints)), list(filter(None, ints))
+np.polyfit(range(6), reals, 1), np.linalg.lstsq(np.eye(6)[:, :2] + 1, reals)[:2], np.linalg.solve(np.eye(6) + 1, ints), np.convolve(reals, [0.5, 0.5], "same")
+np.cov(reals, ints), np.cov(reals), np.corrcoef(reals, reals**2), np.gradient(reals), np.pad(ints, 1), np.r_[ints, n], np.c_[ints, bits]
+np.where(counts < 2, None, counts), np.where(counts < 2, "<2", counts), counts.astype(str), np.argsort(np.argsort(reals))
+np.unique(np.column_stack([counts, bits]), axis=0, return_counts=True)
+"".join(str(b) for b in bits), "/".join(towns[:2]), bisect.bisect([0, 2], x), heapq.nlargest(2, ints), list(itertools.accumulate(ints, max))
+hashlib.sha256(str(n).encode()).hexdigest()[:2], hashlib.sha256(town.encode()).digest()[0] % 4
 statistics.mean(reals), statistics.median(ints), statistics.stdev(reals.tolist()), math.fsum(reals), math.prod(ints)
 list(ints[:2]) == [1, 2], (n, town) == (1, "york"), [v for v in ints if v > 4] == [5], {"a": n} != {"a": 1}
 """  # noqa: E501

@@ -1,5 +1,6 @@
 """Rules: what a library function means on random values. Importing the package registers them all."""
 
+from privana.lifting.rules import algebra as algebra
 from privana.lifting.rules import counting as counting
 from privana.lifting.rules import elementwise as elementwise
 from privana.lifting.rules import folds as folds

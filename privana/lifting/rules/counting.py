@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -48,11 +50,28 @@ def categories(x: Dense) -> tuple[Dense, Node]:
     return Numeric(build.const(values)), codes
 
 
+def _row_categories(x: Dense) -> tuple[Dense, Node]:
+    """The same for the rows of a table of numbers."""
+    if x.ndim == 1:
+        return categories(x)
+    levels, codes = zip(*(categories(numeric(column)) for column in x.T))
+    if x.ndim > 2 or math.prod(level.size for level in levels) > MAX_CATEGORIES:
+        raise Untraceable(f"it counts distinct rows, and there may be more than {MAX_CATEGORIES:,}")
+    code: Any = 0
+    for level, own in zip(levels, codes):
+        code = code * level.size + Numeric(own)
+    return Numeric(
+        build.const(list(itertools.product(*(level.node.param for level in levels))), x.dtype)
+    ), code.node
+
+
 @rule(np.unique)
-def _unique(ar: Any, return_counts: bool = False) -> Any:
-    x = array(ar).ravel()
-    values, codes = categories(x.values if isinstance(x, Selection) else x)
-    counts = tally(codes, values.size, x.mask if isinstance(x, Selection) else None)
+def _unique(ar: Any, return_counts: bool = False, axis: int | None = None) -> Any:
+    if axis not in (None, 0):
+        raise Untraceable("it finds distinct columns")
+    x = array(ar).ravel() if axis is None else array(ar)
+    values, codes = _row_categories(x.values if isinstance(x, Selection) else x)
+    counts = tally(codes, len(values), x.mask if isinstance(x, Selection) else None)
     seen = build.truth(counts)
     return (
         (Selection(values, seen), Selection(Numeric(counts), seen))

@@ -16,7 +16,7 @@ from privana.graph.node import Node
 from privana.lifting.rules.registry import array, dense, rule
 from privana.lifting.traced.arrays import Numeric, numeric
 from privana.lifting.traced.base import Traced, is_traced, operate
-from privana.lifting.traced.labels import Labels, from_table
+from privana.lifting.traced.labels import Labels, from_table, relabelled
 from privana.lifting.traced.selections import Selection
 from privana.lifting.traced.tracer import Untraceable, tracer
 from privana.values.layouts import Labelled
@@ -57,9 +57,15 @@ def _node(value: Any) -> Any:
 @elementwise
 def where(condition: Any, x: Any, y: Any) -> Any:
     test = build.truth(numeric(condition).node)
-    if not isinstance(dense(x), Labels):
+    sides = [dense(x), dense(y)]
+    labels = [side for side in sides if isinstance(side, Labels)]
+    if not labels:
         return Numeric(build.where(test, _node(x), _node(y)))
-    layout, ((a,), (b,)) = unify([dense(x).freeze(), dense(y).freeze()], any_shape=True)
+    common = str if labels[0].dtype.kind == "U" else object
+    sides = [
+        side if isinstance(side, Labels) else relabelled(side, lambda v: v.astype(common)) for side in sides
+    ]
+    layout, ((a,), (b,)) = unify([dense(side).freeze() for side in sides], any_shape=True)
     assert isinstance(layout, Labelled)
     return Labels(Numeric(build.where(test, a, b)), layout.labels)
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import heapq
+import itertools
 import math
 import operator
 import statistics
@@ -13,6 +15,7 @@ import numpy as np
 
 from privana.graph import build
 from privana.graph.node import Node
+from privana.lifting.rules.indexing import get_item
 from privana.lifting.rules.iterables import mapped
 from privana.lifting.rules.operators import flag, of_all
 from privana.lifting.rules.ordering import first_slots, in_label_order, order_by
@@ -204,6 +207,18 @@ def _best(name: str, items: list[Any], keys: list[Any], mask: Node | None, own_k
 
 rule(min, always=True)(functools.partial(_extremum, "min"))
 rule(max, always=True)(functools.partial(_extremum, "max"))
+
+
+rule(heapq.nsmallest)(lambda n, iterable, key=None: get_item(sort_items(iterable, key), slice(n)))
+rule(heapq.nlargest)(
+    lambda n, iterable, key=None: get_item(sort_items(iterable, key, reverse=True), slice(n))
+)
+
+
+@rule(itertools.accumulate)
+def _accumulate(iterable: Any, func: Any = operator.add) -> Any:
+    totals = itertools.accumulate(certain(iterable), functools.partial(tracer().call, func))
+    return containers.Stream(collect((total, None) for total in totals))
 
 
 @rule(next, always=True)

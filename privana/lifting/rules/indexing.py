@@ -18,8 +18,6 @@ from privana.lifting.traced.labels import Labels
 from privana.lifting.traced.merge import merge
 from privana.lifting.traced.selections import Dense, Selection, equivalent, like, node_of
 from privana.lifting.traced.tracer import Untraceable, tracer
-from privana.values.layouts import Labelled
-from privana.values.unify import unify
 
 
 @rule(operator.getitem, always=True)
@@ -177,11 +175,10 @@ def _write_list(items: list[Any], key: Any, value: Any) -> None:
 
 
 def _write_labels(x: Labels, key: Any, value: Any) -> None:
-    layout, (_, codes) = unify([x.freeze(), dense(value).freeze()], any_shape=True)
-    assert isinstance(layout, Labelled)
-    if layout.labels != x.labels:  # NumPy would cut a longer string short, and views would miss it
-        raise Untraceable("it writes a new label into an array of labels")
-    _write(x.codes, key, Numeric(codes[0]))
+    new = dense(value)
+    if not isinstance(new, Labels) or x.dtype.kind == new.dtype.kind == "U" and new.dtype > x.dtype:
+        raise Untraceable("NumPy may convert, or cut short, what is written to an array of strings")
+    _write(x.codes, key, x.admit(new))
 
 
 def _write(x: Numeric, key: Any, value: Any) -> None:
@@ -220,6 +217,10 @@ def _chosen(x: Numeric, key: Any, value: Any) -> tuple[Node, Any]:
         index, mask = (key.values, key.mask) if isinstance(key, Selection) else (key, None)
         weights = None if mask is None else build.cast(mask, build.INT)
         chosen = build.truth(build.bincount(checked_index(index, x.shape[0]), x.shape[0], weights))
+        if numeric(value).shape == index.shape and x.ndim == index.ndim == 1 and mask is None:
+            # The last write to each position wins.
+            hits = Numeric(checked_index(index, x.size)) == np.arange(x.size)[:, None]
+            return chosen, numeric(value)[np.max(hits * np.arange(index.size), axis=1)]
     if numeric(value).shape:
         raise Untraceable("several values are written to random positions")
     return build.reshape(chosen, chosen.shape + (1,) * (x.ndim - chosen.ndim)), value

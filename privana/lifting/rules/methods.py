@@ -76,7 +76,8 @@ _DICT: dict[str, Callable[..., Any]] = {
     "copy": shallow_copy,
     "total": lambda counter: tracer().call(sum, view(counter, "values")),
     **{name: functools.partial(view, which=name) for name in ("keys", "values", "items")},
-    **{name: functools.partial(_rearrange, name) for name in ("pop", "clear")},
+    "pop": containers.remove,
+    "clear": functools.partial(_rearrange, "clear"),
 }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -64,7 +65,7 @@ def _sort(a: Any, axis: int | None = -1, kind: Any = None, stable: Any = None) -
 @rule(np.argsort)
 def _argsort(a: Any, axis: int | None = -1, kind: Any = None, stable: Any = None) -> Any:
     node = node_of(in_label_order(dense(a)))
-    if node.dtype.kind != "f" and not (stable or kind in ("stable", "mergesort")):
+    if node.dtype.kind != "f" and node.op != "argsort" and not (stable or kind in ("stable", "mergesort")):
         raise Untraceable("NumPy's default argsort leaves the order of ties open; kind='stable' is traced")
     return Numeric(from_rows(build.argsort(to_rows(node, axis)), axis))
 
@@ -119,6 +120,10 @@ def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
     if not is_traced(a):
         return Numeric(build.bucket(numeric(x).node, numeric(a).node.param, side))
     return np.sum((np.less if side == "left" else np.less_equal)(dense(a), x.reshape(*x.shape, 1)), -1)
+
+
+rule(bisect.bisect_left)(lambda a, x: Numeric(_searchsorted(a, x, "left").node, native=True))
+rule(bisect.bisect_right)(lambda a, x: Numeric(_searchsorted(a, x, "right").node, native=True))
 
 
 @rule(np.digitize)

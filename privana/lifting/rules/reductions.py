@@ -49,6 +49,10 @@ def variance(rows: Node, mask: Node | None, ddof: int = 0) -> Node:
     return build.apply("divide", total(squares, mask), freedom)
 
 
+def deviation(rows: Node, mask: Node | None, ddof: int = 0) -> Node:
+    return build.apply("sqrt", variance(rows, mask, ddof))
+
+
 def extremum(name: str, rows: Node, mask: Node | None) -> Node:
     """``min``, ``max``, ``argmin`` or ``argmax``. Of nothing, NumPy raises."""
     if mask is None:
@@ -112,7 +116,7 @@ _MEANINGS: dict[str, Callable[..., Node]] = {
     "prod": lambda rows, mask: build.reduce("prod", filled(rows, mask, 1)),
     "mean": mean,
     "var": variance,
-    "std": lambda rows, mask, ddof=0: build.apply("sqrt", variance(rows, mask, ddof)),
+    "std": deviation,
 }
 for _name, _meaning in _MEANINGS.items():
     rule(getattr(np, _name))(reduction(_meaning))
@@ -157,32 +161,3 @@ def _cumsum(a: Any, axis: int | None = None) -> Any:
     if isinstance(x, Selection) and x.ndim > 1:
         raise Untraceable("cumsum of a table of random length")
     return Selection(sums, x.mask, x.prefix) if isinstance(x, Selection) else sums
-
-
-@rule(np.dot, np.matmul)
-def _dot(a: Any, b: Any) -> Any:
-    x, y = array(a), array(b)
-    if not x.ndim or not y.ndim:
-        return x * y
-    if x.ndim > 2 or y.ndim > 2 or (not isinstance(x, Selection) and x.shape[-1] != y.shape[0]):
-        raise Untraceable("only products of matching vectors and matrices are traced")
-    if y.ndim == 2:
-        x, y = x[:, None, :] if x.ndim == 2 else x, y.T
-    products = x * y
-    return np.any(products, -1) if products.dtype == bool else np.sum(products, -1).astype(products.dtype)
-
-
-rule(np.inner)(lambda a, b: _dot(a, dense(b).T))
-rule(np.outer)(lambda a, b: dense(a).reshape(-1, 1) * dense(b).ravel())
-rule(np.trace)(lambda a: np.sum(np.diagonal(dense(a)), -1))
-
-
-@rule(np.linalg.norm)
-def _norm(x: Any, ord: Any = None, axis: int | None = None) -> Any:
-    sizes: Any = abs(array(x) * 1.0)
-    if ord is not None and axis is None and sizes.ndim != 1:
-        raise Untraceable("matrix norms are not traced")
-    if ord in (None, 2):
-        return np.sqrt(np.sum(sizes * sizes, axis))
-    others: dict[float, Any] = {1: np.sum, np.inf: np.max}
-    return others[ord](sizes, axis)

@@ -13,7 +13,7 @@ from privana.lifting.rules.registry import array, dense, rule
 from privana.lifting.traced.arrays import Numeric, numeric
 from privana.lifting.traced.base import is_traced
 from privana.lifting.traced.containers import certain, collect, entries
-from privana.lifting.traced.labels import Labels, from_table
+from privana.lifting.traced.labels import Labels, from_table, relabelled
 from privana.lifting.traced.selections import Dense, Selection, like, node_of
 from privana.lifting.traced.tracer import Untraceable
 from privana.values.layouts import Labelled
@@ -87,6 +87,13 @@ def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     return joined([first, _asarray(values, first.dtype)], lambda pair: np.insert(pair[0], obj, pair[1], axis))
 
 
+@rule(np.pad)
+def _pad(values: Any, pad_width: Any, constant_values: Any = 0) -> Any:
+    first = dense(values)
+    parts = [first, _asarray(constant_values, first.dtype).reshape(())]
+    return joined(parts, lambda pair: np.pad(pair[0], pad_width, constant_values=pair[1]))
+
+
 @rule(np.asarray, np.asanyarray)
 def _asarray(a: Any, dtype: Any = None) -> Any:
     x = array(a)
@@ -97,7 +104,7 @@ def _asarray(a: Any, dtype: Any = None) -> Any:
     if isinstance(x, Labels):
         return from_table(x.table.astype(dtype), x.codes.node)
     if np.dtype(dtype).kind not in "biuf":
-        raise Untraceable(f"numbers are converted to {np.dtype(dtype)}")
+        return relabelled(x, lambda values: values.astype(dtype))
     return Numeric(build.cast(x.node, np.dtype(dtype)))
 
 

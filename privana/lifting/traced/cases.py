@@ -114,7 +114,8 @@ def checked_index(index: Any, length: Any) -> Node:
 
 def tabulate(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """A pure function of scalars with few values, as a table. ``NotImplemented`` if there are too many."""
-    found = possibilities((*args, *kwargs.values()), MAX_TABLE)
+    slow = (getattr(function, "__module__", None) or "").startswith(("scipy", "pandas"))
+    found = possibilities((*args, *kwargs.values()), MAX_BRANCHES if slow else MAX_TABLE)
     if found is None:
         return NotImplemented
     combinations, position = found
@@ -132,6 +133,8 @@ def tabulate(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[
         tracer().fault(build.lookup(failed, position))
         filler = results[int(failed.argmin())]
         results = [filler if bad else result for result, bad in zip(results, failed)]
+    if not any(hasattr(x, "__float__") or isinstance(x, tuple) or type(x).__hash__ is None for x in results):
+        return from_table(results, position)  # even objects that are only a step on the way, such as a hash
     return select(position, results)
 
 

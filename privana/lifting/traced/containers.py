@@ -231,6 +231,26 @@ def fetch(mapping: dict[Any, Any], key: Any, default: Any = ABSENT) -> Any:
     return merge(there, value, default)
 
 
+def remove(mapping: dict[Any, Any], key: Any, default: Any = ABSENT) -> Any:
+    """``mapping.pop(key, default)``."""
+    if is_traced(key):
+        return each_option(branches(key), lambda option: remove(mapping, option, default))
+    if default is ABSENT and type(mapping) is not dict and key not in mapping:
+        raise Untraceable(f"it removes the missing key {key!r}")
+    state, value = tracer(), fetch(mapping, key, default)
+    guard, entry = state.guard(mapping), dict.get(mapping, key, ABSENT)
+    if entry is not ABSENT:
+        state.uncertain[id(mapping)] = state.uncertain.get(id(mapping), 0) - isinstance(entry, Maybe)
+        if guard is None:
+            del mapping[key]
+        else:
+            kept, there = (
+                (entry.value, entry.path.condition) if isinstance(entry, Maybe) else (entry, build.TRUE)
+            )
+            mapping[key] = optional(mapping, kept, build.both(there, build.negate(guard)))
+    return value
+
+
 def set_default(mapping: dict[Any, Any], key: Any, default: Any = None) -> Any:
     if is_traced(key):
         return each_option(branches(key), lambda option: set_default(mapping, option, default))

@@ -42,6 +42,7 @@ def freeze(value: Any) -> Value:
     if is_label(value):
         return Value(Labelled((), (value,)), (build.const(0),))
     if isinstance(value, dict):
+        tracer().orders_lost += id(value) in tracer().unordered
         entries = [present(entry) for entry in value.values()]
         items = [freeze(item) for item, _ in entries]
         flags = tuple(flag or build.TRUE for _, flag in entries)

@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 
 from privana.graph import build
+from privana.graph.bounds import finite_values
 from privana.graph.node import Array, Node, Shape
 from privana.lifting.traced.arrays import ArrayLike, Numeric
 from privana.lifting.traced.base import Entry, call_method, is_traced
 from privana.lifting.traced.tracer import Untraceable, tracer
-from privana.values.equality import is_number
+from privana.values.equality import hashes_by_value, is_missing, is_number
 from privana.values.layouts import Labelled, Value
 from privana.values.unify import number_labels, recode, unify
+
+MAX_LABELS = 100_000
 
 
 class Labels(ArrayLike):
@@ -25,9 +28,21 @@ class Labels(ArrayLike):
     priority = 2
 
     def __init__(self, codes: Numeric, labels: tuple[Any, ...]):
-        self.codes, self.labels = codes, labels
+        self.codes = codes
+        self._labels = [labels]  # shared with views, which see the labels that a write adds
         self.shape: Shape = codes.shape
         self.ndim, self.size = codes.ndim, codes.size
+
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        return self._labels[0]
+
+    def admit(self, other: Labels) -> Numeric:
+        """Add the labels of a value that is to be written here, and give its codes among them."""
+        layout, (_, (codes,)) = unify([self.freeze(), other.freeze()], any_shape=True)
+        assert isinstance(layout, Labelled)
+        self._labels[0] = layout.labels
+        return Numeric(codes)
 
     @property
     def table(self) -> Array:
@@ -38,11 +53,15 @@ class Labels(ArrayLike):
         return self.table.dtype
 
     def moved(self, move: Callable[[Array], Any]) -> Labels:
-        return Labels(self.codes.moved(move), self.labels)
+        result = Labels(self.codes.moved(move), self.labels)
+        result._labels = self._labels if result.codes.buffer is self.codes.buffer else result._labels
+        return result
 
     def __getattr__(self, name: str) -> Any:
         if self.shape or name.startswith("_"):
             return super().__getattr__(name)
+        if name == "update":
+            raise Untraceable("it changes an object that a random value chose")
         if all(callable(getattr(label, name, print)) for label in self.labels):
             return functools.partial(self._each, call_method, self, name)
         return self._each(getattr, self, name)
@@ -91,6 +110,9 @@ class Labels(ArrayLike):
         return self.labels[0] if len(set(map(type, self.labels))) == 1 else super().example()
 
     def freeze(self) -> Value:
+        for label in {type(label): label for label in self.labels}.values():
+            if not (label is None or hashes_by_value(label) or is_missing(label)):
+                raise Untraceable(f"a result of type {type(label).__name__} is not traced")
         return Value(Labelled(self.shape, self.labels), (self.codes.node,))
 
     def __repr__(self) -> str:
@@ -120,6 +142,14 @@ def from_table(results: Any, codes: Node) -> Any:
             build.apply("equal" if odd else "not_equal", codes, int(np.argmax(table == odd))), native
         )
     return Numeric(build.lookup(table, codes), native)
+
+
+def relabelled(x: Numeric, convert: Callable[[Array], Array]) -> Any:
+    """Numbers with few values as labels, such as the strings that NumPy would turn them into."""
+    values = finite_values(x.node, MAX_LABELS)
+    if values is None:
+        raise Untraceable("numbers with too many values are mixed with labels")
+    return from_table(convert(values), build.bucket(x.node, values, "left"))
 
 
 def as_labels(value: Any) -> Any:

@@ -55,6 +55,8 @@ class Tracer:
         self.unordered: set[int] = set()
         """Lists and dicts whose real order depends on random values."""
         self.in_unordered_loop = False
+        self.orders_lost = 0
+        """How many such dicts have been frozen, which keeps their items but not their order."""
         self._births: dict[int, Path] = {}
         self._locked: dict[int, str] = {}
         self._alive: list[Any] = []  # ids are only unique among living objects
