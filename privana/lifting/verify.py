@@ -124,6 +124,7 @@ def _trials(
     """Batches of draws with a row to try, and whether the row was drawn from the prior."""
     plan = probes.plan(nodes)
     size = sum(node.size for node in nodes) + len(plan.nodes)
+    size += sum(node.size for node in plan.nodes if node.op != "const") // 10  # what it takes to draw them
     trials = max(3, min(TRIALS, _POOL_VALUES // size))
     more = 1 if fault is build.FALSE else 10
     pool = trials * more if plan.has_black_box else max(trials, min(POOL, _POOL_VALUES // size) * more)
