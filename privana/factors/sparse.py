@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .lineage import Array, Link, Step
+from .lineage import Array, Link, Product, Step, Sum
 
 _MOST_CODES = 2**62
 
@@ -45,7 +45,7 @@ class SparseFactor:
             self.logs[rows],
             None if self.orders is None else self.orders[rows],
             self.lost,
-            self.step and Step(len(rows), [Link(self.step, rows)]),
+            self.step and Product(Link(self.step, rows)),
         )
 
     def where(self, keep: Array) -> SparseFactor:
@@ -67,7 +67,7 @@ class SparseFactor:
         if other.orders is not None:
             orders = other.orders[right] + (0 if orders is None else orders)
         links = [Link(step, rows) for step, rows in ((self.step, left), (other.step, right)) if step]
-        step = Step(len(left), links) if links else None
+        step = Product(*links) if links else None
         return SparseFactor(columns, self.logs[left] + other.logs[right], orders, lost, step)
 
     def summed(self, keys: Sequence[Array] | None = None) -> SparseFactor:
@@ -85,9 +85,7 @@ class SparseFactor:
         np.maximum.at(tops, groups, logs)
         weights = np.exp(logs - tops[groups])
         totals = np.bincount(groups, weights, count)
-        step = None
-        if self.step:
-            step = Step(count, [Link(self.step, np.arange(len(self)))], groups, weights / totals[groups])
+        step = self.step and Sum(count, self.step, groups, weights / totals[groups])
         columns = {name: column[members] for name, column in self.columns.items()}
         return SparseFactor(columns, tops + np.log(totals), orders, self.lost, step)
 

@@ -37,10 +37,9 @@ _BATCH_VALUES = 1 << 21
 def joint(request: Request, budget: float) -> Table:
     """The joint distribution of the targets."""
     inquiry = Inquiry(request.targets, request.conditions, budget)
-    elements = [inquiry.translation.of(node) for node in request.targets]
     if not request.conditions:
-        refuse_many_records(elements, "the question reads")
-    targets = [term for part in elements for term in inquiry.translation.ground(part)]
+        refuse_many_records(inquiry.elements, "the question reads")
+    targets = [term for part in inquiry.elements for term in inquiry.translation.ground(part)]
 
     def rarer(solution: Solution) -> float:
         if len(targets) != 1 or targets[0].dtype != bool:
@@ -56,7 +55,7 @@ def joint(request: Request, budget: float) -> Table:
 def expectation(request: Request, budget: float) -> float:
     """The mean of one scalar target, which may be continuous."""
     inquiry = Inquiry(request.targets, request.conditions, budget)
-    (target,) = inquiry.translation.ground(inquiry.translation.of(request.targets[0]))
+    (target,) = inquiry.translation.ground(inquiry.elements[0])
 
     def share_of_largest(solution: Solution) -> float:
         sizes = abs(solution.columns[0].astype(float))
@@ -74,15 +73,14 @@ def expectation(request: Request, budget: float) -> float:
 def marginals(request: Request, budget: float) -> list[list[Table]]:
     """For each target, the distribution of each of its elements. Like records share one table."""
     inquiry = Inquiry(request.targets, request.conditions, budget)
-    translation = inquiry.translation
-    problem = inquiry.pose(watched=request.targets)
+    problem = inquiry.pose(watched=inquiry.elements)
     solution = inquiry.solve(problem, True)
     found: dict[tuple[Term, Any], tuple[Array, Array]] = {}
     for step, mass in expected_rows(solution.ends):
         found |= {name: (values, mass) for name, values in step.notes.items()}
     tables = []
-    for node in request.targets:
-        numbers, records = map(np.ravel, translation.of(node))
+    for node, elements in zip(request.targets, inquiry.elements):
+        numbers, records = map(np.ravel, elements)
         scalar = Node("input", (), None, (), node.dtype)
         listed = np.full(node.size, None)
         for (term, plate), (values, mass) in found.items():

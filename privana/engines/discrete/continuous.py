@@ -7,6 +7,7 @@ opaque continuous term, on which the engine declines if the answer needs it.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -43,7 +44,7 @@ class Algebra:
         return self.terms.apply(name, *operands)
 
     def map(self, name: str, inputs: tuple[Term, ...], dtype: np.dtype[Any]) -> Term:
-        if not any(x.continuous or x.op == "rank" for x in inputs):
+        if not any(x.continuous or _is_order_statistic(x) for x in inputs):
             return self.terms.map(name, inputs, dtype)
         if (known := self._known.get((name, inputs, dtype))) is None:
             known = self._rewritten(name, inputs, dtype) or self.terms.map(name, inputs, dtype)
@@ -115,7 +116,11 @@ class Algebra:
         if name == "divide" and y.continuous:
             return None
         factor = y if x.continuous else x
-        return self._sloped(base, terms.apply(name, a, factor), terms.apply(name, b, factor))
+        line = self._sloped(base, terms.apply(name, a, factor), terms.apply(name, b, factor))
+        if name == "multiply" or (y.op == "const" and y.param):
+            return line
+        sign = terms.apply("subtract", self.apply("greater", x, self.zero), 0.5)
+        return terms.map("where", (terms.apply("equal", y, 0), terms.apply(name, sign, y), line), FLOAT)
 
     def _sloped(self, base: Term, slope: Term, intercept: Term) -> Term:
         """A line's slope is never zero where the line is chosen."""
@@ -130,7 +135,7 @@ class Algebra:
 
     def _compared(self, name: str, x: Term, level: Term, scale: Term) -> Term:
         terms = self.terms
-        if x.op == "rank" or (x.continuous and x.op == "total" and x.param != "add"):
+        if _is_order_statistic(x):
             return self._order_statistic(name, x, level, scale)
         if x.origin and x.continuous:
             if name not in _SIDES:
@@ -154,24 +159,37 @@ class Algebra:
     def _order_statistic(self, name: str, x: Term, level: Term, scale: Term) -> Term:
         """The value at place ``k`` of a sorted row is below a level when more than ``k`` values are."""
         terms, bag = self.terms, contents(x)
+        if bag.batches and (level.sources or scale.sources):  # one record's level, for all the records
+            return terms.map(name, (x, level), BOOL)
         place = x.param if x.op == "rank" else 0 if x.param == "minimum" else bag.size - 1
 
-        def enough(way: str, test: Callable[[Term], Term]) -> Term:
-            needed = place + 1 if way.startswith("less") else bag.size - place
+        def at_least(needed: int, test: Callable[[Term], Term]) -> Term:
             if needed in (1, bag.size):
                 return terms.total("maximum" if needed == 1 else "minimum", bag.map(test), BOOL)
             return terms.apply("greater_equal", terms.total("add", bag.map(test), INT), needed)
 
-        def compare(way: str, value: Term) -> Term:
-            return self._compare(way, value, level, scale)
+        def missing(value: Term) -> Term:
+            return self.map("isnan", (value,), BOOL) if value.dtype.kind == "f" else terms.const(False)
 
-        def reaches(way: str) -> Term:
-            return enough(way, lambda v: terms.apply("logical_or", compare(way, v), compare(name, v)))
+        def beyond(*ways: str) -> Term:
+            rising = ways[0].startswith("greater")
+
+            def test(value: Term) -> Term:
+                tests = [self._compare(way, value, level, scale) for way in ways] + [missing(value)] * rising
+                return functools.reduce(lambda a, b: terms.apply("logical_or", a, b), tests)
+
+            return at_least(bag.size - place if rising else place + 1, test)
 
         if name in _SIDES:
-            return enough(name, lambda value: compare(name, value))
-        self.may_hide_mass |= x.continuous and not all(value.continuous for value in bag.members)
-        return terms.apply("logical_and", reaches("less"), reaches("greater"))
+            holds = beyond(name)
+        else:
+            self.may_hide_mass |= x.continuous and not all(value.continuous for value in bag.members)
+            holds = terms.apply("logical_and", beyond("less", name), beyond("greater", name))
+        # Missing values sort last, and spoil a maximum or a minimum.
+        spoilt = at_least(bag.size - place if x.op == "rank" else 1, missing)
+        if name == "close":
+            return terms.map("where", (spoilt, missing(level), holds), BOOL)
+        return terms.apply("logical_and", holds, terms.apply("logical_not", spoilt))
 
     def stepped(self, kind: tuple[Any, ...], x: Term, a: Term, b: Term, dtype: np.dtype[Any]) -> Term:
         """A rising step function, one of ``ROUNDINGS`` or ``bucket``, of ``a * x + b``."""
@@ -197,7 +215,7 @@ class Algebra:
 
         if _is_choice(x):
             return self._each(x, inner, dtype)
-        if x.op == "total" and x.param != "add" and a.op == "const" and a.param > 0:
+        if x.op == "total" and x.param != "add" and a.op == b.op == "const" and a.param > 0:
             return terms.total(x.param, contents(x).map(inner), dtype)
         return terms.make("opaque", (x, a, b), kind, dtype)
 
@@ -227,6 +245,10 @@ class Algebra:
         if x.op == "total" and x.param == "add":
             return terms.total("add", contents(x).map(self.mean), FLOAT)
         return terms.apply(x.param, *map(self.mean, x.inputs)) if x.applies("add", "subtract") else x
+
+
+def _is_order_statistic(x: Term) -> bool:
+    return x.op == "rank" or (x.op == "total" and x.param != "add" and x.dtype != BOOL)
 
 
 def _is_choice(x: Term) -> bool:

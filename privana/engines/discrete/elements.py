@@ -9,7 +9,7 @@ import numpy as np
 
 from privana.engines.discrete.continuous import Algebra
 from privana.engines.discrete.terms import FEW, GROUND, Bag, Term, Terms
-from privana.engines.discrete.work import ENTRY_SECONDS, TERM_SECONDS
+from privana.engines.discrete.work import ENTRY_SECONDS, MOST_ENTRIES, RECORD_SECONDS, TERM_SECONDS
 from privana.engines.request import Declined
 from privana.factors.sparse import group
 from privana.graph import families
@@ -42,7 +42,10 @@ class Translation:
         self.terms, self.algebra = terms, Algebra(terms)
         self.nodes = ancestors(roots)
         _screen(self.nodes)
-        seconds = sum(TERM_SECONDS + node.size * ENTRY_SECONDS for node in self.nodes if node.op != "const")
+        size = sum(node.size for node in self.nodes if node.op != "const")
+        if size > MOST_ENTRIES:
+            raise Declined(f"one run of the program makes {size:,} values, which are too many to trace")
+        seconds = len(self.nodes) * TERM_SECONDS + 2 * size * ENTRY_SECONDS
         terms.meter.charge(seconds, f"reading the program's {len(self.nodes):,} steps")
         self._readers: dict[Node, list[Node | None]] = {root: [None] for root in roots}
         for node in self.nodes:
@@ -65,7 +68,7 @@ class Translation:
 
     def bag(self, *parts: Elements) -> Bag:
         """All the elements of the parts, with like records in batches."""
-        numbers, records = (np.concatenate([np.ravel(x) for x in side]) for side in zip(*parts))
+        numbers, records = _end_to_end(parts)
         order = np.argsort(numbers, kind="stable")
         numbers, records = numbers[order], records[order]
         starts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
@@ -87,7 +90,7 @@ class Translation:
         return [self.terms.ground(self.terms.all[number], record) for number, record in zip(numbers, records)]
 
     def _foresee(self, count: int) -> None:
-        self.terms.meter.foresee(count * 4 * TERM_SECONDS, f"taking {count:,} unlike values one at a time")
+        self.terms.meter.foresee(count * RECORD_SECONDS, f"taking {count:,} unlike values one at a time")
 
     def _elementwise(
         self, make: Callable[..., Term], operands: Sequence[Elements], own: Any = None
@@ -110,6 +113,10 @@ class Translation:
         self._foresee(len(members))
         rows = zip(*(column[members].tolist() for column in columns)) if columns else [()]
         made = [make(*[terms.all[number] for number in row]) for row in rows]
+        if len(made) == 1:
+            return Elements(
+                *(np.broadcast_to(x, shape) for x in (made[0].number, records if made[0].sources else GROUND))
+            )
         numbers = np.array([term.number for term in made], np.intp)[codes].reshape(shape)
         if not all(term.sources for term in made):
             records = np.where(
@@ -193,8 +200,7 @@ class Translation:
         return self.of(node.inputs[0]).moved(lambda x: x.flat[node.param] if x.ndim != 1 else x[node.param])
 
     def _concat(self, node: Node) -> Elements:
-        parts = [self._converted(parent, node.dtype) for parent in node.inputs]
-        return Elements(*(np.concatenate([np.ravel(x) for x in side]) for side in zip(*parts)))
+        return _end_to_end([self._converted(parent, node.dtype) for parent in node.inputs])
 
     def _random(self, node: Node) -> Elements:
         terms, law, origin = self.terms, node.param, (node, GROUND if node.shape else 0)
@@ -343,9 +349,15 @@ class Translation:
 
 def refuse_many_records(parts: Sequence[Elements], reader: str) -> None:
     """Decline before the joint outcomes of many separate records are even begun."""
-    records = np.concatenate([[GROUND], *(np.ravel(part.records) for part in parts)])
-    if (count := np.count_nonzero(np.bincount(records + 1)) - 1) > _MOST_RECORDS:
+    records = _end_to_end(parts).records
+    if (count := np.count_nonzero(np.bincount(records + 1)[1:])) > _MOST_RECORDS:
         raise Declined(f"{reader} {count:,} records at once, and they have too many joint outcomes")
+
+
+def _end_to_end(parts: Sequence[Elements]) -> Elements:
+    if all(type(part.numbers) is int for part in parts):
+        return Elements(*np.array(parts, np.intp).reshape(-1, 2).T)
+    return Elements(*(np.concatenate([np.ravel(x) for x in side]) for side in zip(*parts)))
 
 
 def _stacked(parts: Sequence[Elements], shape: tuple[int, ...]) -> Elements:

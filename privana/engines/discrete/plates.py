@@ -12,7 +12,7 @@ from privana.engines.request import Declined
 from privana.factors.sparse import group
 from privana.graph import build
 from privana.graph.bounds import finite_values
-from privana.graph.build import INT
+from privana.graph.build import BOOL, FLOAT, INT
 from privana.graph.node import Array, Node
 
 _MOST_LEVELS = 32
@@ -22,6 +22,7 @@ _Use = tuple[Term | str, Term, Array]
 
 def pose(terms: Terms, targets: Sequence[Term], conditions: Bag, watched: Bag) -> Problem:
     """The problem, with every batch that it reads turned into plates and ground terms."""
+    conditions = _conjuncts(terms, conditions)
     roots = [*conditions.members, *watched.members, *targets]
     reached = walk(roots, lambda term: _opened(terms, term))
     for term in roots:
@@ -53,6 +54,35 @@ def pose(terms: Terms, targets: Sequence[Term], conditions: Bag, watched: Bag) -
     return Problem(tuple(targets), *found, tuple(plates))  # type: ignore[call-arg, arg-type]
 
 
+def _conjuncts(terms: Terms, conditions: Bag) -> Bag:
+    """The conditions split as finely as they can be, since each then ties fewer draws together."""
+
+    def wanting(test: Term, truth: bool) -> Term:
+        return terms.cast(test, BOOL) if truth else terms.apply("logical_not", test)
+
+    found, batches = [], list(conditions.batches)
+    stack, seen = [(test, True) for test in conditions.terms], set()
+    while stack:
+        test, truth = item = stack.pop()
+        if item in seen:
+            continue
+        seen.add(item)
+        x, y = (test.inputs[0], test.inputs[-1]) if test.inputs else (test, test)
+        every = (
+            ("logical_and", "bitwise_and", "minimum") if truth else ("logical_or", "bitwise_or", "maximum")
+        )
+        if test.op in ("map", "total") and test.param in every and test.dtype == BOOL:
+            stack += [(part, truth) for part in test.inputs]
+            batches += [(wanting(part, truth), records) for part, records in contents(test).batches]
+        elif test.applies("logical_not") or (test.applies("cast") and x.dtype == BOOL):
+            stack.append((x, truth == (test.param == "cast")))
+        elif test.applies("equal") and x.dtype == BOOL and y.op == "const" and y.param in (0, 1):
+            stack.append((x, truth == bool(y.param)))
+        else:
+            found.append(wanting(test, truth))
+    return Bag(tuple(found[::-1]), tuple(batches))
+
+
 def _require_discrete(term: Term) -> None:
     if term.continuous:
         raise Declined(
@@ -75,7 +105,8 @@ def _opened(terms: Terms, term: Term) -> list[Term]:
 def _spell_out_rank(terms: Terms, rank: Term) -> None:
     """Turn a rank into a function of how many values lie at or below each level, or of the whole row."""
     bag, place = contents(rank), rank.param
-    supports = [finite_values(member, _MOST_LEVELS) for member in bag.members]
+    plain = [x.inputs[0] if x.applies("cast") and x.dtype == FLOAT else x for x in bag.members]
+    supports = [finite_values(member, _MOST_LEVELS) for member in plain]
     known = [values for values in supports if values is not None]
     levels = np.unique(np.concatenate(known)) if len(known) == len(supports) else np.empty(0)
     rank.bag = None

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from privana.engines.discrete.elements import Translation
+from privana.engines.discrete.elements import Elements, Translation
 from privana.engines.discrete.functions import Functions
 from privana.engines.discrete.laws import LEAST_LOG
 from privana.engines.discrete.plates import pose
 from privana.engines.discrete.problem import Problem, column_of
-from privana.engines.discrete.solver import Solver
-from privana.engines.discrete.terms import Bag, Term, Terms
+from privana.engines.discrete.solver import solve
+from privana.engines.discrete.subsamples import without_subsamples
+from privana.engines.discrete.terms import Term, Terms
 from privana.engines.discrete.work import Attempt, Meter, NothingLeft
 from privana.engines.request import Declined
 from privana.errors import ImpossibleObservation
@@ -56,15 +57,15 @@ class Inquiry:
 
     def __init__(self, nodes: Sequence[Node], conditions: Sequence[Node], budget: float):
         self.terms = Terms(Meter(budget))
-        self.translation = Translation([*nodes, *conditions], self.terms)
+        roots, assumed, self._log_assumed = without_subsamples([*nodes, *conditions])
+        self.translation = Translation(roots + assumed, self.terms)
         self.functions = Functions(self.terms)
-        self._conditions = self.bag(conditions)
+        self.elements = [self.translation.of(node) for node in roots[: len(nodes)]]
+        """Those of each of the nodes."""
+        self._conditions = self.translation.bag(*map(self.translation.of, roots[len(nodes) :] + assumed))
 
-    def bag(self, nodes: Sequence[Node]) -> Bag:
-        return self.translation.bag(*map(self.translation.of, nodes)) if nodes else Bag(())
-
-    def pose(self, targets: Sequence[Term] = (), watched: Sequence[Node] = ()) -> Problem:
-        return pose(self.terms, targets, self._conditions, self.bag(watched))
+    def pose(self, targets: Sequence[Term] = (), watched: Sequence[Elements] = ()) -> Problem:
+        return pose(self.terms, targets, self._conditions, self.translation.bag(*watched))
 
     def solve(
         self, problem: Problem, traced: bool, smallest: Callable[[Solution], float] = lambda solution: 1.0
@@ -93,7 +94,7 @@ class Inquiry:
         raise Declined("the observation is impossible, or lies further out in a tail than can be listed")
 
     def _attempted(self, problem: Problem, attempt: Attempt) -> Solution:
-        joint, rest = Solver(problem, attempt, self.functions).solve()
+        joint, rest = solve(problem, attempt, self.functions)
         parts = [_least_order(part) for part in (joint, *rest)]
         orders = [0 if part.orders is None else int(part.orders[0]) for part in parts]
         masses = [part.log_mass for part in parts]
@@ -108,7 +109,9 @@ class Inquiry:
         joint = parts[0]
         columns = [column_of(x, len(joint)) if x.op == "const" else joint.columns[x] for x in problem.targets]
         ends = [step for part in parts if (step := part.summed([]).step)] if attempt.traced else []
-        return Solution(columns, np.exp(joint.logs - masses[0]), math.fsum(masses), lost, ends)
+        return Solution(
+            columns, np.exp(joint.logs - masses[0]), math.fsum(masses) - self._log_assumed, lost, ends
+        )
 
 
 def _least_order(factor: SparseFactor) -> SparseFactor:

@@ -15,16 +15,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from privana.engines.discrete import sums
-from privana.engines.discrete.cells import Asked, continuous_outcomes, rate_outcomes
 from privana.engines.discrete.functions import Functions
-from privana.engines.discrete.laws import Outcomes, discrete_outcomes
+from privana.engines.discrete.network import solve_network
+from privana.engines.discrete.outcomes import Lister, Solved
 from privana.engines.discrete.limits import limits
 from privana.engines.discrete.problem import Plate, Problem, column_of
 from privana.engines.discrete.schedule import schedule
 from privana.engines.discrete.sums import CASE
 from privana.engines.discrete.terms import Term
 from privana.engines.discrete.work import STEP_SECONDS, Attempt, NothingLeft
-from privana.engines.request import Declined
 from privana.factors.sparse import SparseFactor, group, log_add
 from privana.graph.bounds import Interval
 from privana.graph.node import Array
@@ -42,18 +41,27 @@ class _Cluster:
     tidy: bool = True
 
 
-class Solver:
-    """Solves one problem at one depth. For one record of a ``plate``, ``cases`` holds the given terms."""
+def solve(
+    problem: Problem,
+    attempt: Attempt,
+    functions: Functions,
+    plate: Plate | None = None,
+    cases: SparseFactor | None = None,
+) -> Solved:
+    """Solve one problem at one depth. For one record of a ``plate``, ``cases`` holds the given terms."""
+    lister = Lister(problem, attempt, lambda other: solve(other, attempt, functions))
+    joint = solve_network(lister, functions, plate)
+    if joint is None:
+        return _Solver(lister, functions, plate, cases).solved()
+    if plate:
+        joint.columns[CASE] = np.zeros(len(joint), np.intp)
+    return joint, []
 
-    def __init__(
-        self,
-        problem: Problem,
-        attempt: Attempt,
-        functions: Functions,
-        plate: Plate | None = None,
-        cases: SparseFactor | None = None,
-    ):
-        self.problem, self.attempt, self.functions, self.plate = problem, attempt, functions, plate
+
+class _Solver:
+    def __init__(self, lister: Lister, functions: Functions, plate: Plate | None, cases: SparseFactor | None):
+        self.lister, self.functions, self.plate = lister, functions, plate
+        self.problem, self.attempt = problem, attempt = lister.problem, lister.attempt
         attempt.meter.charge(
             len(problem.terms) * STEP_SECONDS / 2, f"solving for {len(problem.terms):,} values"
         )
@@ -77,8 +85,7 @@ class Solver:
         if cases is not None:
             self._cluster(cases)
 
-    def solve(self) -> tuple[SparseFactor, list[SparseFactor]]:
-        """The joint of the targets, and a one-row factor for each part that is independent of them."""
+    def solved(self) -> Solved:
         if any(term.op == "const" and not term.param for term in self._conditions):
             raise NothingLeft
         for term, parents in self._order.items():
@@ -251,7 +258,7 @@ class Solver:
 
     def _draw(self, draw: Term, parents: Sequence[Term]) -> _Cluster:
         cluster, cases = self._cases(parents) if parents else (None, SparseFactor.unit(1, False))
-        found = self._outcomes_of(draw, cases)
+        found = self.lister.of(draw, cases.columns, len(cases))
         factor = SparseFactor.unit(len(found.logs), self.attempt.traced)
         factor.columns, factor.logs, factor.orders, factor.lost = (
             {draw: found.values},
@@ -268,60 +275,11 @@ class Solver:
         self._extend(cluster, factor)
         return cluster
 
-    def _outcomes_of(self, draw: Term, cases: SparseFactor) -> Outcomes:
-        """The outcomes in each case. Draws with the same fixed law and probes share them."""
-        rows, probes = len(cases), self.problem.probes.get(draw, [])
-
-        def column(term: Term) -> Array:
-            return column_of(term, rows) if term.op == "const" else cases.columns[term]
-
-        if any(probe.param == ("rate",) for probe in probes):
-            return rate_outcomes(draw, probes, _trials(self.problem, draw), self.attempt)
-        if draw.op == "choice":
-            return discrete_outcomes(draw, [column(x) for x in draw.inputs], rows, self.attempt)
-        key = draw.param.family, draw.inputs, *((probe.tag, probe.inputs[1:]) for probe in probes)
-        if not cases.columns and key in self.attempt.outcomes:
-            return self.attempt.outcomes[key]  # type: ignore[no-any-return]
-        parameters = [column(x) for x in draw.inputs]
-        if not draw.continuous:
-            found = discrete_outcomes(draw, parameters, rows, self.attempt)
-        else:
-            early = self.problem.in_advance(draw)
-            asked: list[Asked] = [
-                (x, [column(y)[:, None] for y in x.inputs[1:]]) for x in probes if x not in early
-            ]
-            lost = -math.inf
-            for probe in early:
-                levels = self._every_level(probe)
-                asked.append((probe, [levels.columns[x][None] for x in probe.inputs[1:]]))
-                lost = log_add(lost, levels.lost + math.log(self.attempt.records))
-            found = continuous_outcomes(draw, parameters, asked, rows, self.attempt)
-            found = found._replace(lost=log_add(found.lost, lost))
-        if not cases.columns:
-            self.attempt.outcomes[key] = found
-        return found
-
-    def _every_level(self, probe: Term) -> SparseFactor:
-        problem = Problem(probe.inputs[1:])
-        if (
-            probe.param == ("hit",)
-            or probe.inputs[0] in problem.terms
-            or any(x.op == "call" for x in problem.terms)
-        ):
-            raise Declined(
-                f"the continuous {probe.inputs[0].param.name!r} is compared with too many other values"
-            )
-        levels, rest = Solver(problem, self.attempt, self.functions).solve()
-        levels.columns |= {x: column_of(x, len(levels)) for x in problem.targets if x.op == "const"}
-        for part in rest:
-            levels.lost = log_add(levels.lost, part.lost)
-        return levels
-
     def _add_plate(self, term: Term, parents: Sequence[Term]) -> _Cluster:
         plate: Plate = term.param
         count = len(plate.records)
         cluster, cases = self._cases(parents)
-        one, rest = Solver(plate.record, self.attempt, self.functions, plate, cases).solve()
+        one, rest = solve(plate.record, self.attempt, self.functions, plate, cases)
         for part in rest:
             one = sums.product(one, part, self.attempt)
         shares = dict(zip(plate.totals, plate.record.targets))
@@ -340,20 +298,3 @@ class Solver:
         for total in shares:
             self._fed(cluster, total, term)
         return cluster
-
-
-def _trials(problem: Problem, rate: Term) -> float:
-    """The number of Bernoulli trials that have this chance of success."""
-    trials = 0.0
-    for term in problem.terms:
-        if term.op == "plate":
-            trials += len(term.param.records) * _trials(term.param.record, rate)
-        elif (
-            term.op == "random"
-            and term.inputs
-            and term.inputs[-1].inputs[:1] == (rate,)
-            and not problem.is_given(term)
-        ):
-            first = term.inputs[0]
-            trials += 1 if len(term.inputs) == 1 else float(first.param) if first.op == "const" else math.inf
-    return trials

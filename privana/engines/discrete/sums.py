@@ -14,7 +14,7 @@ import numpy as np
 from privana.engines.discrete.laws import log_binomial, reach
 from privana.engines.discrete.terms import Term
 from privana.engines.discrete.work import Attempt, NothingLeft
-from privana.factors.lineage import Link, Step
+from privana.factors.lineage import Convolution, Link, Product
 from privana.factors.sparse import (
     SparseFactor,
     all_pairs,
@@ -32,6 +32,9 @@ CASE = "case"
 """The column that numbers the values of what like records share."""
 _LEFT = "left"
 _FEW_WAYS = 20_000
+_MANY_PAIRS = 1_000_000
+_LINEAR_DEPTH = 345
+"""The product of two weights this far below 1, in logarithms, is still a normal double."""
 Windows = Mapping[Term, Interval]
 
 
@@ -71,7 +74,7 @@ def within(factor: SparseFactor, windows: Windows) -> SparseFactor:
 
 def product(a: SparseFactor, b: SparseFactor, attempt: Attempt, repeats: int = 1) -> SparseFactor:
     """The joint of two independent factors, with partial results of the same total combined."""
-    if len(a) * len(b) > 4000 and not attempt.traced and (dense := _convolved(a, b, attempt)):
+    if len(a) * len(b) > 4000 and (dense := _convolved(a, b, attempt)):
         return dense
     attempt.table(len(a) * len(b), len(a.columns.keys() | b.columns.keys()), repeats)
     return a.times(b, all_pairs(len(a), len(b)), combine, lost_in_product(a, b))
@@ -91,10 +94,15 @@ def _convolved(a: SparseFactor, b: SparseFactor, attempt: Attempt) -> SparseFact
     total = next(iter(a.columns), None)
     if not a.columns.keys() == b.columns.keys() == {total} or a.orders is not None or b.orders is not None:
         return None
+    if not isinstance(total, Term) or total.param != "add":
+        return None
+    if np.ptp(a.logs) + np.ptp(b.logs) > 2 * _LINEAR_DEPTH:
+        if len(a) * len(b) < _MANY_PAIRS or attempt.depth > _LINEAR_DEPTH:
+            return None
+        a, b = a.trimmed(attempt.depth), b.trimmed(attempt.depth)
+        attempt.lose(max(a.lost, b.lost))
     x, y = a.columns[total], b.columns[total]
     values = np.concatenate([x - x.min(), y - y.min()])
-    if not isinstance(total, Term) or total.param != "add" or np.ptp(a.logs) + np.ptp(b.logs) > 690:
-        return None
     if not (values == np.rint(values)).all() or values.max() > 2**50:
         return None
     stride = max(int(np.gcd.reduce(values.astype(np.int64))), 1)
@@ -102,11 +110,13 @@ def _convolved(a: SparseFactor, b: SparseFactor, attempt: Attempt) -> SparseFact
     work = math.prod(float(place.max()) + 1 for place in places)
     if work > 100 * len(x) * len(y) or values.max() // stride > 100 * len(values):
         return None
-    attempt.meter.charge(1e-4 + 2e-10 * work, "adding up the records")
-    weights = np.convolve(*(np.bincount(at, np.exp(f.logs - f.logs.max())) for at, f in zip(places, (a, b))))
-    (found,) = weights.nonzero()
-    logs = np.log(weights[found]) + a.logs.max() + b.logs.max()
-    return SparseFactor({total: x.min() + y.min() + stride * found}, logs, lost=lost_in_product(a, b))
+    attempt.meter.charge(1e-4 + (2e-9 if attempt.traced else 2e-10) * work, "adding up the records")
+    weights = [np.bincount(at, np.exp(factor.logs - factor.logs.max())) for at, factor in zip(places, (a, b))]
+    sums = np.convolve(*weights)
+    (found,) = sums.nonzero()
+    logs = np.log(sums[found]) + a.logs.max() + b.logs.max()
+    step = Convolution([a.step, b.step], places, weights, sums) if a.step and b.step else None
+    return SparseFactor({total: x.min() + y.min() + stride * found}, logs, None, lost_in_product(a, b), step)
 
 
 def power(one: SparseFactor, count: int, windows: Callable[[int], Windows], attempt: Attempt) -> SparseFactor:
@@ -122,8 +132,9 @@ def power(one: SparseFactor, count: int, windows: Callable[[int], Windows], atte
     sizes = np.bincount(one.columns[CASE])
     kinds = int(sizes.max())
     sums = sum(isinstance(name, Term) and name.param == "add" for name in one.columns)
-    log_ways = math.lgamma(count + kinds) - math.lgamma(count + 1) - math.lgamma(kinds)
-    if kinds <= sums + 1 or (kinds < 9 and log_ways + math.log(len(sizes)) < math.log(_FEW_WAYS)):
+    if kinds <= sums + 1 or (
+        kinds < 9 and _log_ways(count, kinds) + math.log(len(sizes)) < math.log(_FEW_WAYS)
+    ):
         return _multinomial(one, count, windows(count), attempt)
     if len(sizes) == 1:
         del one.columns[CASE]
@@ -141,12 +152,17 @@ def power(one: SparseFactor, count: int, windows: Callable[[int], Windows], atte
         target = 2 * copies + int(bit)
         if len(result) <= 4 * copies * len(one):  # squaring pays while the outcomes fill a line, not a plane
             copies *= 2
-            result = grown(result, result, copies)
+            result = grown(result, result, copies, max(count // copies // 2, 1) if sums else 1)
         while copies < target:
             copies += 1
             result = grown(result, one, copies, max((count - copies) // 2, 1) if copies < target else 1)
     result.columns.setdefault(CASE, np.zeros(len(result), np.intp))
     return result
+
+
+def _log_ways(count: int, kinds: int) -> float:
+    """Of dealing like records out to their outcomes."""
+    return math.lgamma(count + kinds) - math.lgamma(count + 1) - math.lgamma(kinds)
 
 
 def _heaviest_case(factor: SparseFactor) -> float:
@@ -171,7 +187,7 @@ def _multinomial(one: SparseFactor, count: int, windows: Windows, attempt: Attem
     kinds = int(sizes.max())
     # The rows of ``one`` as a grid of cases by outcomes. A short case is padded at the front.
     places = np.arange(kinds) - (kinds - sizes[:, None])
-    grid = np.argsort(one.columns[CASE], kind="stable")[(sizes.cumsum() - sizes)[:, None] + places.clip(0)]
+    grid = np.lexsort([one.logs, one.columns[CASE]])[(sizes.cumsum() - sizes)[:, None] + places.clip(0)]
     logs = np.where(places >= 0, one.logs[grid], -np.inf)
     tails = np.logaddexp.accumulate(logs[:, ::-1], axis=1)[:, ::-1]
     state = SparseFactor.unit(len(cases), attempt.traced)
@@ -193,6 +209,10 @@ def _multinomial(one: SparseFactor, count: int, windows: Windows, attempt: Attem
             if one.orders is None and (high - low).clip(0).sum() > attempt.short:
                 low, high = _likely(state, low, high, log_p, log_q, attempt)
             lengths = (high - low + 1).clip(0)
+            if not windows and one.orders is None:  # rarer outcomes come first, so the growth will keep up
+                growth = max(lengths.mean() / 3, 1.0) ** min(kinds - 2 - kind, 20)
+                ways = len(cases) * math.exp(min(_log_ways(count, kinds), 100))
+                attempt.meter.foresee_table(min(lengths.sum() * growth, ways), len(state.columns) + 12)
             attempt.table(lengths.sum(), len(state.columns) + 12)
             owners, taken = runs(lengths)
             taken += low[owners]
@@ -208,8 +228,8 @@ def _multinomial(one: SparseFactor, count: int, windows: Windows, attempt: Attem
             )
         if one.orders is not None:
             state.orders += taken * one.orders[rows]
-        if state.step and one.step:
-            state.step = Step(len(state), [*state.step.links, Link(one.step, rows, taken)])
+        if isinstance(state.step, Product) and one.step:
+            state.step = Product(*state.step.links, Link(one.step, rows, taken))
         state = within(state, windows if kind == kinds - 1 else {})
     state.columns[CASE] = cases[state.columns[CASE]]
     del state.columns[_LEFT]

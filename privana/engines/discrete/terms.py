@@ -27,7 +27,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from privana.engines.discrete.work import TERM_SECONDS, Meter
+from privana.engines.discrete.work import RECORD_SECONDS, TERM_SECONDS, Meter
 from privana.graph import build
 from privana.graph.kernels import MAPS, kernel_of
 from privana.graph.node import Array, Node
@@ -113,6 +113,10 @@ class Terms:
         if term is None:
             term = self.fresh(op, inputs, param, dtype)
             term.tag, term.origin = tag, origin
+            if op == "choice":
+                term.bounds = 0, (len(inputs) if param is None else param.shape[1]) - 1
+            elif op == "probe" and param[0] == "bucket":
+                term.bounds = 0, len(param[1])
             if origin:
                 term.continuous |= dtype.kind == "f"
                 term.sources |= {origin[0]} if origin[1] == GROUND else _NO_SOURCES
@@ -193,7 +197,7 @@ class Terms:
 
     def one_by_one(self, bag: Bag) -> tuple[Term, ...]:
         """A ground term for each value in the bag."""
-        self.meter.foresee(bag.size * 4 * TERM_SECONDS, f"taking {bag.size:,} records one at a time")
+        self.meter.foresee(bag.size * RECORD_SECONDS, f"taking {bag.size:,} records one at a time")
         applied = [self.ground(term, record) for term, records in bag.batches for record in records.tolist()]
         return (*bag.terms, *applied)
 

@@ -7,13 +7,14 @@ always declined.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 from privana.engines.request import Declined
 
 TERM_SECONDS = 1.2e-5
 """To make one scalar term."""
+RECORD_SECONDS = 1.2e-4
+"""The least that a record costs from start to finish, if it is taken by itself."""
 STEP_SECONDS = 3e-5
 """The overhead of one operation on a table."""
 ENTRY_SECONDS = 8e-9
@@ -69,7 +70,6 @@ class Attempt:
     log_peak: float = 0.0
     """The logarithm of the greatest density that an observation could multiply a lost row by, or 0."""
     stored: float = 0
-    outcomes: dict[Any, Any] = field(default_factory=dict)
 
     def table(self, rows: float, columns: int, repeats: int = 1) -> None:
         self.meter.table(rows, columns, repeats)
