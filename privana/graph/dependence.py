@@ -125,9 +125,9 @@ class Dependence:
         """For each node, the number of the independent part of the selection that each element serves.
 
         Parts are numbered from 0 and share no random element. An element that the selection does
-        not read has -1. Elements that are ``known`` join nothing, as constants do.
+        not read has -1. So have those that are ``known``, which join nothing.
         """
-        return self._components(self._reach(selection, self._from, self._to))
+        return self._components(self._reach(selection, self._from, self._to) & ~self._flat(known or {}))
 
     def spheres(self, selection: Selection) -> dict[Node, Array]:
         """The same for the selection and all that reads it: a change in one sphere is felt in no other."""
