@@ -69,7 +69,7 @@ def plot_bounds(
     return ax
 
 
-def _interval(low: float, high: float) -> str:
+def _interval(low: Any, high: Any) -> str:
     if high == np.inf:
         return f"≥ {low:.0f}"
     return f"{low:.0f}" if low == high else f"{low:.0f}–{high:.0f}"

@@ -20,7 +20,7 @@ class Bounds:
 
 @dataclass(frozen=True)
 class Solution:
-    """Bounds on the cells of the full table, and on the suppressed cells of each margin that has some, by title.
+    """Bounds on the cells of the full table, and on the suppressed cells of margins, by their title.
 
     ``may_be_empty`` marks the cells that are neither proven empty nor seen occupied in a table that fits.
     ``witness(cell, is_upper, deadline)`` is a table that attains a sharp bound; ``None`` if time runs out.

@@ -40,7 +40,9 @@ def solve_general(release: Release, deadline: float, progress: Progress) -> Solu
     shape, size = release.shape, unlimited.size
     lower, upper = solved.system.lower, solved.system.upper
     sharp = (solved.least == lower) & (solved.most == upper)
-    cells = _bounds(*(values[:size].reshape(shape) for values in (lower, upper, sharp)), unlimited)
+    cells = _bounds(
+        lower[:size].reshape(shape), upper[:size].reshape(shape), sharp[:size].reshape(shape), unlimited
+    )
     suppressed = {}
     for margin in release.margins:
         if not (hidden := margin.suppressed).any():

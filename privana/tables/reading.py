@@ -28,7 +28,7 @@ def read_tables(
     sheet: str | None = None,
     encoding: str = "utf-8-sig",
 ) -> list[xr.DataArray]:
-    """The table in a CSV or Excel file, then any totals printed with it. A workbook gives those of each sheet.
+    """The table in a CSV or Excel file, then any totals printed with it; for a workbook, sheet by sheet.
 
     The file is long (a column for each variable, and ``count``) or a two-way grid. Labels are text.
     Suppressed cells are ``NaN``; the range of a mark such as ``<5`` is kept in the coordinates
@@ -57,7 +57,7 @@ def read_tables(
 
 def _has_counts(sheet: Sheet) -> bool:
     """Whether the sheet is more than a title page or a page of notes."""
-    return any(text and not is_label(text) for text in sheet.cells[1:].flat)
+    return any(text and not is_label(text) for text in map(str, sheet.cells[1:].flat))
 
 
 def _tables(
@@ -86,7 +86,7 @@ def _tables(
         raise sheet.error(
             listing.rows[line], f"{cell} is repeated from row {sheet.rows[first]}. Give each cell once."
         )
-    tables = []
+    tables: list[xr.DataArray] = []
     patterns = _group((codes < 0).astype(np.int64))
     firsts = np.unique(patterns, return_index=True)[1].tolist()
     for line in sorted(firsts, key=lambda line: ((codes[line] < 0).sum(), (codes[line] < 0).tolist())):
@@ -122,7 +122,7 @@ def _values(sheet: Sheet, listing: Listing, empty: str | None, marks: Collection
             values.append(read_count(text, empty, marks))
         except ValueError as problem:
             raise sheet.error(listing.rows[np.argmax(codes == code)], f"{text!r} {problem}") from None
-    return np.array(values, float)[codes]
+    return np.take(np.array(values, float), codes, axis=0)
 
 
 def _group(codes: Integers) -> Integers:

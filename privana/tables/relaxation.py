@@ -84,7 +84,7 @@ class Relaxation:
         if self._highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
             return None
         self._solution = self._highs.getSolution()
-        return np.fromiter(self._solution.col_value, float, len(lower)) * self._unit
+        return np.asarray(np.fromiter(self._solution.col_value, float, len(lower)) * self._unit)
 
     def certify(self, column: int, sign: int) -> Certificate:
         """A proven bound on ``sign * x[column]`` in the last box. It is tight if that was the last aim."""
@@ -119,8 +119,9 @@ def _exact_dot(left: Integers, right: Integers) -> int:
     return int(sum(map(mul, left[used].tolist(), right[used].tolist())))
 
 
-def _load(system: System, unit: float, whole: bool, **options: Any) -> highspy.Highs:
-    highs = highspy.Highs()
+def _load(system: System, unit: float, whole: bool, **options: Any) -> Any:
+    """A `highspy.Highs` that holds the system. Its type stubs lack the methods for rays."""
+    highs: Any = highspy.Highs()
     for name, value in {"output_flag": False, **options}.items():
         highs.setOptionValue(name, value)
     matrix = system.matrix

@@ -179,13 +179,14 @@ class _Search:
         weights = self._rng.lognormal(0, 2.5, len(width)) / width
         relaxation.aim(pull * weights / weights.mean())
         before = np.count_nonzero(self.open)
-        # One dive can take a step for each unknown in the basis.
-        nodes = (100 + len(self._rows)) * 3 ** max(effort - 1, 0)
+        # One dive can take a step for each unknown in the basis. The effort grows slowly, so that one
+        # stubborn bound cannot take the time of all the others.
+        nodes = (100 + min(self._system.matrix.shape)) * max(effort, 1)
         outcome = self._branch(relaxation, lower, upper, nodes)
         if outcome is _Outcome.FOUND:
             self._packing_yield += (before - np.count_nonzero(self.open) - self._packing_yield) / 2
-        if outcome is _Outcome.GAVE_UP and effort > 1:
-            seconds = min(2.0 ** min(effort, 20) / 4, self._deadline - monotonic())
+        if outcome is _Outcome.GAVE_UP and effort > 2:
+            seconds = min(effort / 8, self._deadline - monotonic())
             x = propose_solution(replace(self._system, lower=lower, upper=upper), seconds, effort)
             if x is not None and self._accept(x):
                 return _Outcome.FOUND
