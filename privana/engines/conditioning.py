@@ -67,7 +67,7 @@ class Conditioned:
             if found := self._by_nuts(chains, draws):
                 return found
         if self._rejects:
-            each = 8 if self._latent.results and draws > 1024 else 40
+            each = 6 if self._latent.results else 40
             tries = max(each * chains * draws, REJECTION_SECONDS / self._rejection.seconds)
             if found := self._by_rejection(chains * draws, tries):
                 return found

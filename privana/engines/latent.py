@@ -34,6 +34,11 @@ class State:
         return int(self.values.shape[1])
 
 
+def joined(first: State, second: State) -> State:
+    results = {node: np.concatenate([value, second.results[node]]) for node, value in first.results.items()}
+    return State(np.hstack([first.values, second.values]), results)
+
+
 def nominal_seconds(plan: Plan) -> float:
     """The cost of one draw, from sizes alone."""
     steps = [node for node in plan.nodes if node.op != "const"]
@@ -91,9 +96,15 @@ class Latent:
         self.forward_seconds = nominal_seconds(self._forward)
         self.weight_seconds = nominal_seconds(self._weights) + 1e-8 * sum(node.size for node in self.weights)
 
-    def draw(self, count: int, effort: Effort) -> State:
-        """Draws from the prior."""
-        drawn = self._forward.run(count, effort.rng, cores=effort.cores)
+    def draw(self, count: int, effort: Effort, pinned: tuple[int, float] | None = None) -> State:
+        """Draws from the prior, perhaps with one row of a parentless site held at a value."""
+        plan, given = self._forward, {}
+        if pinned:
+            site = self.sites[self.site_of[pinned[0]]]
+            given[site] = Plan([site]).run(count, effort.rng)[0].copy()
+            given[site][:, pinned[0] - self.rows[site].start] = pinned[1]
+            plan = Plan(plan.outputs, given)
+        drawn = plan.run(count, effort.rng, given, effort.cores)
         values = np.empty((self.size, count))
         for site, value in zip(self.sites, drawn):
             values[self.rows[site]] = value.T

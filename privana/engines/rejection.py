@@ -45,6 +45,11 @@ class Rejection:
         """False if the likelihood has no known upper bound."""
         return self._peak is not None
 
+    @property
+    def rate(self) -> float:
+        """The share of tries that have matched, in the least likely part."""
+        return float(self._hits.min() / self._tries)
+
     def draw(self, count: int, tries: float) -> State | None:
         """Draws, or ``None`` as soon as it is clear that they would take more tries or time than there is."""
         if not self.applies:

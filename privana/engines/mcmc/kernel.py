@@ -151,7 +151,16 @@ class Kernel:
         if measured := [tuned for tuned in self.moves if tuned.benefit is not None and tune]:
             benefits = np.array([tuned.benefit for tuned in measured])
             for tuned, share in zip(measured, (benefits / (benefits.max(axis=0) + 1e-3)).max(axis=1)):
-                tuned.weight = max(share, LEAST_WEIGHT / math.sqrt(tuned.evaluations))
+                tuned.weight = max(share**2, LEAST_WEIGHT / math.sqrt(tuned.evaluations))
+
+    def economise(self) -> None:
+        """Make a sweep cost about two evaluations: the move that takes the rows furthest, and one other."""
+        sites = len(self.target.latent.sites)
+        best = max(self.moves, key=lambda tuned: 0 if tuned.benefit is None else tuned.benefit[:sites].sum())
+        others = sum(tuned.weight * tuned.evaluations for tuned in self.moves if tuned is not best)
+        for tuned in self.moves:
+            tuned.weight = 1.0 if tuned is best else tuned.weight / max(others, 1)
+            tuned.credit = 1.0 if tuned is best else self.target.effort.rng.random()
 
     def make(self, tuned: Tuned, population: Population, tune: bool) -> Array:
         """Make one move, and return the share of its proposals that each sphere accepted."""

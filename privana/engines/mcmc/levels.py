@@ -44,7 +44,7 @@ class Levels:
         self.rows = np.concatenate([np.empty(0, int), *(np.r_[latent.rows[site]] for site in continuous)])
         self._limits = np.array([bounds(site) for site in latent.sites], float).reshape(-1, 2)[latent.site_of[self.rows]]
         self._spheres = block.of_row[self.rows]
-        self._units = np.where(target.spread > 0, target.spread, 1)[self.rows]
+        self._units = target.spread[self.rows]
         self.ranks = np.zeros(block.count, int)
         """How many of each sphere's equalities are independent."""
 

@@ -32,6 +32,8 @@ def step(
     differs = proposal.values != undo[0][1]
     changed = (differs.any(axis=0)[None] if block.count == 1 else by_sphere @ differs > 0) | bool(block.rerun)
     log_ratio = np.zeros(changed.shape) if proposal.log_ratio is None else by_sphere @ proposal.log_ratio
+    if population.pinned is not None:
+        log_ratio[block.of_row[population.pinned], differs[rows == population.pinned].any(axis=0)] = -np.inf
     laws = {site: [np.array(p) for p in prior.parameters(site, state)] for site in children if carry}
     densities = {site: prior.of_site(site, state) for site in children if not carry}
 

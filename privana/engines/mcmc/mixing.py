@@ -46,14 +46,14 @@ class Features:
 
     def __init__(self, target: Target, spread: Array, centre: Array):
         latent, rng = target.latent, target.effort.rng
-        self._centre, self._scale = centre[:, None], spread[:, None] + 1e-300
+        self._centre, self._scale = centre[:, None], spread[:, None]
         discrete = np.array([site.param.family.discrete for site in latent.sites], bool)[latent.site_of]
         tables = [np.r_[rows][:, None] for rows in latent.rows.values()]
         tables += [np.flatnonzero(discrete == kind)[:, None] for kind in (False, True) if len(tables) > 1]
         self._tables = []
         for units in [*tables, *latent.records]:
             if len(units) > 1:
-                scale = np.sqrt(np.mean(spread[units] ** 2, axis=0) + centre[units].var(axis=0)) + 1e-300
+                scale = np.sqrt(np.mean(spread[units] ** 2, axis=0) + centre[units].var(axis=0))
                 frequencies = rng.standard_normal((_WAVES, units.shape[1])) + _FREQUENCIES[:, None]
                 phases = rng.uniform(0, 2 * np.pi, _WAVES)
                 self._tables.append((units, centre[units].mean(axis=0), scale, frequencies, phases))

@@ -75,6 +75,12 @@ def redraw(scene: Scene, counts: Array) -> Proposal:
 
 def swap(scene: Scene, counts: Array) -> Proposal:
     """Exchange the values of pairs of units, which keeps every symmetric statistic."""
+    block = scene.block
+    if block.boxes and block.alike and block.count == 1 and 2 * counts[0] >= len(block.units):
+        # A run of a black box is dear, and for the same price the records can be shuffled outright.
+        order = np.argsort(scene.rng.random((len(block.units), 1, scene.state.count)), axis=0)
+        shuffled = np.take_along_axis(scene.state.values[block.units], order, axis=0)
+        return Proposal(block.units.ravel(), shuffled.reshape(block.units.size, -1))
     one, other = scene.turns.groups(2, counts, scene.rng)
     rows, x = np.concatenate([one.ravel(), other.ravel()]), scene.state.values
     a, b = x[one], x[other]

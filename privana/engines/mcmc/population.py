@@ -7,9 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from privana.engines.latent import BOX_SECONDS, Latent, State
+from privana.engines.latent import BOX_SECONDS, Latent, State, joined
 from privana.engines.mcmc.kernel import Exhausted, Kernel
 from privana.engines.mcmc.mixing import FORGOTTEN, islands_agree, memory
+from privana.engines.mcmc.switches import restore
 from privana.engines.mcmc.target import FROZEN, LIKELIHOOD, Population, Target
 from privana.engines.mcmc.tempering import NoMatch, temper
 from privana.engines.rejection import Rejection
@@ -42,9 +43,13 @@ def sample(latent: Latent, rejection: Rejection, chains: int, draws: int, effort
         )
     islands = chains * math.ceil(ISLANDS / chains)
     size = 64 if rejection.seconds < 5e-6 else 32 if rejection.seconds < BOX_SECONDS else 16
-    exact = rejection.draw(islands * max(size, 48), tries=max(40 * islands * size, 0.7 / rejection.seconds))
+    tries = max((150 if latent.results else 40) * islands * size, 0.7 / rejection.seconds)
+    exact = rejection.draw(islands * (size if latent.results else max(size, 48)), tries)
+    if exact and latent.results and rejection.rate > 0.05:
+        more = rejection.draw(exact.count, math.inf)
+        exact = joined(exact, more) if more else exact
     first = exact or latent.draw(islands * size, effort)
-    pilot = latent.draw(256, effort) if exact else first
+    pilot = latent.draw(128, effort) if exact else first
     kernel = Kernel(Target(latent, pilot, effort), WORK_SECONDS * max(1, chains * draws / 10_000))
     try:
         if exact:
@@ -69,6 +74,7 @@ def _settled(kernel: Kernel, start: State, islands: int) -> tuple[Population, fl
         population = Population(start, target.energies(start), np.zeros(len(target.kinds)), islands)
         try:
             evidence = temper(kernel, population, diligence)
+            restore(kernel, population, evidence, diligence)
         except NoMatch:
             failure: InferenceError = NotFound(
                 "No inputs were found that meet the observations, which may be impossible. Check the observed "
@@ -126,9 +132,15 @@ def _burn_in(kernel: Kernel, population: Population, evidence: Array, tempering:
 
 def _pace(kernel: Kernel, population: Population) -> float:
     """Tune the moves on a population that is already right, and see roughly how fast it forgets."""
-    if kernel.target.latent.results:
-        return 1.0
     kernel.rescale(population)
+    if kernel.target.latent.results:  # runs of a black box are dear, so learn from a few particles
+        latent = kernel.target.latent
+        state = latent.select(population.state, np.tile(np.arange(64), (latent.part_count, 1)))
+        few = Population(state, population.energies[:, :64], population.coldness, 1)
+        for _ in range(4):
+            kernel.sweep(few)
+        kernel.economise()
+        return 1.0
     features = kernel.features
     for _ in range(3):
         kernel.sweep(population)
@@ -145,7 +157,7 @@ def _record(kernel: Kernel, population: Population, sweeps: float, chains: int, 
     rounds = math.ceil(chains * draws / count)
     kernel.allowed = math.inf
     kernel.target.effort = effort = replace(effort, deadline=math.inf)
-    allowance = max(kernel.spent, 1.0) / rounds
+    allowance = max(kernel.spent / 2, 1.0) / rounds
     # Each particle's draws lie together, so that diagnostics on the trace see how alike they are.
     slots = np.arange(count * rounds).reshape(chains, -1)
     slots = slots[:, np.arange(draws) * slots.shape[1] // draws].ravel()
@@ -153,7 +165,7 @@ def _record(kernel: Kernel, population: Population, sweeps: float, chains: int, 
     window = 0.0
     for number in range(rounds):
         began = kernel.spent
-        for _ in range(math.ceil(sweeps / 2)):
+        for _ in range(math.ceil(sweeps / 4)):
             kernel.sweep(population, tune=False)
             if kernel.spent - began > allowance:
                 break

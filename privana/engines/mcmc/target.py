@@ -29,6 +29,8 @@ class Population:
     coldness: Array
     """For each factor, the multiplier of its energy."""
     islands: int
+    pinned: int | None = None
+    """A row that may not change."""
 
 
 class Target:
@@ -49,7 +51,8 @@ class Target:
         self.kinds[: len(self.gaps.units)] = np.where(self.gaps.units > 0, WINDOW, CONDITION)
         self.draw_seconds = nominal_seconds(self._plan) + latent.weight_seconds + 5e-9 * len(self.kinds)
         self.call_seconds = 3e-4 + 2e-6 * len(self._plan.nodes)
-        self.spread = pilot.values[:, some].std(axis=1)
+        spread = pilot.values[:, some].std(axis=1)
+        self.spread = np.where(spread > 0, spread, 1.0)
         """For each row, its standard deviation under the prior."""
 
     def energies(self, state: State) -> Array:

@@ -7,6 +7,7 @@ independent part has a schedule of its own, and is resampled on its own.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from privana.graph.node import Array
 
 KEPT = 0.5
 """The effective share of the particles that survives a stage."""
-NARROW, NARROW_FOR_BOXES, NARROWEST = 1e5, 3e3, 1e13
+NARROW, NARROW_FOR_BOXES, NARROWEST = 1e5, 5e2, 1e13
 """The coldness of a finished window: the spread of the observed value over the window's width."""
 HIT_RATE = 0.08
 """A window on hidden noise is narrow enough when fresh noise hits it this seldom, in each dimension."""
@@ -29,20 +30,38 @@ class NoMatch(Exception):
     """Some island found no draw that meets the observations."""
 
 
-def temper(kernel: Kernel, population: Population, diligence: int) -> Array:
-    """Bring the population to the posterior. Returns each island's log evidence for each part."""
+@dataclass(frozen=True)
+class Goal:
+    """Temper only one part, to a coldness already reached, and give up below some log evidence."""
+
+    part: int
+    coldness: Array
+    floor: float
+
+
+def temper(kernel: Kernel, population: Population, diligence: int, goal: Goal | None = None) -> Array:
+    """Bring the population to the posterior. Returns the log evidence for each part in each island."""
     target = kernel.target
     evidence = np.zeros((target.latent.part_count, population.islands))
     for kind in (CONDITION, LIKELIHOOD, WINDOW):
         if (target.kinds == kind).any():
-            evidence += _Phase(kernel, population, kind).run(diligence)
-    if (population.energies >= FAR).any():
+            _Phase(kernel, population, kind, goal).run(diligence, evidence)
+    if (population.energies[population.coldness > 0] >= FAR).any():
         raise NoMatch
     return evidence
 
 
+def resampled(weights: Array, size: int, rng: np.random.Generator) -> Array:
+    """For each part, so many columns from each island, by systematic resampling."""
+    parts, islands, columns = weights.shape
+    ends = np.cumsum(weights, axis=2)
+    ends = np.floor(ends * (size / ends[..., -1:]) + rng.uniform(1e-9, 1 - 1e-9, (parts, islands, 1)))
+    copies = np.diff(ends, axis=2, prepend=0).astype(int)
+    return np.repeat(np.tile(np.arange(islands * columns), parts), copies.ravel()).reshape(parts, -1)
+
+
 class _Phase:
-    def __init__(self, kernel: Kernel, population: Population, kind: int):
+    def __init__(self, kernel: Kernel, population: Population, kind: int, goal: Goal | None):
         self.kernel, self.population, self.kind = kernel, population, kind
         self.latent, self.rng = kernel.target.latent, kernel.target.effort.rng
         self.mine = kernel.target.kinds == kind
@@ -51,6 +70,10 @@ class _Phase:
         self.factors = self.total.sum(axis=1)
         self.coldness = np.zeros(self.latent.part_count)
         self.active = self.factors > 0
+        self.goal, self.limit = goal, 1.0 if kind == LIKELIHOOD else np.inf
+        if goal:
+            self.active &= np.arange(len(self.active)) == goal.part
+            self.limit = goal.coldness[self.mine & (self.parts == goal.part)].max(initial=0)
         self.opening = np.clip(np.median(self.energy(), axis=1), 1e-9, 1)
         """Earlier phases may have pinned the value down already, and a window must be narrow beside that."""
         self.open_rates = {part: rate for part, rate, _ in self._hit_rates()}
@@ -61,21 +84,24 @@ class _Phase:
     def by_island(self, values: Array) -> Array:
         return values.reshape(len(values), self.population.islands, -1)
 
-    def run(self, diligence: int) -> Array:
-        evidence = np.zeros((self.latent.part_count, self.population.islands))
+    def run(self, diligence: int, evidence: Array) -> None:
+        # Only a likelihood can raise the evidence again.
+        falling = self.kind == WINDOW or not (self.kernel.target.kinds == LIKELIHOOD).any()
         stalled = 0
         while self.active.any():
             energy = self.energy()
             rise, last = self._rise(energy)
             lowest = self.by_island(energy).min(axis=2)
             weights = np.exp(-rise[:, None, None] * (self.by_island(energy) - lowest[..., None]))
-            evidence += np.log(weights.mean(axis=2)) - rise[:, None] * (lowest - lowest.min(axis=1, keepdims=True))
+            evidence += np.log(weights.mean(axis=2)) - rise[:, None] * lowest
+            if self.goal and falling and evidence[self.goal.part].max() < self.goal.floor:
+                raise NoMatch
             self._resample(weights)
             self.coldness += rise
             self.population.coldness[self.mine] = self.coldness[self.parts[self.mine]]
             moving, self.active = self.active, self.active & ~last
             self._move(moving, diligence)
-            if self.kind == WINDOW:
+            if self.kind == WINDOW and not self.goal:
                 self.active &= ~self._narrow_enough()
             if self.kind != LIKELIHOOD:
                 # Near a match, the least gap in an island is about 1 / coldness for each factor.
@@ -86,7 +112,6 @@ class _Phase:
                     raise NoMatch
         if self.kind != LIKELIHOOD and (self.coldness[:, None] * self.energy() > 50 + 3 * self.factors[:, None]).any():
             raise NoMatch
-        return evidence
 
     def _rise(self, energy: Array) -> tuple[Array, Array]:
         """The greatest rise in coldness that keeps enough particles, and whether it is the last."""
@@ -105,21 +130,19 @@ class _Phase:
             low, high = np.where(enough, middle, low), np.where(enough, high, middle)
         rise = np.exp(low)
         if self.kind == LIKELIHOOD:
-            rise = np.minimum(rise, 1 - self.coldness)
-            return rise * self.active, rise >= 1 - self.coldness
+            return self._capped(rise, np.zeros(len(rise), bool))
         last = (lowest == 0).all(axis=(1, 2)) & ((energy == 0).mean(axis=1) > 0.7 * KEPT)
         # On a plateau no rise would cost a particle, but a large one would stop all moves.
         gentle = 3 * self.coldness + 2 / np.maximum(np.median(energy, axis=1), 1e-300) * (self.coldness == 0) + 2
         flat = np.ptp(energy, axis=1) == 0
-        return np.where(last, FROZEN, np.minimum(rise, gentle) * ~flat) * self.active, last
+        return self._capped(np.where(last, FROZEN, np.minimum(rise, gentle) * ~flat), last)
+
+    def _capped(self, rise: Array, last: Array) -> tuple[Array, Array]:
+        left = self.limit - self.coldness
+        return np.minimum(rise, left) * self.active, last | (rise >= left)
 
     def _resample(self, weights: Array) -> None:
-        """Systematically, within each island."""
-        parts, islands, size = weights.shape
-        ends = np.cumsum(weights, axis=2)
-        ends = np.floor(ends * (size / ends[..., -1:]) + self.rng.uniform(1e-9, 1 - 1e-9, (parts, islands, 1)))
-        copies = np.diff(ends, axis=2, prepend=0).astype(int)
-        columns = np.repeat(np.tile(np.arange(islands * size), parts), copies.ravel()).reshape(parts, -1)
+        columns = resampled(weights, weights.shape[2], self.rng)
         population = self.population
         population.state = self.latent.select(population.state, columns)
         population.energies = np.take_along_axis(population.energies, columns[self.parts], axis=1)
