@@ -51,9 +51,9 @@ def list_cells(sheet: Sheet) -> Listing:
         stub = 1
         while stub < len(columns) - 1 and _holds_labels(sheet.cells[body, columns[stub]]):
             stub += 1
-        is_long = (
-            stub == len(columns) - 1 or pd.DataFrame(sheet.cells[body][:, columns[:stub]]).duplicated().any()
-        )
+        # Labels that are numbers look like counts, but in a long table the labels before them repeat.
+        repeats = pd.DataFrame(sheet.cells[body][:, columns[:stub]]).duplicated().any()
+        is_long = stub == len(columns) - 1 or (repeats and not is_total(header[columns[-1]]))
         if is_long and _MAYBE_COUNT.fullmatch(header[columns[-1]].casefold()):
             count_column = columns[-1]
         elif stub >= len(columns) - 1:

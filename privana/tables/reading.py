@@ -122,7 +122,7 @@ def _values(sheet: Sheet, listing: Listing, empty: str | None, marks: Collection
             values.append(read_count(text, empty, marks))
         except ValueError as problem:
             raise sheet.error(listing.rows[np.argmax(codes == code)], f"{text!r} {problem}") from None
-    return np.take(np.array(values, float), codes, axis=0)
+    return np.asarray(np.array(values, float)[codes])
 
 
 def _group(codes: Integers) -> Integers:

@@ -136,6 +136,7 @@ def test_options_settle_what_is_ambiguous(read):
         ("a,p,q\nWales,10,20\nEngland,30,40\nBritain,40,60\n", "row 4: 'Britain' may be a total"),
         ("a,count\né,1\n".encode("cp1252"), "encoding"),
         ("age,count\nyoung,3\nAged 65 and over,\n", "row 3: this may be a note"),
+        (GRID.replace("Clerk", "Lawyer"), "row 3: job = Lawyer and unit = A is repeated"),
         ("", "holds no counts"),
     ],
 )
