@@ -61,6 +61,8 @@ def counted(
     value = low if seldom else min(max(jackknife, low), high)
     stderr = standard_error(fitted[cell], groups)
     least, most = score.limits(width)
+    if least == -math.inf and lonely_share(secrets) > 0.002:  # secrets never drawn need guesses too
+        low = least
     if isinstance(score, Information):
         secret = counted_entropy(secrets, groups)
         most, value = secret.interval[1], min(value, secret.low)

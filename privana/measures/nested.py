@@ -13,7 +13,7 @@ import numpy as np
 
 from privana.measures.bracket import RULE_OF_THREE, Bracket, standard_error
 from privana.measures.mixtures import BLOCK, Mixture, Noise
-from privana.measures.scores import Array, Score
+from privana.measures.scores import Array, Score, dense
 
 CAUTION = 1e-3
 """The share of belief that stays with the prior when the true run is left out."""
@@ -75,10 +75,8 @@ class Densities:
 def counted_densities(outputs: Array) -> Densities:
     """From the codes of a discrete output, as secrets by runs."""
     secrets, runs = outputs.shape
-    _, cell, counts = np.unique(
-        outputs + np.arange(secrets)[:, None] * (outputs.max() + 1), return_inverse=True, return_counts=True
-    )
-    same, total = counts[cell].reshape(outputs.shape), np.bincount(outputs.ravel())[outputs]
+    cell = dense(outputs + np.arange(secrets)[:, None] * (outputs.max() + 1))
+    same, total = (np.bincount(codes.ravel())[codes] for codes in (cell, outputs))
     others = (total - same) / (outputs.size - runs)
     return Densities(np.ones(1), same - 1, runs, others, total / outputs.size)
 
@@ -104,14 +102,13 @@ def noisy_densities(
     return Densities(own, same, runs, others / size, (own + others) / (size + 1))
 
 
-def nested_information(rows: Array, groups: Array | None = None) -> Bracket:
-    """The mutual information, from the rows of ``Densities.information``."""
-    *lows, high, new = rows.mean(axis=0)
+def nested_information(rows: Array) -> Bracket:
+    """The mutual information, from ``Densities.information`` as independent replicates by secrets."""
+    replicates = rows.mean(axis=1)
+    *lows, high, new = replicates.mean(axis=0)
     best = int(np.argmax(lows))
-    low = lows[best]
-    stderr = max(standard_error(rows[:, best], groups), standard_error(rows[:, -2], groups))
+    low, stderr = lows[best], standard_error(replicates[:, best])
     if new > 0.01:  # outputs that no other secret gave may tell any amount
-        stderr = standard_error(rows[:, best], groups)
         return Bracket(low, low, math.inf, "lower bound by nested Monte Carlo", stderr, least=0.0)
-    unseen = 2 * RULE_OF_THREE / len(rows)
+    stderr, unseen = max(stderr, standard_error(replicates[:, -2])), 2 * RULE_OF_THREE / rows[..., 0].size
     return Bracket((low + high) / 2, low, max(low, high), "nested Monte Carlo", stderr, unseen, least=0.0)

@@ -18,6 +18,18 @@ from scipy import sparse
 Array: TypeAlias = NDArray[Any]
 
 
+def dense(values: Array) -> Array:
+    """The rank of each value among the distinct ones."""
+    if values.dtype.kind == "i" and values.size and values.min() >= 0 and values.max() < 2 * values.size:
+        return np.asarray((np.cumsum(np.bincount(values.ravel()) > 0) - 1)[values])
+    if values.size < 100_000:
+        return np.unique(values, return_inverse=True)[1].reshape(values.shape)
+    import pandas as pd
+
+    # Hashing first leaves only the distinct values to sort.
+    return np.asarray(pd.factorize(values.ravel(), sort=True, use_na_sentinel=False)[0].reshape(values.shape))
+
+
 @dataclass(frozen=True)
 class Cells:
     """Distinct pairs of an output and a secret, sorted by output. Every output from 0 up has a cell."""
@@ -29,7 +41,10 @@ class Cells:
     def of(outputs: Array, secrets: Array) -> tuple[Cells, Array]:
         """The distinct pairs of two columns of codes, and the cell of each row."""
         width = int(secrets.max()) + 1
-        pairs, cell = np.unique(outputs.astype(np.int64) * width + secrets, return_inverse=True)
+        keys = outputs.astype(np.int64) * width + secrets
+        cell = dense(keys)
+        pairs = np.empty(cell.max() + 1, np.int64)
+        pairs[cell] = keys
         return Cells(pairs // width, pairs % width), cell
 
     @staticmethod

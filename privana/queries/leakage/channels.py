@@ -15,13 +15,13 @@ from privana.measures import ratios
 from privana.measures.bracket import Bracket, summed
 from privana.measures.counting import lonely_share
 from privana.measures.learning import linear_score
-from privana.measures.scores import Array
+from privana.measures.scores import Array, dense
 from privana.queries.leakage.averages import parts_of
 from privana.queries.leakage.continuity import bin_edges, is_continuous
 from privana.queries.leakage.exact import silenced, tabulated
 from privana.queries.leakage.noise import split
 from privana.queries.leakage.question import Question, Secret, posed, require_discrete
-from privana.queries.leakage.readings import Features, Reading, dense, draw, joined, out_of_time, seconds_each
+from privana.queries.leakage.readings import Features, Reading, draw, joined, out_of_time, seconds_each
 from privana.queries.leakage.reductions import banded, reduced
 from privana.queries.source import ProgramSource, Source, ask
 from privana.spec.expressions import describe

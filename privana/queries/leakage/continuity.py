@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from privana.graph.kernels import snap
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.plan import Plan
 from privana.measures.learning import ranks
@@ -43,12 +44,14 @@ def is_continuous(source: Source, nodes: Sequence[Node]) -> bool:
     nodes = [node for node in nodes if node in real]
     if not nodes:
         return False
-    draws = np.clip(0.2 / max(seconds_each(source, nodes), 1e-4), 100, 2000)
-    if any(is_traced([node]) for node in nodes):
+    if folds_nothing(nodes):
         return True
+    draws = np.clip(0.2 / max(seconds_each(source, nodes), 1e-4), 100, 2000)
     values = Features(nodes).of(draw(source, nodes, draws))
     with np.errstate(all="ignore"):
-        fractions = np.where(np.isfinite(values) & (np.round(values, 6) != values), values, 0.0)
+        fractions = np.where(
+            np.isfinite(values) & (snap(np.round(values, 6)) != snap(values)), snap(values), 0.0
+        )
     most = min(0.9 * len(values), max(40, len(values) / 10))
     return any(len(np.unique(column)) > most for column in fractions.T)
 

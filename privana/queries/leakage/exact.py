@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -63,6 +64,13 @@ def tabulated(source: Source, question: Question) -> Tabulated | None:
     return Tabulated.of(question, joint) if isinstance(joint, Table) else None
 
 
+def known_prior(source: Source, question: Question) -> Tabulated | None:
+    """The secret's exact prior if it is cheap, whichever method was asked for."""
+    source = copy.copy(source)
+    source.settings = replace(source.settings, method="auto")
+    return None if question.continuous else tabulated(source, replace(question, outputs=()))
+
+
 def silenced(question: Question, split: Split) -> Question:
     """The question with the noise taken out of its outputs."""
     return replace(question, outputs=split.signals + split.tags)
@@ -92,7 +100,7 @@ def _limited(bracket: Bracket, score: Score, prior: Array) -> Bracket:
 
 def with_known_prior(source: Source, question: Question, goal: Goal, bracket: Bracket) -> Bracket:
     """Between what an attacker scores who sees nothing, and one who is told the secret."""
-    found = None if question.continuous else tabulated(source, replace(question, outputs=()))
+    found = known_prior(source, question)
     return _limited(bracket, goal.score_for(found.examples), found.prior) if found else bracket
 
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import reprlib
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from privana.errors import ProgramError, SpecificationError, TooLarge
+from privana.errors import InferenceError, ProgramError, SpecificationError, TooLarge
+from privana.measures.counting import lonely_share
 from privana.measures.scores import Array, Gain
 from privana.queries.leakage.continuity import is_continuous
-from privana.queries.leakage.exact import tabulated
+from privana.queries.leakage.exact import known_prior
 from privana.queries.leakage.question import Goal, Question, Secret, require_discrete
 from privana.queries.leakage.readings import Reading, draw
 from privana.queries.source import Source
@@ -39,9 +39,12 @@ def gain_goal(
     require_discrete(question, secret, "g_vulnerability without guesses= and a gain that takes few values")
     named = question.named
     assert named is not None
-    prior = tabulated(source, replace(question, outputs=()))
+    prior = known_prior(source, question)
     known = prior.reading if prior else draw(source, question.secret_targets, 20_000)
-    known = known.examples(known.codes(question.secret))
+    codes = known.codes(question.secret)
+    if not prior and not guesses and lonely_share(codes) > 0.01:
+        raise InferenceError("The draws miss many of the secret's values. List the guesses with guesses=.")
+    known = known.examples(codes)
     values = known.rows(known.order(named)).decoded(named)
     column_of = _from_function(gain, guesses or values) if callable(gain) else _from_matrix(gain, values)
     if len(values) * len(column_of(values[0])) > MOST_GAINS:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,10 +14,12 @@ from privana.graph.node import Array, Node
 from privana.graph.plan import Plan
 from privana.measures.bracket import Bracket
 from privana.measures.nested import counted_densities, nested_information, noisy_densities
+from privana.measures.scores import dense
 from privana.queries.leakage.continuity import (
     atoms,
     bin_edges,
     binned,
+    folds_nothing,
     is_continuous,
     is_traced,
     real_valued,
@@ -24,12 +27,14 @@ from privana.queries.leakage.continuity import (
 )
 from privana.queries.leakage.noise import Split
 from privana.queries.leakage.question import Goal, Question
-from privana.queries.leakage.readings import Fingerprints, Reading, dense, draw, out_of_time, seconds_each
+from privana.queries.leakage.readings import Fingerprints, Reading, draw, out_of_time, seconds_each
 from privana.queries.leakage.reductions import Masks, decided_by, patched, secret_sources, selected
-from privana.queries.leakage.sampled import MOST_ROWS, is_cheap, next_sizes, with_remainder
+from privana.queries.leakage.sampled import MOST_ROWS, by_counting, is_cheap, next_sizes, with_remainder
 from privana.queries.source import ProgramSource
 
 BLOCK_VALUES = 1 << 22
+BANDS = 64
+REPLICATES = 16
 TESTS = 16
 """Outputs for each secret at which a noise density is evaluated."""
 
@@ -43,13 +48,15 @@ def with_sources(nodes: Sequence[Node], sources: Masks, vector: Node) -> list[No
     return build.replace(nodes, changes)
 
 
-def is_separable(sources: Masks, nodes: Sequence[Node], conditions: Sequence[Node]) -> bool:
-    """Whether the conditions leave free all that the nodes read besides the sources."""
+def constrained(sources: Masks, conditions: Sequence[Node]) -> tuple[bool, bool]:
+    """Whether a condition reads anything besides the sources, and whether one ties that to them."""
     if not conditions:
-        return True
-    dependence = Dependence([*nodes, *conditions])
+        return False, False
+    dependence = Dependence(conditions)
+    reached = dependence.downstream(sources)
     mixed = decided_by(sources, dependence)[1]
-    return not any(mixed[condition].any() for condition in conditions if condition in mixed)
+    read = [node for node in conditions if node in mixed]
+    return any(mixed[node].any() for node in read), any((mixed[node] & reached[node]).any() for node in read)
 
 
 class _Held:
@@ -61,10 +68,19 @@ class _Held:
         self._plan = Plan(with_sources(nodes, sources, self._slot), given=[self._slot])
         self.seconds = seconds_each(source, nodes)
 
-    def secrets(self, count: int) -> tuple[Array, Array | None]:
+    def secrets(self, count: int) -> Array:
         reading = draw(self.source, self.secret, count)
-        reading = reading.rows(self.source.rng.permutation(reading.count)[:count])
-        return reading.matrix(self.secret), reading.groups
+        return reading.matrix(self.secret)[self.source.rng.permutation(reading.count)[:count]]
+
+    def replicates(self, count: int, runs: int) -> Iterator[Array]:
+        """Independent sets of secrets, each with one from every stratum. Time may cut them short."""
+        strata, spare = math.ceil(count / REPLICATES), min(runs, 30)
+        for done in range(1, REPLICATES + 1):
+            secrets = self.secrets(strata * spare)
+            order, share = np.argsort(secrets.sum(axis=1)), len(secrets) / strata
+            yield secrets[order[((np.arange(strata) + self.source.rng.random(strata)) * share).astype(int)]]
+            if done >= 3 and out_of_time(self.source):
+                return
 
     def run(self, secrets: Array, runs: int) -> Reading:
         given, count = {self._slot: np.repeat(secrets, runs, axis=0)}, len(secrets) * runs
@@ -80,7 +96,7 @@ class _Held:
 
 def by_holding(source: ProgramSource, question: Question, goal: Goal, split: Split | None) -> Bracket | None:
     sources = secret_sources(question.secret)
-    if not sources or not is_separable(sources, question.outputs, source.conditions):
+    if not sources or constrained(sources, source.conditions)[0]:
         return None
     held = _Held(source, sources, split.signals + split.tags if split else question.outputs)
     if split:
@@ -97,60 +113,69 @@ def by_holding(source: ProgramSource, question: Question, goal: Goal, split: Spl
     return _refined(held, goal, lambda count, runs: _counted(held, axis, count, runs), 0.0)
 
 
+def by_banding(source: ProgramSource, question: Question, goal: Goal) -> Bracket | None:
+    """For one number that cannot be held, where a discrete output depends smoothly on it."""
+    nodes = [*question.secret, *question.outputs]
+    if sum(node.size for node in question.secret) > 1 or not real_valued(nodes).isdisjoint(question.outputs):
+        return None
+    if not folds_nothing([*nodes, *source.conditions]):
+        return None
+    edges = bin_edges(draw(source, question.secret, 10_000).matrix(question.secret).ravel(), BANDS)
+    fine, coarse = (
+        by_counting(source, Question((band,), question.outputs, False), goal.tightened(0.5))
+        for band in (build.bucket(question.secret[0], cuts, "left") for cuts in (edges, edges[1::4]))
+    )
+    # Bands that still gain much by being divided say nothing of where the gains end.
+    unsettled = fine.value - coarse.value > 0.1 * fine.value + 2 * goal.wanted(fine)
+    return None if unsettled else replace(with_remainder(fine, coarse), most=math.inf)
+
+
 def _refined(held: _Held, goal: Goal, attempt: Callable[[int, int], Bracket], extra: float) -> Bracket:
     seconds = held.seconds + extra
-    count, runs = 200, int(np.clip(2e-4 / seconds, 8, 200))
+    most = min(held.source.settings.time_limit / 2 / seconds, math.inf if extra else MOST_ROWS)
+    count, runs = 256, int(np.clip(2e-4 / seconds, 8, 200))
     while True:
         bracket = attempt(count, runs)
         wanted = goal.wanted(bracket, is_cheap(4 * count * runs, seconds))
-        if bracket.half_width <= wanted or out_of_time(held.source):
+        room = most / (count * runs)
+        hopeless = room < 100 and bracket.half_width > 5 * room * wanted
+        if bracket.half_width <= wanted or room < 1.5 or hopeless or out_of_time(held.source):
             return bracket
-        larger, more = next_sizes(bracket, wanted)
-        room = min(held.source.settings.time_limit / 2 / seconds, math.inf if extra else 2 * MOST_ROWS) / (
-            count * runs
-        )
-        if room < 1.5 or bracket.high == math.inf and room < 100:
-            return bracket
+        larger, more = next_sizes(bracket, wanted, power=1.2)
         share = min(1.0, math.log(room) / math.log(larger * more))
         count, runs = int(count * more**share), int(runs * larger**share)
 
 
 def _noisy(held: _Held, split: Split, count: int, runs: int) -> Bracket:
-    secrets, groups = held.secrets(count)
-    others = held.secrets(max(20 * runs, count))[0]
     rng, prints, rows = held.source.rng, Fingerprints(), []
-    for block in held.blocks(secrets, runs):
-        for part in np.array_split(block, math.ceil(len(block) / 8)):  # a pool's error is shared by its users
-            own, pool = held.run(part, runs), held.run(others[rng.choice(len(others), 2 * runs)], 1)
-            signals, tags = split.read(own).reshape(len(part), runs, -1), prints.of(own, split.tags)
-            pooled = split.read(pool), prints.of(pool, split.tags)
-            tests = min(TESTS, runs)
-            rows.append(
-                noisy_densities(
-                    signals, tags.reshape(-1, runs), pooled, split.noise, tests, rng
-                ).information()
+    for secrets in held.replicates(count, runs):
+        pool = held.run(held.secrets(3 * runs), 1)
+        pooled, found = (split.read(pool), prints.of(pool, split.tags)), []
+        for block in held.blocks(secrets, runs):
+            own = held.run(block, runs)
+            signals = split.read(own).reshape(len(block), runs, -1)
+            tags = prints.of(own, split.tags).reshape(-1, runs)
+            found.append(
+                noisy_densities(signals, tags, pooled, split.noise, min(TESTS, runs), rng).information()
             )
-        if out_of_time(held.source) and len(rows) > 4:
-            break
-    pools = np.repeat(np.arange(len(rows)), list(map(len, rows)))
-    return nested_information(np.concatenate(rows), pools if groups is None else groups[: len(pools)])
+        rows.append(np.concatenate(found))
+    return nested_information(np.array(rows))
 
 
 def _counted(held: _Held, axis: Node | None, count: int, runs: int) -> Bracket:
-    secrets, groups = held.secrets(count)
     prints, exact = Fingerprints(), [node for node in held.nodes if node is not axis]
-    found, values = [], []
-    for block in held.blocks(secrets, runs):
-        reading = held.run(block, runs)
-        found.append(prints.of(reading, exact))
-        values.append(reading[axis].ravel() if axis else np.empty(0))
-        if out_of_time(held.source) and sum(map(len, found)) >= 30 * runs:
-            break
+    found, values, strata = [], [], 0
+    for secrets in held.replicates(count, runs):
+        strata = len(secrets)
+        for block in held.blocks(secrets, runs):
+            reading = held.run(block, runs)
+            found.append(prints.of(reading, exact))
+            values.append(reading[axis].ravel() if axis else np.empty(0))
     outputs = dense(np.concatenate(found))
 
     def of(codes: Array) -> Bracket:
         rows = counted_densities(codes.reshape(-1, runs)).information()
-        return nested_information(rows, None if groups is None else groups[: len(rows)])
+        return nested_information(rows.reshape(-1, strata, rows.shape[1]))
 
     if axis is None:
         return of(outputs)
@@ -164,7 +189,7 @@ def _counted(held: _Held, axis: Node | None, count: int, runs: int) -> Bracket:
 
 def _reveals(held: _Held) -> bool:
     """Whether an output keeps taking one value for some secret, and never does for its neighbour."""
-    secrets = held.secrets(min(20_000, BLOCK_VALUES // sum(node.size for node in held.secret)))[0]
+    secrets = held.secrets(min(20_000, BLOCK_VALUES // sum(node.size for node in held.secret)))
     secrets = np.unique(secrets, axis=0)
     places = np.linspace(0, len(secrets) - 2, 17).astype(int)
     secrets = secrets[np.unique(np.r_[places, places + 1])]

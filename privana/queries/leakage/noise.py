@@ -100,7 +100,7 @@ def _spread(node: Node) -> Array:
     family, parameters = node.param.family, _parameters(node)
     if family is NORMAL:
         return np.asarray(parameters[1], float)
-    return np.asarray(family.call("ppf", 0.75, *parameters) - family.call("ppf", 0.25, *parameters)) / 1.349
+    return np.asarray((family.call("ppf", 0.75, *parameters) - family.call("ppf", 0.25, *parameters)) / 1.349)
 
 
 def _law(node: Node, element: int) -> tuple[Any, float]:

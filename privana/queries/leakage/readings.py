@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import time
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
@@ -16,6 +17,7 @@ from privana.graph.kernels import snap
 from privana.graph.node import Array, Node
 from privana.graph.plan import Plan
 from privana.joint import Draws, Table
+from privana.measures.scores import dense
 from privana.queries.source import ProgramSource, Source, merged
 from privana.values.equality import dissect, key
 from privana.values.layouts import Value
@@ -89,10 +91,6 @@ def joined(readings: Sequence[Reading]) -> Reading:
     return Reading(dict(zip(nodes, whole.values)), len(whole.values[0]), whole.groups)
 
 
-def dense(fingerprints: Array) -> Array:
-    return np.unique(fingerprints, return_inverse=True)[1].reshape(fingerprints.shape)
-
-
 class Fingerprints:
     """Sixty-four bits for each row, equal for equal values in any reading, however wide the values are."""
 
@@ -157,6 +155,14 @@ def out_of_time(source: Source) -> bool:
     return not isinstance(source, ProgramSource) or time.monotonic() > source.deadline
 
 
+def with_time_left(source: Source, share: float) -> Source:
+    """The same source, with at least this share of the time limit still to run."""
+    if isinstance(source, ProgramSource):
+        source = copy.copy(source)
+        source.deadline = max(source.deadline, time.monotonic() + share * source.settings.time_limit)
+    return source
+
+
 def batches(source: Source, targets: Sequence[Node], draws: float) -> Iterator[Reading]:
     """About this many draws, or as many as there is time for, in batches of bounded size."""
     if not targets:
@@ -171,7 +177,7 @@ def batches(source: Source, targets: Sequence[Node], draws: float) -> Iterator[R
             yield Reading(dict(zip(targets, plan.run(size, source.rng, cores=source.settings.cores))), size)
             left = 0 if out_of_time(source) else left - size
     else:
-        with contextlib.closing(source.batches(targets)) as stream:
+        with contextlib.closing(with_time_left(source, 0.1).batches(targets)) as stream:
             for batch in stream:
                 yield Reading.of(targets, batch)
                 draws -= len(batch.values[0])

@@ -16,8 +16,10 @@ from privana.graph.bounds import finite_values
 from privana.graph.dependence import Dependence
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.patterns import shuffled
-from privana.queries.leakage.continuity import real_valued
+from privana.graph.plan import Plan
+from privana.queries.leakage.continuity import is_traced, real_valued
 from privana.queries.leakage.question import Question
+from privana.queries.leakage.readings import Reading, targets_of
 
 MOST_KINDS = 64
 """Of record, for a shuffled or sorted column to be counted."""
@@ -176,26 +178,29 @@ def banded(question: Question, conditions: Sequence[Node]) -> Question:
     This keeps the mutual information and the divergence, but not the chance of a guess.
     """
     sources = secret_sources(question.secret)
-    seen = [*question.outputs, *conditions]
+    seen = dict.fromkeys([*question.outputs, *conditions], True)
     if not sources or not seen:
         return question
-    dependence = Dependence(seen)
+    dependence = Dependence(list(seen))
     own, mixed = decided_by(sources, dependence)
-    needed = dependence.upstream(dict.fromkeys(seen, True))
+    needed = dependence.upstream(seen)
     read = dependence.read_by({node: mixed[node] & needed[node] for node in dependence.nodes})
     acting = selected({node: own[node] & (read[node] | (node in seen)) for node in dependence.nodes})
     acting = selected(origins(acting))
     if not real_valued(acting).isdisjoint(acting):
         return question
-    if not question.continuous and _kinds(acting) >= _kinds(question.secret):
+    if not question.continuous and not _is_coarser(acting, question.secret):
         return question
     return Question(acting, question.outputs, False)
 
 
-def _kinds(nodes: Sequence[Node]) -> float:
-    """The log of a limit on the number of values."""
-    supports = [(finite_values(node, 1 << 20), node.size) for node in nodes]
-    return sum(math.inf if values is None else size * math.log(len(values)) for values, size in supports)
+def _is_coarser(acting: Sequence[Node], secret: Sequence[Node]) -> bool:
+    """Whether it is worth the exchange. That is valid either way, so a few draws may decide."""
+    nodes = targets_of(acting, secret)
+    if not is_traced(nodes) or sum(node.size for node in nodes) > MOST_KINDS:
+        return not acting
+    reading = Reading(dict(zip(nodes, Plan(nodes).run(500, np.random.default_rng(0)))), 500)
+    return bool(reading.codes(acting).max() < reading.codes(secret).max())
 
 
 def parts_given_secret(question: Question) -> list[tuple[Node, ...]]:

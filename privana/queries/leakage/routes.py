@@ -5,23 +5,26 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from privana.errors import InferenceError
 from privana.graph.node import ancestors
 from privana.measures.bracket import Bracket
 from privana.queries.leakage import exact, sampled, surrogates
 from privana.queries.leakage.continuity import is_continuous
-from privana.queries.leakage.held import by_holding
+from privana.queries.leakage.held import by_banding, by_holding
 from privana.queries.leakage.noise import split
 from privana.queries.leakage.question import Goal, Question
-from privana.queries.leakage.readings import draw, seconds_each
+from privana.queries.leakage.readings import draw, seconds_each, with_time_left
 from privana.queries.leakage.reductions import banded, reduced
+from privana.queries.leakage.shifts import by_convolution
 from privana.queries.leakage.surrogates import StandIn
 from privana.queries.source import ProgramSource, Source
 
 MARGIN_SHARE = 0.4
 """The part of the wanted half-width that a stand-in for the program may use up."""
+SLOW = 3e-6
+"""Seconds for a run, beyond which looking for a stand-in pays."""
+CONTINUOUS_SPAN = 6.0
+"""The bits about a continuous secret that a run unlike its stand-in is taken to tell."""
 
 
 def measured(source: Source, question: Question, goal: Goal) -> Bracket:
@@ -62,12 +65,14 @@ def _plainly(source: Source, question: Question, goal: Goal) -> Bracket:
 
 def _drawn(source: ProgramSource, question: Question, goal: Goal) -> Bracket:
     if question.continuous:
-        found = by_holding(source, question, goal, split(question, source.conditions))
+        noise = split(question, source.conditions)
+        found = by_convolution(source, question, goal, noise) if noise else None
+        found = found or by_holding(source, question, goal, noise) or by_banding(source, question, goal)
         if found is None or found.value < math.inf and found.half_width > 3 * goal.wanted(found):
             bound = sampled.by_learning(source, question, goal)
             return bound if found is None else found.within(0.0, bound.most).raised(bound)
         return found
-    slow = seconds_each(source, question.targets) > 3e-6
+    slow = seconds_each(source, question.targets) > SLOW
     alike = (
         surrogates.exchangeable(source, question)
         if slow and not is_continuous(source, question.outputs)
@@ -81,20 +86,22 @@ def _drawn(source: ProgramSource, question: Question, goal: Goal) -> Bracket:
 
 
 def _through_stand_in(source: ProgramSource, question: Question, goal: Goal) -> Bracket | None:
-    boxes = [node.param for node in ancestors(question.outputs) if node.op == "blackbox"]
+    boxes = [node for node in ancestors(question.outputs) if node.op == "blackbox"]
     seconds = seconds_each(source, question.targets)
-    if not boxes or any(box.noisy for box in boxes) or 200 * seconds > source.settings.time_limit / 4:
+    if any(box.param.noisy for box in boxes) or 200 * seconds > source.settings.time_limit / 4:
         return None
-    bands = surrogates.stepwise(source, question, seconds)
+    if not boxes and not (goal.information and seconds > SLOW):
+        return None
+    bands = surrogates.stepwise(source, question, ancestors([*question.secret, *boxes]), seconds)
     bands = bands and bands.if_plausible(source)
     tighter = goal.tightened(1 - MARGIN_SHARE)
     if total := surrogates.additive(source, question, bands.question if bands else question, seconds):
         found = measured(source, total.question, tighter)
-        if checked := _checked(source, total.question, goal, total, found):
+        if checked := _checked(source, question, goal, total, found):
             return checked
     if bands and (simpler := _simplest(source, bands.question, goal)).secret != question.secret:
-        found = exact.from_joint(source, simpler, goal) or _drawn(source, simpler, tighter)
-        return _checked(source, simpler, goal, bands, found)
+        found = exact.from_joint(source, simpler, goal) or _drawn(source, simpler, goal.tightened(0.8))
+        return _checked(source, question, goal, bands, found)
     return None
 
 
@@ -102,32 +109,22 @@ def _checked(
     source: ProgramSource, question: Question, goal: Goal, stand_in: StandIn, found: Bracket
 ) -> Bracket | None:
     """Widen the answer by what the stand-in's disagreement with the program could change."""
-    span = _span(source, _simplest(source, question, goal), goal)
-    wanted = goal.wanted(found)
-    room = min(max(wanted - found.half_width, MARGIN_SHARE * wanted), max(abs(found.value) / 4, wanted / 4))
-    seconds = seconds_each(source, stand_in.needs)
-    trials = np.clip(3.1 * span / room, 300, max(source.settings.time_limit / 3 / seconds, 300))
-    patient = _with_time_left(source)
-    differed, rate = stand_in.disagreement(patient, trials)
+    span, wanted = _span(source, question, goal), goal.wanted(found)
+    room = min(max(wanted - found.half_width, wanted / 5), max(abs(found.value), wanted) / 4)
+    most = source.settings.time_limit / 3 / seconds_each(source, stand_in.needs)
+    trials = max(min(3.1 * span / room, most), 300)
+    differed, rate = stand_in.disagreement(with_time_left(source, 0.2), trials)  # unchecked, it is worthless
     if differed and rate * span > 5 * wanted:
         return None
-    method = f"{found.method}, on {stand_in.name} checked against the program"
-    widened = found.widened(rate * span, method)
-    # The stand-in's trivial bounds may be those of a banded secret, which the program could exceed.
+    widened = found.widened(rate * span, f"{found.method}, on {stand_in.name}")
+    # The stand-in's trivial bound may be that of a banded secret, which the program could exceed.
     return replace(widened, most=widened.most + rate * span * goal.information)
-
-
-def _with_time_left(source: ProgramSource) -> ProgramSource:
-    """The same source with some time left, since an unchecked answer is worth nothing."""
-    patient = source.before()
-    patient.rng = source.rng
-    return patient
 
 
 def _span(source: ProgramSource, question: Question, goal: Goal) -> float:
     """What an event can change in the measure, for each unit of its probability."""
     if question.continuous:
-        return 12.0  # bits: about what the checked runs could resolve
+        return CONTINUOUS_SPAN
     reading = draw(source, question.secret_targets, 2000)
     codes = reading.codes(question.secret)
     return goal.score_for(reading.examples(codes)).span(int(codes.max()) + 1)

@@ -13,7 +13,7 @@ from privana.measures import learning
 from privana.measures.bracket import RULE_OF_THREE, Bracket, standard_error
 from privana.measures.counting import counted, counted_entropy, lonely_share
 from privana.measures.nested import pooled_scores
-from privana.measures.scores import Information, Score
+from privana.measures.scores import Information, Score, dense
 from privana.queries.leakage.continuity import atoms, bin_edges, binned, is_continuous, smooth_axis
 from privana.queries.leakage.noise import Split
 from privana.queries.leakage.question import Goal, Question
@@ -22,7 +22,6 @@ from privana.queries.leakage.readings import (
     Fingerprints,
     Reading,
     batches,
-    dense,
     draw,
     joined,
     out_of_time,
@@ -107,7 +106,9 @@ class _Runs:
 def with_remainder(fine: Bracket, coarse: Bracket) -> Bracket:
     """Finer bins would add less than the last fourfold refinement did."""
     gain = max(fine.value - coarse.value, 0.0)
-    return replace(fine, high=fine.high + gain, method=f"{fine.method} in refined bins")
+    return replace(
+        fine, value=fine.value + gain / 5, high=fine.high + gain, method=f"{fine.method} in refined bins"
+    )
 
 
 def by_counting(
@@ -200,12 +201,15 @@ def by_pooling(source: ProgramSource, question: Question, goal: Goal, split: Spl
     return replace(bracket, value=bracket.low).raised(by_learning(source, question, goal))
 
 
-def next_sizes(bracket: Bracket, wanted: float) -> tuple[float, float]:
-    """The factors by which to grow the inner pools, which shrinks the bias, and the outer draws."""
+def next_sizes(bracket: Bracket, wanted: float, power: float = 2) -> tuple[float, float]:
+    """The factors by which to grow the inner pools, which shrinks the bias, and the outer draws.
+
+    Halving the chance error takes ``2**power`` times the draws.
+    """
     bias = (bracket.high - bracket.low) / 2
     larger = float(np.clip(bias / (0.3 * wanted), 1, 8))
     room = max(wanted - bias / larger, 0.6 * wanted)
-    more = float(np.clip(1.3 * (bracket.chance / room) ** 2, 1, 8 if larger < 8 else 1.5))
+    more = float(np.clip(1.3 * (bracket.chance / room) ** power, 1, 8 if larger < 8 else 1.5))
     return larger, max(more, 1.5 / larger)
 
 

@@ -22,11 +22,12 @@ from privana.queries.leakage.continuity import real_valued
 from privana.queries.leakage.question import Question
 from privana.queries.leakage.readings import Features, Fingerprints, Reading, batches, draw, targets_of
 from privana.queries.leakage.reductions import MOST_KINDS, fixed_law, record_codes
-from privana.queries.source import ProgramSource
+from privana.queries.source import ProgramSource, Source
 
 MOST_FEATURES = 400
 MOST_BANDS = 24
 MOST_COPIES = 16
+MOST_SCANS = 6
 SCAN_SECONDS = 0.15
 FIRST_CHECK = 40
 
@@ -40,7 +41,7 @@ class StandIn:
     """For each draw of ``needs``, whether the stand-in gave the program's output."""
     copies: Sequence[Sequence[Node]] = ()
 
-    def disagreement(self, source: ProgramSource, trials: float) -> tuple[int, float]:
+    def disagreement(self, source: Source, trials: float) -> tuple[int, float]:
         """The runs that differed, and a 95% limit on their probability."""
         agreed = np.concatenate([self.agrees(r) for r in batches(source, targets_of(self.needs), trials)])
         return int((~agreed).sum()), float(proportion_interval(1 - agreed.mean(), len(agreed), 0.9)[1])
@@ -54,12 +55,14 @@ def _same_outputs(outputs: Sequence[Node], others: Sequence[Node]) -> Callable[[
     return lambda reading: prints.of(reading, outputs) == prints.of(reading, others)
 
 
-def stepwise(source: ProgramSource, question: Question, seconds: float) -> StandIn | None:
-    """The program with each input that acts only through its band moved to the middle of that band."""
+def stepwise(
+    source: ProgramSource, question: Question, scanned: Sequence[Node], seconds: float
+) -> StandIn | None:
+    """The program with each scanned input that acts only by its band moved to the middle of the band."""
     inputs = [node for node in ancestors(question.outputs) if node.op == "random"]
     changes = {}
-    for node in inputs:
-        if fixed_law(node) and node.param.family is not CATEGORICAL:
+    for node in [node for node in scanned if node in inputs and fixed_law(node)][:MOST_SCANS]:
+        if node.param.family is not CATEGORICAL:
             values = np.sort(Plan([node]).run(1 + 40_000 // node.size, source.rng)[0].ravel())
             distinct = len(np.unique(values))
             edges = _steps(source, question.outputs, inputs, node, values, seconds) if distinct > 6 else None
@@ -71,7 +74,7 @@ def stepwise(source: ProgramSource, question: Question, seconds: float) -> Stand
         return None
     outputs = tuple(build.replace(question.outputs, changes))
     agrees = _same_outputs(question.outputs, outputs)
-    return StandIn(replace(question, outputs=outputs), "bands", question.outputs + outputs, agrees)
+    return StandIn(replace(question, outputs=outputs), "checked bands", question.outputs + outputs, agrees)
 
 
 def _steps(
@@ -141,7 +144,12 @@ def additive(source: ProgramSource, question: Question, banded: Question, second
             )
 
         outputs = (output,) if weights.any() else ()
-        found = StandIn(replace(question, outputs=outputs), "a sum", [terms, *question.outputs], agrees)
+        found = StandIn(
+            replace(question, outputs=outputs),
+            "a checked linear stand-in",
+            [terms, *question.outputs],
+            agrees,
+        )
         if found.if_plausible(source):
             return found
     return None
@@ -223,9 +231,9 @@ def exchangeable(source: ProgramSource, question: Question) -> StandIn | None:
         for shift in range(min(records[0], MOST_COPIES))
     ]
     agrees = _same_outputs(question.outputs, outputs)
-    return StandIn(question, "like records", [*question.outputs, *outputs], agrees, copies).if_plausible(
-        source
-    )
+    return StandIn(
+        question, "records checked to be alike", [*question.outputs, *outputs], agrees, copies
+    ).if_plausible(source)
 
 
 def _rolled(node: Node, shift: int) -> Node:

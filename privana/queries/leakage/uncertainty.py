@@ -20,6 +20,7 @@ from privana.measures.bracket import Bracket, summed
 from privana.measures.counting import counted_entropy
 from privana.measures.divergence import Sample, divergence
 from privana.measures.learning import MOST_DRAWS, NEIGHBOUR_DIMENSIONS, neighbour_entropy
+from privana.measures.scores import dense
 from privana.queries.leakage.averages import parts_of
 from privana.queries.leakage.continuity import atoms, bin_edges, folds_nothing, is_continuous, real_valued
 from privana.queries.leakage.exact import Tabulated, solved
@@ -28,7 +29,6 @@ from privana.queries.leakage.readings import (
     Features,
     Fingerprints,
     Reading,
-    dense,
     draw,
     joined,
     out_of_time,

@@ -20,20 +20,21 @@ from privana.inference.settings import Options
 from privana.measures.bracket import Bracket
 from privana.measures.capacity import bayes_capacity, counted_capacity, shannon_capacity
 from privana.measures.mixtures import integrated
-from privana.measures.scores import Array, Information, OneGuess
+from privana.measures.ratios import omitted_mass
+from privana.measures.scores import Array, Information, OneGuess, dense
 from privana.queries.leakage.channels import ordered_labels
 from privana.queries.leakage.continuity import bin_edges, is_continuous, real_valued
-from privana.queries.leakage.exact import LARGEST_QUADRATURE, silenced, tabulated
+from privana.queries.leakage.exact import LARGEST_QUADRATURE, known_prior, silenced, tabulated
 from privana.queries.leakage.held import with_sources
 from privana.queries.leakage.noise import split
 from privana.queries.leakage.question import Question, Secret, information_goal, posed
-from privana.queries.leakage.readings import Features, Reading, dense, draw, out_of_time, seconds_each
+from privana.queries.leakage.readings import Features, Reading, draw, out_of_time, seconds_each
 from privana.queries.leakage.reductions import fixed_law, origins, reduced
 from privana.queries.source import ProgramSource, Source, ask
 from privana.spec.expressions import describe
 from privana.spec.priors import Categorical
 from privana.values.equality import is_number
-from privana.values.layouts import Value
+from privana.values.layouts import Tensor, Value
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,6 +43,7 @@ MEASURES = {"mutual_information": True, "shannon": True, "min_entropy_leakage": 
 """Whether each name means Shannon's capacity, or else the Bayes capacity."""
 GRIDS = (9, 17, 33, 65, 129, 257, 513)
 SAMPLING_SECONDS = 3.0
+MOST_VALUES = 1_000_000
 
 
 class WorstCase(NamedTuple):
@@ -125,6 +127,10 @@ def _capacity(source: ProgramSource, question: Question, shannon: bool) -> _Capa
     )
     if found is None or noise and found.reading.count > LARGEST_QUADRATURE * len(found.prior):
         return _sampled(source, question, shannon)
+    if found.prior.min() < 1e6 * omitted_mass(found.table.probability, found.table.truncated):
+        raise SpecificationError(
+            "The secret has endless values, or ones too unlikely to tabulate. Give bounds=(low, high)."
+        )
     solve = shannon_capacity if shannon else bayes_capacity
     if noise is None:
         cells, weights = found.cells(question)
@@ -139,10 +145,6 @@ def _capacity(source: ProgramSource, question: Question, shannon: bool) -> _Capa
         mean = integrated(Information() if shannon else OneGuess(), chosen)[0]
         mean = mean if shannon else math.log2(mean * len(prior))
         value, most = mean, mean + most - value
-    if found.table.truncated and not math.isfinite(sum(sum(limits(node)) for node in question.secret)):
-        raise SpecificationError(
-            "The secret has endless values, so no prior need be the worst. Give bounds=(low, high)."
-        )
     leakage = Bracket(value, value, most, f"{found.table.method} and capacity", exact=most - value < 1e-9)
     return _Capacity(found.examples, prior, leakage)
 
@@ -161,7 +163,7 @@ def _sampled(source: ProgramSource, question: Question, shannon: bool) -> _Capac
         bins = np.column_stack([bin_edges(column, count).searchsorted(column) for column in features.T])
         outputs = dense(bins @ count ** np.arange(bins.shape[1]))
     prior, leakage = counted_capacity(outputs, secrets, reading.groups, shannon)
-    known = tabulated(source, replace(question, outputs=()))
+    known = known_prior(source, question)
     if lossy or known is None or len(known.prior) > len(prior):  # a value that was never drawn may leak more
         leakage = replace(leakage, high=math.inf, method="lower bound by counting")
     most = math.log2(len(known.prior)) if known and not known.table.truncated else math.inf
@@ -174,7 +176,7 @@ def _on_grids(
     """Finer and finer grids, until one more leaks hardly more."""
     sources = origins(question.secret)
     lone = sum(node.size for node in question.secret) == 1 and all(map(fixed_law, sources))
-    if not lone:
+    if not lone or not isinstance(question.named and question.named.layout, Tensor):
         raise SpecificationError(
             "A secret that ranges over bounds must be one element of a prior with fixed parameters, such as "
             "'ages[0]'. Band any other, as in 'ages.mean() // 5'."
@@ -184,6 +186,8 @@ def _on_grids(
     (node,) = sources
     low, high = _range(limits(node) if bounds is None else bounds)
     whole = node not in real_valued([node])
+    if whole and not 1 <= math.floor(high) - math.ceil(low) < MOST_VALUES:
+        raise SpecificationError(f"bounds must hold from 2 to {MOST_VALUES:,} whole numbers; got {bounds!r}.")
     gains: list[float] = []
     previous = 0.0
     for size in GRIDS:
@@ -197,7 +201,8 @@ def _on_grids(
         gains.append(max(found.leakage.value - previous, 0.0))
         previous = found.leakage.value
         wanted = information_goal(source).wanted(found.leakage)
-        if not found.leakage.exact or size >= 65 and max(gains[-2:]) < wanted / 8 or out_of_time(source):
+        converged = size >= 65 and max(gains[-2:]) < wanted / 8
+        if converged or size >= 33 and not found.leakage.exact or out_of_time(source):
             break
     # While each halving of the step gains at most about half of the last, the rest is no more than their sum.
     settled = len(gains) > 2 and max(gains[-2:]) < wanted
