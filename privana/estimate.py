@@ -174,7 +174,7 @@ class Tally:
         self._extremes = np.sort(np.concatenate([self._extremes, sums]))
         if len(self._extremes) > 2 * _TAIL:
             self._extremes = np.concatenate([self._extremes[:_TAIL], self._extremes[-_TAIL:]])
-        sizes = np.ones(len(sums))
+        sizes: NDArray[Any] = np.ones(len(sums))
         if groups is not None:
             codes = np.unique(groups, return_inverse=True)[1]
             sums, sizes = np.bincount(codes, sums), np.bincount(codes, sizes)

@@ -20,7 +20,8 @@ def test_it_prints_the_digits_that_it_can_vouch_for():
 def test_a_comparison_is_about_the_whole_interval():
     assert RISK < 0.3 and RISK > 0.2 and not RISK > 0.3 and not RISK <= 0.2
     assert 0.26 in RISK and 0.3 not in RISK
-    assert RISK == pytest.approx(0.26, abs=0.01)
+    risk = RISK
+    assert risk == pytest.approx(0.26, abs=0.01)
     for undecided in (lambda: RISK < 0.265, lambda: RISK > 0.265):
         with pytest.raises(InferenceError, match="too close"):
             undecided()

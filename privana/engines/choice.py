@@ -76,7 +76,7 @@ def choose(
         cheap = min(max(sampling, 4.0 if request.conditions else 1.0), time_limit / 2)
         return discrete(engine, time_limit if method == "exact" else cheap)
 
-    reasons = {}
+    reasons: dict[str, str] = {}
     for name, attempt in (("gaussian", by_gaussian), ("junction tree", by_junction_tree)):
         try:
             return Choice(attempt(), name, reasons)

@@ -73,6 +73,7 @@ def _trace(model: Model, chains: int, draws: int, settings: Settings, report: Ca
                 group == "posterior" and any(not seen.assumed for seen in model.program.observations)
             ),
             "output_name": model.program.name,
+            "traced": int(not model.lifted[0].black_boxes),
             "random_seed": str(settings.seed),
             "inference_library": "privana",
             "inference_library_version": privana.__version__,
@@ -118,6 +119,6 @@ def _check_memory(encoding: Encoding, draws: int) -> None:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 16e9
     if each * draws > memory / 2:
         raise TooLarge(
-            f"The trace would take {each * draws / 1e9:,.1f} GB, and the limit is {memory / 2e9:.1f} GB, half of this "
-            "machine's memory. Ask for fewer draws, or pass the program to the query, which keeps no trace."
+            f"The trace would take {each * draws / 1e9:,.1f} GB, and the limit is {memory / 2e9:.1f} GB, "
+            "half of this machine's memory. Ask for fewer draws, or pass the program itself to the query."
         )

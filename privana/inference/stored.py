@@ -32,8 +32,11 @@ class Stored(Mapping[Node, Array]):
                 f"This trace has format {attrs['privana_format']}, and this privana reads up to {FORMAT}. "
                 "Upgrade privana."
             )
-        self.observed = name == "posterior" and bool(attrs.get("observed", "observed_data" in groups))
+        self.observed = name == "posterior" and bool(
+            attrs.get("observed", groups.keys() & {"observed_data", "prior"})
+        )
         self.output_name = str(attrs.get("output_name", "output"))
+        self.traced = bool(attrs.get("traced", False))
         self.variables: dict[str, Value] = {}
         self._readers: dict[Node, Callable[[Stored], Array]] = {}
         claimed = set()
@@ -120,7 +123,8 @@ class Stored(Mapping[Node, Array]):
         return set(entry["shapes"])
 
     def _leaf(self, name: str, at: Sequence[int], node: Node) -> Array:
-        values = self._array(name)[(slice(None), *at)]
+        index: tuple[Any, ...] = (slice(None), *at)
+        values = self._array(name)[index]
         if node.dtype == object:
             distinct = json.loads(self._dataset[name].attrs["values"])
             return objects([codec.decode(value) for value in distinct])[values]

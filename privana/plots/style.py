@@ -17,5 +17,5 @@ def prepared(ax: Axes | None) -> Axes:
 
 def literal(text: Any, most: int = 70) -> str:
     """The user's text, kept short and safe from being read as mathematics."""
-    text = str(text)
-    return (text if len(text) <= most else text[: most - 1] + "…").replace("$", r"\$")
+    words = str(text)
+    return (words if len(words) <= most else words[: most - 1] + "…").replace("$", r"\$")

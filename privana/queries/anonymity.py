@@ -35,7 +35,7 @@ class Uniqueness:
     expected: Estimate
     """The mean number that match."""
     reidentification: Estimate
-    """The chance that a guess among the matches picks a given one: the mean of 1/count, 0 where none match."""
+    """The chance of a right guess among the matches: the mean of 1/count, 0 where none match."""
     distribution: pd.Series
     """The probability of each count."""
 
@@ -179,7 +179,7 @@ def _not_normal(*ignored: Any) -> Table:
 
 
 def _outcomes(source: Source, count: Node) -> Outcomes:
-    if count.op == "const" and not source.observed:
+    if count.op == "const" and source.complete and not source.observed:
         return Outcomes(Table((count.param[None],), np.ones(1), method="constant"))
     table = source.solve([count], gaussian=_not_normal, discrete=lambda engine, *task: engine.joint(*task))
     tolerance = source.settings.tolerance

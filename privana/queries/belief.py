@@ -65,7 +65,8 @@ class Belief:
     def __repr__(self) -> str:
         shown = self.table[list(_SIDES)] if self.exact else self.table
         text = shown.to_string(max_rows=24, float_format="{:.5g}".format, na_rep="", index_names=False)
-        return f"Belief about {self.secret} ({'exact' if self.exact else '95% intervals'}, {self.method})\n{text}"
+        certainty = "exact" if self.exact else "95% intervals"
+        return f"Belief about {self.secret} ({certainty}, {self.method})\n{text}"
 
 
 def belief(source: Any, secret: Expression | Sequence[Expression], **options: Unpack[Options]) -> Belief:
@@ -198,7 +199,7 @@ def _by_value(joints: Sequence[Any], value: Value, text: str) -> Belief:
         firsts, codes = _codes(joint.values if isinstance(joint, Table | Draws) else ())
         if isinstance(joint, Draws) and len(firsts) > max(len(codes) // 2, _MOST_VALUES):
             raise InferenceError(
-                f"{text!r} hardly ever takes the same value twice, so a table of its values would say nothing. "
+                f"{text!r} hardly ever takes the same value twice, so a table would say nothing. "
                 "Ask about one part of it, or round it."
             )
         decoded = (value.layout.decode([leaf[i] for leaf in joint.values]) for i in firsts)

@@ -64,14 +64,15 @@ class CrossCheck:
         table = self.table
         verdict = "agrees" if self.agrees else "DISAGREES"
         lines = [
-            f"{self.sampler} {verdict} with {self.engine} on {len(table):,} probabilities: the largest gap is "
-            f"{table['z'].abs().max():.1f} standard errors, and chance allows {self.threshold:.1f}."
+            f"{self.sampler} {verdict} with {self.engine} on {len(table):,} probabilities: "
+            f"the largest gap is {table['z'].abs().max():.1f} standard errors, "
+            f"and chance allows {self.threshold:.1f}."
         ]
         if table["frozen"].any():
             lines.append(
                 f"{table['frozen'].sum():,} of them never change within a chain, though they should."
             )
-        lines += [f"Not compared: {name}, as {reason}" for name, reason in self.skipped.items()]
+        lines += [f"Not compared: {name} ({reason})" for name, reason in self.skipped.items()]
         worst = table.iloc[np.lexsort([-table["z"].abs(), table["agrees"]])[:5]]
         return "\n".join([*lines, worst.to_string(float_format="{:.4g}".format)])
 
@@ -105,9 +106,9 @@ def cross_check(
     if trace is None:
         trace = infer(program, draws, chains, cores, "mcmc", random_seed, progressbar=False)
     stored = Stored.open(trace)
-    rows = []
+    arrays, rows = dict(_arrays(stored.variables)), []
     for name, (labels, shape, marginals) in exact.items():
-        value = dict(_arrays(stored.variables)).get(name)
+        value = arrays.get(name)
         if value is None or value.nodes[0].shape != shape:
             raise SpecificationError(
                 f"The trace has no variable {name!r} of shape {shape}. Pass a trace of this program."
@@ -140,7 +141,7 @@ def _arrays(variables: Mapping[str, Value]) -> Iterator[tuple[str, Value]]:
 def _exact_marginals(model: Model, settings: Settings) -> tuple[dict[str, Any], dict[str, str], str]:
     source = ProgramSource(model, model.conditions, settings, math.inf)
     priors = {name: item.value for name, item in model.program.inputs.items() if item.name is not None}
-    found, skipped, engines = {}, {}, {}
+    found, skipped, engines = {}, {}, []
     for name, value in _arrays(priors):
         (node,) = value.nodes
         if node.op == "const":
@@ -150,17 +151,17 @@ def _exact_marginals(model: Model, settings: Settings) -> tuple[dict[str, Any], 
         try:
             engine, marginals = _marginals(source, build.gather(node, chosen), _slices(node, chosen), labels)
         except InferenceError as error:
-            skipped[name] = (
-                " ".join(str(error).splitlines()[-2].split()[2:]) if "\n" in str(error) else str(error)
-            )
+            skipped[name] = " ".join(map(str.strip, str(error).splitlines()[1:-1])) or str(error)
             continue
-        found[name], engines[engine] = (labels, node.shape, dict(zip(chosen.tolist(), marginals))), None
+        found[name] = labels, node.shape, dict(zip(chosen.tolist(), marginals))
+        engines.append(engine)
     if not found:
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in skipped.items())
         raise InferenceError(
-            f"No input has exact marginals to check against.{reasons}\nTry a smaller or discrete version of the program."
+            f"No input has exact marginals to check against.{reasons}\n"
+            "Try a smaller or discrete version of the program."
         )
-    return found, skipped, " and ".join(engines)
+    return found, skipped, " and ".join(dict.fromkeys(engines))
 
 
 def _slices(node: Node, chosen: Array) -> Array | None:

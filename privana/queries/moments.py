@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from privana.errors import SpecificationError
-from privana.estimate import Estimate, Tally
+from privana.estimate import UNBOUNDED, Estimate, Tally
 from privana.graph.bounds import bounds
 from privana.graph.node import Array, Node
 from privana.inference.settings import Options
@@ -44,7 +44,7 @@ def expectation(source: Any, quantity: Expression, **options: Unpack[Options]) -
 
 
 def probability_of(source: Source, event: Node) -> Estimate:
-    if event.op == "const" and isinstance(source, TraceSource):
+    if event.op == "const" and isinstance(source, TraceSource) and source.complete:
         return Estimate.exactly(event.param, "constant")
 
     def from_table(table: Table) -> Estimate:
@@ -96,7 +96,7 @@ def mean_shortfall(tally: Tally, estimate: Estimate, tolerance: float | None) ->
 def mean_of(source: Source, quantity: Node, text: str) -> Estimate:
     if quantity.dtype == bool:
         return probability_of(source, quantity)
-    if quantity.op == "const" and isinstance(source, TraceSource):
+    if quantity.op == "const" and isinstance(source, TraceSource) and source.complete:
         return Estimate.exactly(quantity.param, "constant")
     exact = source.solve(
         [quantity],
@@ -120,15 +120,17 @@ def mean_of(source: Source, quantity: Node, text: str) -> Estimate:
 def checked_finite(values: Array, text: str) -> Array:
     if not np.isfinite(values).all():
         raise SpecificationError(
-            f"{text!r} is NaN or infinite in {1 - np.isfinite(values).mean():.2%} of the draws, so it has no mean. "
-            "Say what it should be there with np.where, or rule those draws out with given()."
+            f"{text!r} is NaN or infinite in {1 - np.isfinite(values).mean():.2%} of the draws, "
+            "so it has no mean. Give it a value there with np.where, or rule those draws out with given()."
         )
     return values
 
 
 def _reach(source: Source, quantity: Node, value: float) -> tuple[float, float]:
-    """Where a number that the release pins down might otherwise lie: within its bounds, or where it lay before."""
+    """Where a number that never varied might yet lie: within its bounds, or where it lay before."""
     low, high = bounds(quantity)
+    if low == high and not source.complete:
+        return UNBOUNDED
     if source.observed and not math.isfinite(high - low):
         with (
             contextlib.suppress(SpecificationError),

@@ -50,7 +50,7 @@ class Outcomes:
 def collect(
     source: Source, targets: Sequence[Node], shortfall: Callable[[Draws], tuple[float, float]]
 ) -> Draws:
-    """Draws until they are precise, as ``shortfall`` of them all says to ``Source.refine``, or fill their memory."""
+    """Keep draws until they fill their memory, or ``shortfall`` of them all satisfies ``Source.refine``."""
     batches: list[Draws] = []
     judged, ratios = 0, (math.inf, math.inf)
 

@@ -115,10 +115,8 @@ def _field(value: Value, key: Any, axis: int) -> Value:
             raise Unlike
         return _items(value, len(layout.keys))[i]
     if isinstance(layout, Items):
-        named = isinstance(key, str) and _is_named(layout)
-        return _items(value)[
-            _position(key, layout.kind._fields) if named else _numbered(key, len(layout.items))
-        ]  # type: ignore[attr-defined]
+        fields = getattr(layout.kind, "_fields", None) if isinstance(key, str) else None
+        return _items(value)[_position(key, fields) if fields else _numbered(key, len(layout.items))]
     if not isinstance(layout, Tensor | Labelled):
         raise Unlike
     (node,) = value.nodes
@@ -170,7 +168,7 @@ def read_columns(release: Any, keys: Sequence[Any], orient: str | None) -> list[
         return [release.iloc[:, _position(key, release.columns)].tolist() for key in keys]
     if not isinstance(release, Mapping | list | tuple | set | frozenset | np.ndarray):
         raise SpecificationError(
-            f"The release is {reprlib.repr(release)}, which is not a table of records. Pick the table with of=."
+            f"The release is {reprlib.repr(release)}, which is not a table. Pick the table with of=."
         )
     named = isinstance(release, Mapping) or hasattr(release, "_fields")
     rows = list(release.values() if isinstance(release, Mapping) else release)
@@ -184,7 +182,7 @@ def read_columns(release: Any, keys: Sequence[Any], orient: str | None) -> list[
         or len(set(map(len, columns))) > 1
     ):
         raise SpecificationError(
-            f"The columns {list(keys)} of the release must be lists of one length, but are {reprlib.repr(columns)}."
+            f"The columns {list(keys)} must be lists of one length, but are {reprlib.repr(columns)}."
         )
     return [list(column.values() if isinstance(column, Mapping) else column) for column in columns]
 

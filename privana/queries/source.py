@@ -42,6 +42,8 @@ class Source:
     observed: bool
     """Whether anything was ``given``."""
     output_name: str
+    complete: bool
+    """Whether the variables' layouts allow all that can happen, and not just what a black box has shown."""
 
     @property
     def output(self) -> Value:
@@ -85,7 +87,8 @@ class Source:
         of the one worth having while that is cheap.
 
         To stop as soon as an interval looks narrow would favour those that are narrow by chance. So
-        the look before must have foretold that this many draws would do.
+        the look before must have foretold that this many draws would do. A first batch of a thousand
+        independent draws is exempt: its size was fixed beforehand, and its width varies little.
         """
         cheap_draws = self.cheap_draws(targets)
         cheap_until = time.monotonic() + min(_CHEAP_SECONDS, self.settings.time_limit / 4)
@@ -93,6 +96,8 @@ class Source:
         with contextlib.closing(self.batches(targets)) as batches:
             for batch in batches:
                 ratios = absorb(batch)
+                if not count and batch.groups is None and len(batch.values[0]) >= 1000:
+                    foretold = (0.0, 0.0)
                 count += len(batch.values[0])
                 required, wished = (ratio <= 1 and count >= need for ratio, need in zip(ratios, foretold))
                 if required and (wished or count >= cheap_draws or time.monotonic() > cheap_until):
@@ -110,6 +115,7 @@ class ProgramSource(Source):
         self.rng = np.random.default_rng([settings.seed, len(conditions)])
         self.observed = any(not observation.assumed for observation in model.program.observations)
         self.output_name = model.program.name
+        self.complete = not model.lifted[0].black_boxes
 
     def before(self) -> ProgramSource:
         deadline = max(self.deadline, time.monotonic() + self.settings.time_limit / 4)
@@ -156,6 +162,7 @@ class TraceSource(Source):
         self.rng = np.random.default_rng(settings.seed)
         self.observed = stored.observed
         self.output_name = stored.output_name
+        self.complete = stored.traced
 
     def before(self) -> TraceSource:
         return TraceSource(self.scope, self.stored.before(), self.settings)

@@ -88,11 +88,12 @@ def test_a_new_process_gives_the_same_answer(tmp_path):
     trace = pv.infer(program, 200, method="mcmc", random_seed=0)
     trace.to_netcdf(tmp_path / "trace.nc")
     event = "('a', 1) in output"
-    code = f"import arviz as az, privana as pv; print(repr(pv.probability(az.from_netcdf('trace.nc'), {event!r})).encode())"
+    asked = f"pv.probability(az.from_netcdf('trace.nc'), {event!r})"
+    code = f"import arviz as az, privana as pv; print({asked}.interval)"
     printed = subprocess.run(
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True
     )
-    assert printed.stdout.strip() == str(repr(pv.probability(trace, event)).encode())
+    assert printed.stdout.strip() == str(pv.probability(trace, event).interval)
 
 
 @pytest.mark.parametrize(
@@ -161,3 +162,14 @@ def test_a_foreign_trace_gets_errors_from_its_autocorrelation():
     assert pv.probability(frozen, "x > 0").interval[0] < 0.5
     with pytest.raises(pv.SpecificationError, match="no prior group"):
         pv.belief(frozen, "x")
+
+
+def test_a_result_that_a_black_box_never_gave_is_not_ruled_out():
+    program = pv.Program(
+        dataset=[pv.Uniform("x", 0, 1)],
+        function=lambda x: "rare" if opaque(x) < 1e-5 else opaque("ab"[int(2 * x)]),
+    )
+    trace = pv.infer(program, 100, random_seed=0)
+    for event in ("output == 'rare'", "output is None"):
+        estimate = pv.probability(trace, event)
+        assert not estimate.exact and estimate.interval[1] > 1e-3
