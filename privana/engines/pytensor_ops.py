@@ -14,6 +14,7 @@ import pytensor.tensor
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
+from privana.graph.bounds import bounds
 from privana.graph.kernels import MAPS, RELATIVE_ROUNDING
 from privana.graph.node import Array, Node, Shape
 
@@ -173,7 +174,9 @@ def _operand_dtypes(node: Node) -> Sequence[np.dtype[Any]]:
 
 
 def _map(node: Node, *operands: Any) -> Any:
-    if node.param not in _MAPS:  # gcd, lcm, shifts and bit counts
+    # Compiled to C, a power of integers goes through floating point.
+    inexact = node.param == "power" and node.dtype.kind != "f" and max(map(abs, bounds(node))) > 2**53
+    if inexact or node.param not in _MAPS:  # gcd, lcm, shifts and bit counts
         function = MAPS[node.param]
         return PythonStep(node.param, lambda *values: [function(*values)], [(node.shape, node.dtype)])(
             *operands

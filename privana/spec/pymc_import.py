@@ -15,9 +15,9 @@ from privana.errors import PrivanaError, SpecificationError, TooLarge
 from privana.graph import build, families
 from privana.graph.node import Array, Node, Shape, ancestors
 from privana.graph.plan import Plan
-from privana.pymc_versions import evaluate, is_custom, is_distribution, is_random, parameters
 from privana.spec.inputs import MAX_ELEMENTS
 from privana.spec.pymc_laws import FAMILIES, Simulator, family_of, is_builtin
+from privana.spec.pymc_versions import evaluate, is_custom, is_distribution, is_random, parameters
 
 _SMALLEST_CONCENTRATION = 0.1
 """Below this, the Gamma draws behind a Dirichlet one can all underflow."""

@@ -18,7 +18,7 @@ from scipy import stats
 from privana.graph import families
 from privana.graph.families import Family
 from privana.graph.node import Array, Shape
-from privana.pymc_versions import compile_python, rebuild, sampler
+from privana.spec.pymc_versions import compile_python, rebuild, sampler
 
 Spelling = Callable[..., tuple[Any, ...]]
 

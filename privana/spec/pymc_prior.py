@@ -20,8 +20,8 @@ class Prior(Input):
     name: str
 
     def __init__(self, name: str, dist: Any, num_elements: int | None = None):
-        from privana.pymc_versions import is_distribution
         from privana.spec.pymc_import import imported
+        from privana.spec.pymc_versions import is_distribution
 
         self.name = checked_name(name)
         copies = checked_shape(name, num_elements)

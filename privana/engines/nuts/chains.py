@@ -20,9 +20,9 @@ from privana.engines.pymc_model import Export
 from privana.engines.request import Declined, Effort, Request
 from privana.errors import InferenceError
 from privana.graph.node import Array, Node
-from privana.pymc_versions import sampler
+from privana.spec.pymc_versions import sampler
 
-_ATTEMPTS = ((500, 0.88), (1000, 0.97))
+_ATTEMPTS = ((400, 0.88), (1000, 0.97))
 """Tuning steps, and the acceptance rate aimed at."""
 _SHORTEST_RUN = 2000
 """Steps of all chains together. Fewer could not show whether they have converged."""
@@ -36,6 +36,14 @@ def run(
     model: Weighted, variables: Sequence[Node], chains: int, draws: int, effort: Effort
 ) -> tuple[list[Array], Array]:
     """The draws of each variable, and a group number for each draw. Tries twice, then declines."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")  # they advise on a model that the user never wrote
+        return _run(model, variables, chains, draws, effort)
+
+
+def _run(
+    model: Weighted, variables: Sequence[Node], chains: int, draws: int, effort: Effort
+) -> tuple[list[Array], Array]:
     names = [f"variable_{i}" for i in range(len(variables))]
     named = {
         node: Node("random", node.inputs, replace(node.param, name=name), node.shape, node.dtype)
@@ -90,9 +98,8 @@ class _Sampler:
         self._density.trust_input = True
         self._density.set_extra_values({})
         draw = sampler([], pm.math.concatenate([self._unconstrained(rv).ravel() for rv in model.free_RVs]))
-        with np.errstate(all="ignore"):
-            prior = np.array([draw(effort.rng) for _ in range(hills.STARTS)])
-            self._spread = stats.iqr(prior, axis=0, scale="normal")
+        prior = np.array([draw(effort.rng) for _ in range(hills.STARTS)])
+        self._spread = stats.iqr(prior, axis=0, scale="normal")
         if not (np.isfinite(prior).all() and (self._spread > 0).all()):
             raise Declined("a prior lies on the edge of its range, to rounding")
         self._summits = hills.summits(self._timed_density, prior, self._spread)
@@ -129,30 +136,28 @@ class _Sampler:
                 if np.mean(sizes[-100:]) > _LARGEST_MEAN_TREE:
                     raise Declined("the posterior is too narrow in some direction for NUTS")
 
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("ignore")  # the chains are judged afterwards
-            step = pm.NUTS(
-                model=self._model,
-                potential=QuadPotentialDiagAdapt(len(top), top.copy(), self._spread**2, 1),
-                target_accept=acceptance,
-                logp_dlogp_func=self._density,
-                initial_point=starts[0],
-            )
-            trace = pm.sample(
-                draws,
-                tune=tune,
-                chains=chains,
-                cores=min(effort.cores, chains),
-                step=step,
-                initvals=starts,
-                model=self._model,
-                random_seed=effort.rng.integers(2**31, size=chains).tolist(),
-                callback=watch,
-                quiet=True,
-                progressbar=False,
-                compute_convergence_checks=False,
-                return_inferencedata=False,
-            )
+        step = pm.NUTS(
+            model=self._model,
+            potential=QuadPotentialDiagAdapt(len(top), top.copy(), self._spread**2, 1),
+            target_accept=acceptance,
+            logp_dlogp_func=self._density,
+            initial_point=starts[0],
+        )
+        trace = pm.sample(
+            draws,
+            tune=tune,
+            chains=chains,
+            cores=min(effort.cores, chains),
+            step=step,
+            initvals=starts,
+            model=self._model,
+            random_seed=effort.rng.integers(2**31, size=chains).tolist(),
+            callback=watch,
+            quiet=True,
+            progressbar=False,
+            compute_convergence_checks=False,
+            return_inferencedata=False,
+        )
         if len(sizes) < chains * (tune + draws):  # pm.sample swallows Ctrl-C
             raise KeyboardInterrupt
         return trace
