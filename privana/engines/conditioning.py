@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from privana.engines.equalities import point_masses, simplified
+from privana.engines.forward import forward
 from privana.engines.latent import Latent
 from privana.engines.likelihood import weighted
 from privana.engines.mcmc import population
@@ -35,7 +36,9 @@ class Conditioned:
         self._likelier: Conditioned | None = None
         if masses != conditions:
             with suppress(ImpossibleObservation):
-                self._likelier = Conditioned(Request(request.targets, tuple(masses)), method, effort, nuts_first)
+                self._likelier = Conditioned(
+                    Request(request.targets, tuple(masses)), method, effort, nuts_first
+                )
         self._model = weighted(request)
         self._rejects = method != "mcmc"
 
@@ -58,14 +61,14 @@ class Conditioned:
                 return self._likelier.sample(chains, draws)
             self._likelier = None
         if not self._model.factors:
-            values = Plan(self._model.request.targets).run(chains * draws, self._effort.rng, cores=self._effort.cores)
-            return Draws(tuple(values), None, "forward (nothing left for mcmc)" if self._method == "mcmc" else "forward")
+            name = "forward (nothing left for mcmc)" if self._method == "mcmc" else "forward"
+            return forward(Plan(self._model.request.targets), chains * draws, self._effort, name)
         if self._method == "forward":
             return self._by_rejection_alone(chains * draws)
         many = sum(term.value.size for term in self._model.terms) >= LARGE_SMOOTH_MODEL
-        if self._model.only_noise and (self._nuts_first or (many and self._latent.part_count == 1)):
-            if found := self._by_nuts(chains, draws):
-                return found
+        worthwhile = self._nuts_first or (many and self._latent.part_count == 1)
+        if self._model.only_noise and worthwhile and (found := self._by_nuts(chains, draws)):
+            return found
         if self._rejects:
             each = 6 if self._latent.results else 40
             tries = max(each * chains * draws, REJECTION_SECONDS / self._rejection.seconds)
@@ -81,7 +84,11 @@ class Conditioned:
 
     def _by_nuts(self, chains: int, draws: int) -> Draws | None:
         latent = self._latent
-        if self._model.request.conditions or latent.results or any(site.param.family.discrete for site in latent.sites):
+        if (
+            self._model.request.conditions
+            or latent.results
+            or any(site.param.family.discrete for site in latent.sites)
+        ):
             return None
         from privana.engines import nuts
 
@@ -91,11 +98,13 @@ class Conditioned:
             return None
 
     def _by_rejection(self, count: int, tries: float) -> Draws | None:
-        state = self._rejection.draw(count, tries)
-        return state and Draws(tuple(self._latent.targets(state, self._effort)), None, "rejection")
+        if (state := self._rejection.draw(count, tries, self._effort.progress)) is None:
+            return None
+        return Draws(tuple(self._latent.targets(state, self._effort)), None, "rejection")
 
     def _by_rejection_alone(self, count: int) -> Draws:
-        if found := self._by_rejection(count, max(population.WORK_SECONDS / 3 / self._rejection.seconds, 40 * count)):
+        tries = max(population.WORK_SECONDS / 3 / self._rejection.seconds, 40 * count)
+        if found := self._by_rejection(count, tries):
             return found
         raise population.NotFound(
             "Too few simulated releases match the observations for method='forward'. Use method='auto', "

@@ -128,9 +128,8 @@ def _undone(seen: _Seen) -> Iterator[Node | _Seen]:
         taken = build.truth(seen.operand(test, differs))
         yield from (taken if other is yes else build.negate(taken), seen.into(other, values, differs))
         yield seen.condition(~differs)
-    elif node.op == "map" and [side.op == "const" for side in node.inputs] in ([True, False], [False, True]):
-        if np.isfinite(values).all():
-            yield from _undone_with_constant(seen)
+    elif node.op == "map" and sorted(side.op == "const" for side in node.inputs) == [False, True]:
+        yield from _undone_with_constant(seen) if np.isfinite(values).all() else ()
 
 
 def _undone_with_constant(seen: _Seen) -> Iterator[Node | _Seen]:
@@ -162,7 +161,7 @@ def point_masses(conditions: Sequence[Node]) -> list[Node]:
         sides = sorted(test.inputs, key=lambda side: side.op == "const")
         return continuity.windowed(test) and sides[0] in continuity.certain and sides[1].op == "const"
 
-    def likeliest(condition: Node) -> Node:
+    def likeliest(condition: Node) -> tuple[Node, list[Node]]:
         options, stack = [], [condition]
         while stack:
             node = stack.pop()
@@ -172,12 +171,24 @@ def point_masses(conditions: Sequence[Node]) -> list[Node]:
                 options += split
             else:
                 options.append((build.TRUE, node))
-        kept = [(guard, test) for guard, test in options if not null(test)]
-        if not 0 < len(kept) < len(options):
-            return condition
-        return build.either(*(build.both(guard, test) for guard, test in kept))
+        dropped = [test for _, test in options if null(test)]
+        kept = [build.both(guard, test) for guard, test in options if test not in dropped]
+        if not dropped or not kept or any(map(continuity.windowed, ancestors(kept))):
+            return condition, []
+        return build.either(*kept), dropped
 
-    return [likeliest(condition) for condition in conditions]
+    found = [likeliest(condition) for condition in conditions]
+    if not any(dropped for _, dropped in found):
+        return list(conditions)
+    # An equality that the others imply does not have probability zero beside them.
+    fixed = set(ancestors(filter(continuity.windowed, ancestors(kept for kept, _ in found))))
+
+    def free(test: Node) -> bool:
+        return any(
+            node.stochastic and node not in fixed for node in ancestors([test]) if node.dtype.kind == "f"
+        )
+
+    return [kept if all(map(free, dropped)) else old for old, (kept, dropped) in zip(conditions, found)]
 
 
 def _by_branch(equality: Node) -> list[tuple[Node, Node]]:

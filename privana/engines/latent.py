@@ -110,10 +110,14 @@ class Latent:
             values[self.rows[site]] = value.T
         return State(values, dict(zip(self.results, map(np.array, drawn[len(self.sites) :]))))
 
-    def run(self, plan: Plan, state: State, effort: Effort, columns: Array | slice = slice(None)) -> list[Array]:
+    def run(
+        self, plan: Plan, state: State, effort: Effort, columns: Array | slice = slice(None)
+    ) -> list[Array]:
         """Evaluate a plan whose given nodes are sites and results. Its values have the draws first."""
         given = {
-            node: state.values[self.rows[node], columns].T if node in self.rows else state.results[node][columns]
+            node: state.values[self.rows[node], columns].T
+            if node in self.rows
+            else state.results[node][columns]
             for node in plan.given
         }
         return plan.run(len(np.arange(state.count)[columns]), effort.rng, given, effort.cores)
@@ -128,7 +132,11 @@ class Latent:
         found = [np.empty((0, state.count))]
         for term in self.model.terms:
             x = next(values).T
-            found.append(log_density(term.family, x, *(draws_last(term.family, p, next(values)) for p in term.parameters)))
+            found.append(
+                log_density(
+                    term.family, x, *(draws_last(term.family, p, next(values)) for p in term.parameters)
+                )
+            )
         return np.concatenate([*found, *(np.fmax(value.T, -np.inf) for value in values)])
 
     def select(self, state: State, columns: Array) -> State:

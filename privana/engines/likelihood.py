@@ -14,7 +14,15 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from privana.engines.elements import assembled, drawn_apart, flat, operand_at, parameters_at, product, substitute
+from privana.engines.elements import (
+    assembled,
+    drawn_apart,
+    flat,
+    operand_at,
+    parameters_at,
+    product,
+    substitute,
+)
 from privana.engines.equalities import Continuity, simplified
 from privana.engines.request import Request
 from privana.errors import ImpossibleObservation

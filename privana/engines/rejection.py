@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
@@ -50,7 +51,9 @@ class Rejection:
         """The share of tries that have matched, in the least likely part."""
         return float(self._hits.min() / self._tries)
 
-    def draw(self, count: int, tries: float) -> State | None:
+    def draw(
+        self, count: int, tries: float, report: Callable[[float], None] = lambda share: None
+    ) -> State | None:
         """Draws, or ``None`` as soon as it is clear that they would take more tries or time than there is."""
         if not self.applies:
             return None
@@ -62,13 +65,20 @@ class Rejection:
         while (missing := count - self._filled.min()) > 0:
             hits = self._hits.min()
             hopeful = (hits + 1 + 2 * math.sqrt(hits + 1)) / max(self._tries, 1)
-            if self._tries + missing / hopeful > limit or (self._tries and time.monotonic() > self._effort.deadline):
+            if self._tries + missing / hopeful > limit or (
+                self._tries and time.monotonic() > self._effort.deadline
+            ):
                 return None
             needed = 1.05 * missing * self._tries / (hits + 1) + 16
             self._try(int(min(needed if self._tries else count, largest, 3 * self._tries + 128)), count)
+            report(min(self._filled.min() / count, 1))
         assert self._kept is not None
         kept, self._kept, self._filled = self._kept, None, np.zeros_like(self._filled)
-        return kept if kept.count == count else latent.select(kept, np.tile(np.arange(count), (len(self._hits), 1)))
+        return (
+            kept
+            if kept.count == count
+            else latent.select(kept, np.tile(np.arange(count), (len(self._hits), 1)))
+        )
 
     def _try(self, size: int, count: int) -> None:
         latent, effort = self._latent, self._effort
@@ -88,7 +98,9 @@ class Rejection:
         matched &= slots < self._kept.count
         self._filled += matched.sum(axis=1)
         if latent.part_count == 1:
-            self._kept.values[:, self._filled[0] - matched.sum() : self._filled[0]] = state.values[:, matched[0]]
+            self._kept.values[:, self._filled[0] - matched.sum() : self._filled[0]] = state.values[
+                :, matched[0]
+            ]
         else:
             rows, columns = np.nonzero(matched[latent.part_of_row])
             self._kept.values[rows, slots[latent.part_of_row[rows], columns]] = state.values[rows, columns]

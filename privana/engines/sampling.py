@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from privana.engines.forward import forward
 from privana.engines.request import Effort, Request
 from privana.errors import InferenceError
 from privana.graph.plan import Plan
@@ -20,7 +21,7 @@ BATCH_SECONDS = 2.0
 def sample(request: Request, chains: int, draws: int, method: str, effort: Effort) -> Draws:
     """``chains * draws`` draws, chain after chain. No group spans two chains."""
     if not request.conditions:
-        return _forward(Plan(request.targets), chains * draws, effort)
+        return forward(Plan(request.targets), chains * draws, effort)
     from privana.engines.conditioning import Conditioned
 
     return _pinned(request, Conditioned(request, method, effort, nuts_first=True).sample(chains, draws))
@@ -33,13 +34,17 @@ def stream(request: Request, method: str, effort: Effort) -> Iterator[Draws]:
     largest = max(min(BATCH_VALUES // width, int(BATCH_SECONDS / max(plan.seconds, 1e-9))), 64)
     if not request.conditions:
         for size in _sizes(min(2000, largest), largest, effort):
-            yield _forward(plan, size, effort)
+            yield forward(plan, size, effort)
         return
     from privana.engines.conditioning import Conditioned
 
     conditioned = Conditioned(request, method, effort, nuts_first=False)
-    largest = max(min(BATCH_VALUES // max(width, conditioned.width), 1 << (12 if plan.has_black_box else 16)), 512)
-    for number, size in enumerate(_sizes(min(1024 if plan.has_black_box else 4096, largest), largest, effort)):
+    largest = max(
+        min(BATCH_VALUES // max(width, conditioned.width), 1 << (12 if plan.has_black_box else 16)), 512
+    )
+    for number, size in enumerate(
+        _sizes(min(1024 if plan.has_black_box else 4096, largest), largest, effort)
+    ):
         try:
             batch = conditioned.sample(4, size // 4)
         except InferenceError:
@@ -55,16 +60,12 @@ def _sizes(size: int, largest: int, effort: Effort) -> Iterator[int]:
         yield (size := min(2 * size, largest))
 
 
-def _forward(plan: Plan, count: int, effort: Effort) -> Draws:
-    return Draws(tuple(plan.run(count, effort.rng, cores=effort.cores)), None, "forward")
-
-
 def _pinned(request: Request, draws: Draws) -> Draws:
     """Give an observed float its observed value, so that rounding does not pass for variation."""
     seen = {test.inputs[0]: test.inputs[1] for test in request.conditions if test.applies("close")}
     values = list(draws.values)
     for i, target in enumerate(request.targets):
-        if target in seen and seen[target].op == "const" and seen[target].shape in ((), target.shape):
-            if target.dtype.kind == "f":
-                values[i] = np.full(values[i].shape, seen[target].param, target.dtype)
+        value = seen.get(target, target)
+        if value.op == "const" and value.shape in ((), target.shape) and target.dtype.kind == "f":
+            values[i] = np.full(values[i].shape, value.param, target.dtype)
     return replace(draws, values=tuple(values))

@@ -55,7 +55,7 @@ class Cells:
         return Proposal(rows, np.where(alike, new, old))
 
     def squeeze(self, scene: Scene, counts: Array) -> Proposal:
-        """Trade between the two rows on either side of an observed level, which keeps a median between them."""
+        """Trade between the rows on either side of an observed level, which keeps a median between them."""
         rows, columns = scene.block.units.ravel(), np.arange(scene.state.count)
         x, level = scene.state.values[rows], scene.rng.choice(self.levels)
         nearest, room = [], []
@@ -67,7 +67,9 @@ class Cells:
             room.append((-first, side.min(axis=0) - first))
         # Uniform over the stretch in which they stay the nearest two, which is the same from either end.
         low, high = np.maximum(room[0][0], room[1][0]), np.minimum(room[0][1], room[1][1])
-        outwards = np.where(np.isfinite(room[0][1] + room[1][1]), low + (high - low) * scene.rng.random(len(low)), 0)
+        outwards = np.where(
+            np.isfinite(room[0][1] + room[1][1]), low + (high - low) * scene.rng.random(len(low)), 0
+        )
         x[nearest[0], columns] -= outwards
         x[nearest[1], columns] += outwards
         return scene.weighed(rows, x)

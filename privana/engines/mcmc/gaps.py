@@ -38,7 +38,9 @@ class Gaps:
         self._scales = {test: self._scale(test, values) for test, values in zip(tests, draws)}
         direct = set(conditions)
         nested = [test for test in tests if self._continuity.windowed(test) and test not in direct]
-        self._scales.update(dict.fromkeys(nested, np.min([self._scales[test].min() for test in nested] or [1])))
+        self._scales.update(
+            dict.fromkeys(nested, np.min([self._scales[test].min() for test in nested] or [1]))
+        )
         gaps: dict[_Goal, Node] = {}
         windows: dict[_Goal, float] = {}
         for goal in order:
@@ -48,11 +50,16 @@ class Gaps:
                 windows[goal] = float(self._scales[goal[0]].max())
         self.nodes = [build.broadcast(gaps[test, True], test.shape) for test in conditions]
         signed = [test for test in conditions if windows[test, True] and test in self._scales]
-        self.signed = {test: build.apply("divide", self._margins[test][0], self._scales[test]) for test in signed}
+        self.signed = {
+            test: build.apply("divide", self._margins[test][0], self._scales[test]) for test in signed
+        }
         """For each condition that is itself an equality on continuous values, its gap with a sign."""
         units = [self._scales[test] if test in self.signed else windows[test, True] for test in conditions]
         self.units = np.concatenate(
-            [np.empty(0), *(np.broadcast_to(unit, test.shape).ravel() for unit, test in zip(units, conditions))]
+            [
+                np.empty(0),
+                *(np.broadcast_to(unit, test.shape).ravel() for unit, test in zip(units, conditions)),
+            ]
         )
         """For each element, what a gap of 1 is in the units of a continuous equality, or 0 if it has none."""
 
@@ -82,10 +89,15 @@ class Gaps:
 
     def _scale(self, test: Node, margins: Array) -> Array:
         finite = np.isfinite(margins)
-        margins = np.where(finite, margins, np.sum(margins, axis=0, where=finite) / np.maximum(finite.sum(axis=0), 1))
+        margins = np.where(
+            finite, margins, np.sum(margins, axis=0, where=finite) / np.maximum(finite.sum(axis=0), 1)
+        )
         scale = margins.std(axis=0)
         if self._continuity.windowed(test):  # a window must be narrow beside a skewed or tiny value too
-            for size in np.median(np.abs(margins), axis=0), *(np.abs(s.param) for s in test.inputs if s.op == "const"):
+            for size in (
+                np.median(np.abs(margins), axis=0),
+                *(np.abs(s.param) for s in test.inputs if s.op == "const"),
+            ):
                 scale = np.where(size > 1e-12 * scale, np.minimum(scale, size), scale)
         fallback = np.abs(margins).mean(axis=0)
         return np.where(scale > 1e-9 * fallback, scale, np.where(fallback > 0, fallback, 1.0))

@@ -61,13 +61,15 @@ class Kernel:
     def __init__(self, target: Target, seconds: float):
         self.target, self.prior = target, Prior(target.latent, target.effort)
         self.levels: list[Levels] = []
-        self.moves = list(self._moves())
-        self.spread = target.spread
+        self.moves = sorted(self._moves(), key=lambda tuned: not tuned.block.rerun)
+        self.spread, self._archive = target.spread, np.empty((0, 0))
         self.features = Features(target, self.spread, np.zeros(len(self.spread)))
         self.spent = 0.0
         """Nominal seconds, which steer the work so that a seed gives the same draws on any machine."""
         self.allowed = seconds
         self._real = 0.0
+        self._luck = 1.0
+        """How often a noisy black box is accepted when nothing else changes."""
 
     def _moves(self) -> Iterator[Tuned]:
         latent = self.target.latent
@@ -80,7 +82,9 @@ class Kernel:
                 blocks[tuple(sites)] = Block(self.target, rows[:, None])
             return blocks[tuple(sites)]
 
-        def tuned(block: Block, chosen: list[moves.Move], modes: tuple[bool, ...] = (True, False)) -> Iterator[Tuned]:
+        def tuned(
+            block: Block, chosen: list[moves.Move], modes: tuple[bool, ...] = (True, False)
+        ) -> Iterator[Tuned]:
             children = [node for node in block.followers if node in latent.rows]
             can_hold = all(has_density(child.param.family) for child in children)
             modes = tuple(carry for carry in modes if carry or can_hold) if children else (False,)
@@ -89,7 +93,9 @@ class Kernel:
                 for carry in modes if block.sizes.max() >= least else ():
                     if (move, block, carry) not in made:
                         made.add((move, block, carry))
-                        size = np.full(block.count, 0.3) if move in _BY_LENGTH else np.ceil(block.sizes / 8) + 1
+                        size = (
+                            np.full(block.count, 0.3) if move in _BY_LENGTH else np.ceil(block.sizes / 8) + 1
+                        )
                         yield Tuned(move, block, carry, Turns(block), size)
 
         cells = Cells(self.target)
@@ -131,6 +137,7 @@ class Kernel:
     def rescale(self, population: Population) -> None:
         """Take each row's typical step from the population."""
         values = population.state.values[:, :: max(population.state.count // 512, 1)]
+        self._archive = values.copy()
         self.spread = np.maximum(values.std(axis=1), 1e-3 * self.target.spread)
         self.features = Features(self.target, self.spread, values.mean(axis=1))
 
@@ -148,15 +155,23 @@ class Kernel:
                     benefit, before = self.features.jumps(before, after) / (self.spent - began), after
                     tuned.benefit = benefit if tuned.benefit is None else 0.6 * tuned.benefit + 0.4 * benefit
             tuned.credit += tuned.weight
+        if tune:
+            self.target.effort.progress(0.5 * self.spent / (self.spent + 2))
         if measured := [tuned for tuned in self.moves if tuned.benefit is not None and tune]:
             benefits = np.array([tuned.benefit for tuned in measured])
             for tuned, share in zip(measured, (benefits / (benefits.max(axis=0) + 1e-3)).max(axis=1)):
-                tuned.weight = max(share**2, LEAST_WEIGHT / math.sqrt(tuned.evaluations))
+                tuned.weight = max(
+                    share**2, bool(tuned.block.rerun) / 2, LEAST_WEIGHT / math.sqrt(tuned.evaluations)
+                )
 
     def economise(self) -> None:
         """Make a sweep cost about two evaluations: the move that takes the rows furthest, and one other."""
         sites = len(self.target.latent.sites)
-        best = max(self.moves, key=lambda tuned: 0 if tuned.benefit is None else tuned.benefit[:sites].sum())
+        best = max(
+            self.moves,
+            default=None,
+            key=lambda tuned: 0 if tuned.benefit is None else tuned.benefit[:sites].sum(),
+        )
         others = sum(tuned.weight * tuned.evaluations for tuned in self.moves if tuned is not best)
         for tuned in self.moves:
             tuned.weight = 1.0 if tuned is best else tuned.weight / max(others, 1)
@@ -169,21 +184,31 @@ class Kernel:
         usual = by_length or rng.random() < 0.8
         size = tuned.size * np.exp(rng.uniform(-0.4, 0.4))
         if not by_length:  # some constraints can be kept only by changing two, three or many rows at once
-            size = np.floor(size + rng.random()) if usual else np.full(block.count, rng.choice([1, 2, 2, 3, 4, 8]))
+            size = (
+                np.floor(size + rng.random())
+                if usual
+                else np.full(block.count, rng.choice([1, 2, 2, 3, 4, 8]))
+            )
             size = np.maximum(size, 1)
-        scene = moves.Scene(population.state, self.prior, block, tuned.turns, self.spread, population.islands, rng)
+        scene = moves.Scene(population.state, self.prior, block, tuned.turns, self.spread, self._archive, rng)
         with np.errstate(all="ignore"):
             proposal = tuned.move(scene, size)
             changed, accepted = step(target, self.prior, population, block, proposal, tuned.carry)
         self._charge(tuned, len(proposal.rows), population.state.count, float(changed.any(axis=0).mean()))
         rate: Array = accepted.mean(axis=1)
-        if tuned.move is moves.leap:  # half stood still
-            rate = np.maximum(2 * rate - 1, 0)
+        if block.rerun:
+            self._luck = (self._luck * max(float(rate.mean()), 1e-3) ** 3) ** 0.25
+        elif any(box.param.noisy for box in block.boxes):  # no step is so small as to escape fresh noise
+            rate = np.where(changed, accepted / self._luck, 1).mean(axis=1)
         if tune:
             if by_length:
                 tuned.size = np.clip(tuned.size * np.clip((rate / ACCEPTANCE) ** 0.8, 0.2, 2), 1e-14, 3)
             elif usual:
-                tuned.size = np.clip(tuned.size * np.exp(1.2 * (rate - ACCEPTANCE) + (rate > 0.95)), 1, np.maximum(block.sizes, 1) * 1.5)
+                tuned.size = np.clip(
+                    tuned.size * np.exp(1.2 * (rate - ACCEPTANCE) + (rate > 0.95)),
+                    1,
+                    np.maximum(block.sizes, 1) * 1.5,
+                )
         return rate
 
     def _charge(self, tuned: Tuned, rows: int, count: int, changed: float) -> None:
@@ -194,14 +219,19 @@ class Kernel:
         calls = count * (changed + tuned.evaluations - 1)
         self.spent += traced + calls * BOX_SECONDS * len(block.boxes)
         self._real += traced + calls * sum(box.param.seconds for box in block.boxes) / target.effort.cores
-        if self.spent > self.allowed or self._real > 3 * self.allowed or time.monotonic() > target.effort.deadline:
+        if (
+            self.spent > self.allowed
+            or self._real > 3 * self.allowed
+            or time.monotonic() > target.effort.deadline
+        ):
             raise Exhausted
 
 
 def _may_square(latent: Latent) -> bool:
     """Whether the observations may hold a sum of squares, such as a variance."""
     return any(
-        node.op == "blackbox" or (node.applies("multiply") and "const" not in [side.op for side in node.inputs])
+        node.op == "blackbox"
+        or (node.applies("multiply") and "const" not in [side.op for side in node.inputs])
         or node.applies("square", "power", "float_power", "hypot")
         for node in ancestors(latent.model.factors)
     )
@@ -209,6 +239,9 @@ def _may_square(latent: Latent) -> bool:
 
 def _numeric(sites: list[Node]) -> list[moves.Move]:
     """Steps mean nothing for labels, and for bits a trade is a swap."""
-    if all(site.param.family is CATEGORICAL or (site.param.family.discrete and np.ptp(bounds(site)) < 2) for site in sites):
+    if all(
+        site.param.family is CATEGORICAL or (site.param.family.discrete and np.ptp(bounds(site)) < 2)
+        for site in sites
+    ):
         return []
     return [moves.trade, moves.walk]

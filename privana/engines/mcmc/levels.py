@@ -12,10 +12,10 @@ import numpy as np
 
 from privana.engines.latent import State, labels, nominal_seconds
 from privana.engines.mcmc.blocks import Block
-from privana.engines.mcmc.moves import Proposal, Scene
-from privana.engines.mcmc.target import FAR, FROZEN, WINDOW, Population, Target
-from privana.engines.mcmc.prior import Prior
 from privana.engines.mcmc.metropolis import step
+from privana.engines.mcmc.moves import Proposal, Scene
+from privana.engines.mcmc.prior import Prior
+from privana.engines.mcmc.target import FAR, FROZEN, WINDOW, Population, Target
 from privana.engines.rejection import summing
 from privana.graph.bounds import bounds
 from privana.graph.node import Array
@@ -34,7 +34,9 @@ class Levels:
         rerun = {part for _, plan in block.boxes.values() for part in plan.outputs}
         self._plan = Plan(list(signed.values()), latent.known - rerun)
         self.draw_seconds = nominal_seconds(self._plan)
-        spheres = block.of_factor[labels({n: np.full(n.size, n in signed) for n in target.nodes}, target.nodes) > 0]
+        spheres = block.of_factor[
+            labels({n: np.full(n.size, n in signed) for n in target.nodes}, target.nodes) > 0
+        ]
         self.width = int(np.bincount(spheres[spheres >= 0], minlength=1).max())
         self._index = np.full((block.count, self.width), -1)
         for sphere in np.unique(spheres[spheres >= 0]):
@@ -42,7 +44,9 @@ class Levels:
             self._index[sphere, : len(mine)] = mine
         continuous = [site for site in block.sites if not site.param.family.discrete]
         self.rows = np.concatenate([np.empty(0, int), *(np.r_[latent.rows[site]] for site in continuous)])
-        self._limits = np.array([bounds(site) for site in latent.sites], float).reshape(-1, 2)[latent.site_of[self.rows]]
+        self._limits = np.array([bounds(site) for site in latent.sites], float).reshape(-1, 2)[
+            latent.site_of[self.rows]
+        ]
         self._spheres = block.of_row[self.rows]
         self._units = target.spread[self.rows]
         self.ranks = np.zeros(block.count, int)
@@ -71,7 +75,9 @@ class Levels:
         keys = rng.random(shape)
         least = np.ones((self._block.count, shape[0]))
         np.minimum.at(least, self._spheres, keys.T)
-        used = (keys <= np.maximum(share, least[self._spheres].T)) & (np.arange(shape[0])[:, None] < ranks[self._spheres])
+        used = (keys <= np.maximum(share, least[self._spheres].T)) & (
+            np.arange(shape[0])[:, None] < ranks[self._spheres]
+        )
         return np.asarray(rng.standard_normal(shape) * used * self._units)
 
     def measure_ranks(self, state: State, rng: np.random.Generator) -> None:
@@ -80,8 +86,10 @@ class Levels:
         values = np.linalg.svd(self._slopes(some, 0.0, self._residuals(some), directions), compute_uv=False)
         self.ranks = np.median((values > 2e-5 * values[..., :1] + 1e-8).sum(axis=-1), axis=1).astype(int)
 
-    def _solve(self, state: State, level: Array, directions: Array, tolerance: float = 1e-10, iterations: int = 8) -> tuple[Array, Array]:
-        """The shift that brings the residuals to a level, and the log volume of their slopes there (or NaN)."""
+    def _solve(
+        self, state: State, level: Array, directions: Array, tolerance: float = 1e-10, iterations: int = 8
+    ) -> tuple[Array, Array]:
+        """The shift that brings the residuals to a level, and the log volume of their slopes (or NaN)."""
         shift = np.zeros((len(self.rows), state.count))
         volume = np.full((self._block.count, state.count), np.nan)
         spare = np.eye(len(directions)) * (np.arange(len(directions)) >= self.ranks[:, None])[:, None, None]
@@ -101,7 +109,9 @@ class Levels:
             volume[:, active] = np.where((distance <= tolerance) & ~lost[:, active], log_det / 2, np.nan)
             going = np.isnan(volume[:, active]) & ~lost[:, active]
             gram[~going] = np.eye(len(directions))
-            amounts = np.linalg.solve(gram, slopes.swapaxes(-1, -2) @ miss[..., None])[..., 0] * going[..., None]
+            amounts = (
+                np.linalg.solve(gram, slopes.swapaxes(-1, -2) @ miss[..., None])[..., 0] * going[..., None]
+            )
             shift[:, active] += np.einsum("rpd,dr->rp", amounts[self._spheres], directions)
             if not len(active := active[going.any(axis=0)]):
                 break
@@ -148,7 +158,9 @@ class Levels:
                 return
             shift, _ = self._solve(state, level, self._directions(self.ranks, 1.0, rng), 1e-16, 3)
             old = state.values[self.rows]
-            allowed = (np.abs(shift) < reach * self._units[:, None]) & (prior.logp(self.rows, old + shift, state) > -np.inf)
+            allowed = (np.abs(shift) < reach * self._units[:, None]) & (
+                prior.logp(self.rows, old + shift, state) > -np.inf
+            )
             # As cold as this, only a shift that narrows the gap and breaks no condition is accepted.
             coldness = population.coldness
             population.coldness = np.where(windows, FROZEN / FAR / FAR, coldness)

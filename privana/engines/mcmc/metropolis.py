@@ -49,7 +49,9 @@ def step(
             continue
         span, family = latent.rows[node], node.param.family
         if not carry:
-            log_ratio += summing(block.of_row[span], block.count) @ (prior.of_site(node, trial) - densities[node])
+            log_ratio += summing(block.of_row[span], block.count) @ (
+                prior.of_site(node, trial) - densities[node]
+            )
             continue
         new = prior.parameters(node, trial)
         moved = np.zeros(x[span].shape, bool)

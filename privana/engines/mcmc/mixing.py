@@ -73,12 +73,16 @@ class Features:
                 waves = np.cos(np.einsum("c,ucp->up", frequency, table) + phase)
                 found.append(waves.sum(axis=0, keepdims=True, dtype=float))
         coldness = np.where(population.coldness < FROZEN, population.coldness, 0)
-        return np.concatenate([*found, self._energies @ (coldness[:, None] * population.energies[:, ::every])])
+        return np.concatenate(
+            [*found, self._energies @ (coldness[:, None] * population.energies[:, ::every])]
+        )
 
     def jumps(self, before: Array, after: Array) -> Array:
         """For each kind of feature, the mean squared change in units of its variance."""
         variance = np.maximum(before.var(axis=1) + after.var(axis=1), _CONSTANT**2)
-        return np.bincount(self._kinds, np.square(after - before).mean(axis=1) / variance) / np.bincount(self._kinds)
+        return np.bincount(self._kinds, np.square(after - before).mean(axis=1) / variance) / np.bincount(
+            self._kinds
+        )
 
 
 def memory(before: Array, after: Array, islands: int) -> Memory:

@@ -39,7 +39,8 @@ class Scene:
     turns: Turns
     spread: Array
     """A typical step for each row."""
-    islands: int
+    archive: Array
+    """The values of some particles when the moves were last tuned."""
     rng: np.random.Generator
 
     def logp(self, rows: Array, values: Array) -> Array:
@@ -49,7 +50,9 @@ class Scene:
         """Symmetric random steps, whole and never zero for discrete rows."""
         steps = self.rng.random((len(rows), self.state.count)) - 0.5
         steps *= 3.5 * size[:, None]
-        return np.copysign(np.ceil(np.abs(steps)), steps) if self.block.sites[0].param.family.discrete else steps
+        return (
+            np.copysign(np.ceil(np.abs(steps)), steps) if self.block.sites[0].param.family.discrete else steps
+        )
 
     def passes(self, log_ratio: Array) -> Array:
         return np.asarray(self.rng.standard_exponential(log_ratio.shape) > -log_ratio)
@@ -89,9 +92,13 @@ def swap(scene: Scene, counts: Array) -> Proposal:
     if not scene.block.alike:
         # The density of a site that reads another in the block is the kernel's to judge.
         held = ~np.isin(scene.prior.latent.site_of[one], scene.block.follower_numbers)
-        gain = scene.gain(rows, np.concatenate([b, a]).reshape(len(rows), -1)).reshape(2, *a.shape).sum(axis=0)
+        gain = (
+            scene.gain(rows, np.concatenate([b, a]).reshape(len(rows), -1)).reshape(2, *a.shape).sum(axis=0)
+        )
         swapped = swapped & scene.passes(np.where(held[..., None], gain, 0).sum(axis=1, keepdims=True))
-    return Proposal(rows, np.concatenate([np.where(swapped, b, a), np.where(swapped, a, b)]).reshape(len(rows), -1))
+    return Proposal(
+        rows, np.concatenate([np.where(swapped, b, a), np.where(swapped, a, b)]).reshape(len(rows), -1)
+    )
 
 
 def trade(scene: Scene, counts: Array) -> Proposal:
@@ -132,22 +139,15 @@ def jiggle(scene: Scene, lengths: Array) -> Proposal:
 
 
 def leap(scene: Scene, lengths: Array) -> Proposal:
-    """Add a multiple of the difference between two other particles of the island (differential evolution).
+    """Add a multiple of the difference between two earlier particles (differential evolution).
 
     That follows the shape of the posterior, and keeps every linear equality, even inside a black box.
-    Half of the island stands still to serve the other half.
     """
-    rows, rng = scene.block.units.ravel(), scene.rng
-    x = scene.state.values[rows]
-    size = x.shape[1] // scene.islands
-    order = rng.permutation(size)
-    movers, still = order[: size // 2], order[size // 2 :]
-    first = rng.integers(len(still), size=(scene.islands, len(movers)))
-    second = (first + rng.integers(1, len(still), size=first.shape)) % len(still)
-    starts = size * np.arange(scene.islands)[:, None]
-    difference = x[:, (starts + still[first]).ravel()] - x[:, (starts + still[second]).ravel()]
-    x[:, (starts + movers).ravel()] += lengths[scene.block.of_unit, None] * difference
-    return scene.weighed(rows, x)
+    rows = scene.block.units.ravel()
+    archive = scene.archive[rows]
+    first, second = scene.rng.integers(archive.shape[1], size=(2, scene.state.count))
+    steps = lengths[scene.block.of_unit, None] * (archive.take(first, axis=1) - archive.take(second, axis=1))
+    return scene.weighed(rows, scene.state.values[rows] + steps)
 
 
 def shift(scene: Scene, lengths: Array) -> Proposal:

@@ -1,4 +1,4 @@
-"""A run of the population sampler: start, settle, record. It does more work, and then refuses, when in doubt."""
+"""A run of the population sampler: start, settle, record. In doubt it does more work, and then refuses."""
 
 from __future__ import annotations
 
@@ -41,13 +41,19 @@ def sample(latent: Latent, rejection: Rejection, chains: int, draws: int, effort
             f"The observations tie {latent.size:,} random values together, and the limit for MCMC is "
             f"{MOST_ELEMENTS:,}. Replace the records that you do not ask about by a prior on their total."
         )
+    # Freeing one large block makes glibc keep and reuse smaller ones. Otherwise it hands each temporary
+    # back to the system, and page faults take half of the time.
+    np.empty(31 << 17)
     islands = chains * math.ceil(ISLANDS / chains)
     size = 64 if rejection.seconds < 5e-6 else 32 if rejection.seconds < BOX_SECONDS else 16
     tries = max((150 if latent.results else 40) * islands * size, 0.7 / rejection.seconds)
     exact = rejection.draw(islands * (size if latent.results else max(size, 48)), tries)
-    if exact and latent.results and rejection.rate > 0.05:
-        more = rejection.draw(exact.count, math.inf)
-        exact = joined(exact, more) if more else exact
+    # Noise that is drawn afresh makes a move hardly likelier to match than a new draw is.
+    spare = 80 if any(part.inputs[0].param.noisy for part in latent.results) else 40 * bool(latent.results)
+    while exact and 2 * exact.count < min(spare * rejection.rate * islands * size, 5 * islands * size):
+        if (more := rejection.draw(exact.count, math.inf)) is None:
+            break
+        exact = joined(exact, more)
     first = exact or latent.draw(islands * size, effort)
     pilot = latent.draw(128, effort) if exact else first
     kernel = Kernel(Target(latent, pilot, effort), WORK_SECONDS * max(1, chains * draws / 10_000))
@@ -77,8 +83,8 @@ def _settled(kernel: Kernel, start: State, islands: int) -> tuple[Population, fl
             restore(kernel, population, evidence, diligence)
         except NoMatch:
             failure: InferenceError = NotFound(
-                "No inputs were found that meet the observations, which may be impossible. Check the observed "
-                f"values against the priors. {_ADVICE}"
+                "No inputs were found that meet the observations, which may be impossible. Check the "
+                f"observed values against the priors. {_ADVICE}"
             )
             if diligence > 1 and not (population.energies[target.kinds != LIKELIHOOD] == 0).all(axis=0).any():
                 break
@@ -90,7 +96,10 @@ def _settled(kernel: Kernel, start: State, islands: int) -> tuple[Population, fl
                 f"cannot pass between. {_ADVICE}"
             )
         count = 4 * start.count
-        if count * max(latent.size, 1) > LARGEST_STATE or 3 * (kernel.spent - began) > kernel.allowed - kernel.spent:
+        if (
+            count * max(latent.size, 1) > LARGEST_STATE
+            or 3 * (kernel.spent - began) > kernel.allowed - kernel.spent
+        ):
             break
         start = latent.draw(count, target.effort)
     raise failure
@@ -124,7 +133,9 @@ def _burn_in(kernel: Kernel, population: Population, evidence: Array, tempering:
         cost = (needed - done) * (kernel.spent - began) / total
         if done < 12 or cost < max(tempering, 2.0):
             continue
-        if not left.drifted and islands_agree(after[left.slow], evidence[np.unique(features.parts[left.slow])]):
+        if not left.drifted and islands_agree(
+            after[left.slow], evidence[np.unique(features.parts[left.slow])]
+        ):
             return done
         if cost > (kernel.allowed - kernel.spent) * 0.7:
             return None
@@ -156,11 +167,10 @@ def _record(kernel: Kernel, population: Population, sweeps: float, chains: int, 
     latent, effort = target.latent, target.effort
     rounds = math.ceil(chains * draws / count)
     kernel.allowed = math.inf
-    kernel.target.effort = effort = replace(effort, deadline=math.inf)
     allowance = max(kernel.spent / 2, 1.0) / rounds
     # Each particle's draws lie together, so that diagnostics on the trace see how alike they are.
-    slots = np.arange(count * rounds).reshape(chains, -1)
-    slots = slots[:, np.arange(draws) * slots.shape[1] // draws].ravel()
+    each = count * rounds // chains
+    slots = (each * np.arange(chains)[:, None] + np.arange(draws) * each // draws).ravel()
     values = [np.empty((len(slots), *node.shape), node.dtype) for node in latent.model.request.targets]
     window = 0.0
     for number in range(rounds):
@@ -175,7 +185,7 @@ def _record(kernel: Kernel, population: Population, sweeps: float, chains: int, 
         chosen = latent.select(state, np.tile(slots[mine] // rounds, (latent.part_count, 1)))
         for kept, value in zip(values, latent.targets(chosen, effort)):
             kept[mine] = value
-        effort.progress((number + 1) / rounds)
+        effort.progress(0.5 + 0.5 * (number + 1) / rounds)
     groups = slots // (rounds * count // population.islands)
     return Draws(tuple(values), groups, "population-mcmc", window or None)
 

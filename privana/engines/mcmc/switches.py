@@ -49,7 +49,9 @@ def restore(kernel: Kernel, population: Population, evidence: Array, diligence: 
         part = latent.part_of_row[row]
         total = logsumexp(evidence[part], b=1 / population.islands)
         start = latent.draw(count, target.effort, pinned=(row, value))
-        other = Population(start, target.energies(start), np.zeros(len(target.kinds)), population.islands, row)
+        other = Population(
+            start, target.energies(start), np.zeros(len(target.kinds)), population.islands, row
+        )
         try:
             goal = Goal(part, population.coldness, total + np.log(NEGLIGIBLE) - log_prior)
             found = temper(kernel, other, diligence, goal)[part] + log_prior
@@ -60,7 +62,12 @@ def restore(kernel: Kernel, population: Population, evidence: Array, diligence: 
         both = np.logaddexp(evidence[part], found)
         shape = population.islands, count // population.islands
         others = (population.state.values[row] != value).reshape(shape)
-        weights = np.hstack([np.exp(evidence[part] - both)[:, None] * (others + 1e-300), np.exp(found - both)[:, None] * np.ones(shape)])
+        weights = np.hstack(
+            [
+                np.exp(evidence[part] - both)[:, None] * (others + 1e-300),
+                np.exp(found - both)[:, None] * np.ones(shape),
+            ]
+        )
         places = np.hstack([np.arange(count).reshape(shape), count + np.arange(count).reshape(shape)]).ravel()
         columns = np.tile(np.arange(count), (latent.part_count, 1))
         columns[part] = places[resampled(weights[None], shape[1], target.effort.rng)[0]]

@@ -110,7 +110,10 @@ class _Phase:
                 stalled = stalled + 1 if (self.active & (rise == 0)).any() or lost.any() else 0
                 if stalled > _PATIENCE * diligence:
                     raise NoMatch
-        if self.kind != LIKELIHOOD and (self.coldness[:, None] * self.energy() > 50 + 3 * self.factors[:, None]).any():
+        if (
+            self.kind != LIKELIHOOD
+            and (self.coldness[:, None] * self.energy() > 50 + 3 * self.factors[:, None]).any()
+        ):
             raise NoMatch
 
     def _rise(self, energy: Array) -> tuple[Array, Array]:
@@ -133,7 +136,9 @@ class _Phase:
             return self._capped(rise, np.zeros(len(rise), bool))
         last = (lowest == 0).all(axis=(1, 2)) & ((energy == 0).mean(axis=1) > 0.7 * KEPT)
         # On a plateau no rise would cost a particle, but a large one would stop all moves.
-        gentle = 3 * self.coldness + 2 / np.maximum(np.median(energy, axis=1), 1e-300) * (self.coldness == 0) + 2
+        gentle = (
+            3 * self.coldness + 2 / np.maximum(np.median(energy, axis=1), 1e-300) * (self.coldness == 0) + 2
+        )
         flat = np.ptp(energy, axis=1) == 0
         return self._capped(np.where(last, FROZEN, np.minimum(rise, gentle) * ~flat), last)
 
@@ -157,7 +162,9 @@ class _Phase:
                 break
 
     def _narrow_enough(self) -> Array:
-        exact = (self.energy() == 0).any(axis=1)  # a point mass, which must be left time to take over
+        hits = self.population.energies == 0
+        # Some exact hits show a point mass, which must be left time to take over.
+        exact = self.total @ (hits.any(axis=1) & ~hits.all(axis=1)) > 0
         narrow = (NARROW_FOR_BOXES if self.latent.results else NARROW) / self.opening
         enough = self.coldness >= np.where(exact, NARROWEST, np.minimum(narrow, NARROWEST))
         for part, rate, dimensions in self._hit_rates():
@@ -167,7 +174,9 @@ class _Phase:
     def _hit_rates(self) -> Iterator[tuple[int, float, int]]:
         """For each part whose windows all lie on one noisy black box, how often a fresh run is accepted."""
         for tuned in self.kernel.moves if self.kind == WINDOW else ():
-            for sphere, rate in enumerate(self.kernel.make(tuned, self.population, False) if tuned.block.rerun else ()):
+            for sphere, rate in enumerate(
+                self.kernel.make(tuned, self.population, False) if tuned.block.rerun else ()
+            ):
                 factors = self.mine & (tuned.block.of_factor == sphere)
                 if factors.any() and factors.sum() == self.factors[part := self.parts[factors][0]]:
                     yield part, rate, (self.population.energies[factors] > 0).any(axis=1).sum()
