@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import dataclasses
 import functools
+import importlib
 import operator
 import re
 import types
@@ -38,7 +39,7 @@ from privana.lifting.traced.cases import tabulate
 from privana.lifting.traced.containers import Stream, certain, is_uncertain
 from privana.lifting.traced.merge import Either, merge
 from privana.lifting.traced.paths import Path
-from privana.lifting.traced.tracer import Raises, Tracer, Untraceable
+from privana.lifting.traced.tracer import Mark, Raises, Tracer, Untraceable
 from privana.lifting.traced.unknown import Unknown
 
 MAX_DEPTH = 40
@@ -95,6 +96,8 @@ class Calls(Tracer):
             return args[i].each(
                 lambda option: self.call(function, *args[:i], option, *args[i + 1 :], **kwargs)
             )
+        if package_of(function) == "pandas":
+            importlib.import_module("privana.lifting.frames")  # registers its rules
         rule = RULES.get(function) if isinstance(function, Hashable) else None
         if rule and function in ALWAYS:
             return self._by_rule(rule, function, args, kwargs)
@@ -118,6 +121,12 @@ class Calls(Tracer):
         cause = Untraceable("it reads the irregular result of a black box")
         return self._boxing.call(self._site, function, args, kwargs, cause)
 
+    def mark(self) -> Mark:
+        return Mark(len(self.faults), len(self.events), len(self.randomness.drawn))
+
+    def undo(self, mark: Mark) -> None:
+        del self.faults[mark.faults :], self.events[mark.events :], self.randomness.drawn[mark.drawn :]
+
     def get_attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, Either):
             if all(callable(getattr(option, name, print)) for _, option in owner.options):
@@ -134,6 +143,8 @@ class Calls(Tracer):
         return self.lock_outside(value) if isinstance(owner, types.ModuleType | type) else value
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
+        if isinstance(owner, Traced) and hasattr(type(owner), "become"):  # a table guards its own changes
+            return setattr(owner, name, value)
         if isinstance(owner, Traced) and not isinstance(getattr(type(owner), name, None), property):
             raise Untraceable(f"it sets {name} of {owner}")
         guard = self.guard(owner)
@@ -190,7 +201,7 @@ class Calls(Tracer):
         return self.born(kind(*args, **kwargs))
 
     def _by_rule(self, rule: Callable[..., Any], function: Any, args: Arguments, kwargs: Keywords) -> Any:
-        marks = len(self.faults), len(self.events), len(self.randomness.drawn)
+        mark = self.mark()
         try:
             return rule(*args, **kwargs)
         except (Raises, Entangled):
@@ -202,7 +213,7 @@ class Calls(Tracer):
             failure = self.explained(error)
             if not isinstance(failure, Untraceable) or failure.calls or function is operator.setitem:
                 raise failure from None
-        del self.faults[marks[0] :], self.events[marks[1] :], self.randomness.drawn[marks[2] :]
+        self.undo(mark)
         return self.without_rule(function, args, kwargs, failure.reason)
 
     def _library(self, rule: Any, function: Any, args: Arguments, kwargs: Keywords) -> Any:

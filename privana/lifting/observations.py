@@ -166,21 +166,32 @@ def _matches(layout: Layout, nodes: Sequence[Node], observed: Any) -> Node:
 
 
 def _frame_matches(layout: Frame, nodes: Sequence[Node], observed: Any) -> Node:
-    """A frame is compared by its labels. Plain lists stand for all its rows, in order."""
+    """A frame is compared by its labels. Plain lists stand for all its rows, in order.
+
+    Where the order of the rows is random it is observed too, unless they are given as a dict.
+    """
     import pandas as pd
 
     rows, present, *columns = nodes
+    columns, keys = columns[: len(layout.columns)], columns[len(layout.columns) :]
+    in_order = bool(keys) and not isinstance(observed, Mapping)
     if not is_pandas(observed, "Series", "DataFrame"):
         try:
             if isinstance(observed, Mapping):
                 observed = pd.Series(observed) if layout.series else pd.DataFrame(observed)
             elif _listed(observed) is not None:
+                if keys and not layout.renumbered:
+                    raise SpecificationError(
+                        "The order of the output's rows is random. Give their labels too."
+                    )
                 index = None if layout.renumbered else layout.index
                 observed = (
                     pd.Series(observed, index)
                     if layout.series
                     else pd.DataFrame(observed, index, layout.names)
                 )
+        except SpecificationError:
+            raise
         except ValueError:
             return build.FALSE
     if not is_pandas(observed, "Series" if layout.series else "DataFrame"):
@@ -193,12 +204,41 @@ def _frame_matches(layout: Frame, nodes: Sequence[Node], observed: Any) -> Node:
     tests = [build.same(present, np.isin(np.arange(present.size), named))]
     if layout.renumbered:
         tests.append(build.same(build.reduce("sum", rows), len(placed)))
-        columns = columns if rows.op == "const" and rows.param.all() else compacted(rows, columns)[1]
+        if keys or rows.op != "const" or not rows.param.all():
+            columns = compacted(rows, columns, keys)[1]
     else:
         tests.append(build.same(rows, np.isin(np.arange(rows.size), placed)))
     for i, (_, column) in zip(named, table.items()):
         tests += _rows_match(layout.columns[i], [build.gather(columns[i], placed)], column.tolist())
+    if in_order and not layout.renumbered:
+        seen = {columns[i]: column.to_numpy() for i, (_, column) in zip(named, table.items())}
+        tests.append(_rising([_as_seen(key, placed, seen) for key in keys], placed))
     return _all(tests)
+
+
+def _as_seen(key: Node, slots: list[int], seen: Mapping[Node, Array]) -> Node:
+    """A sort key at the slots. One that is an observed column is known, which leaves only ties to test."""
+    sign, column = (-1, key.inputs[0]) if key.applies("negative") else (1, key)
+    known = column in seen and seen[column].dtype.kind in "if"
+    return build.const(sign * seen[column]) if known else build.gather(key, slots)
+
+
+def _rising(keys: Sequence[Node], slots: list[int]) -> Node:
+    """Whether rows with these keys are in order. NaN comes last, and the slots settle ties."""
+
+    def below(a: Node, b: Node) -> Node:
+        missing = [build.apply("isnan", x) if x.dtype.kind == "f" else build.FALSE for x in (a, b)]
+        return build.either(build.apply("less", a, b), build.both(build.negate(missing[0]), missing[1]))
+
+    tied, tests = build.const(np.ones(max(len(slots) - 1, 0), bool)), []
+    pairs = np.arange(tied.size)
+    for key in (*keys, build.const(slots)):
+        a, b = build.gather(key, pairs), build.gather(key, pairs + 1)
+        tests.append(build.negate(build.both(tied, below(b, a))))
+        tied = build.both(tied, build.negate(below(a, b)))
+        if tied.op == "const":
+            pairs, tied = pairs[tied.param], build.const(tied.param[tied.param])
+    return _all([test for test in tests if test.size])
 
 
 def _locate(labels: Any, wanted: Any) -> list[int] | None:

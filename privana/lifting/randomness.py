@@ -13,16 +13,19 @@ import numpy as np
 from privana.graph import build
 from privana.graph.families import CATEGORICAL, Family
 from privana.graph.node import Node
+from privana.lifting.extents import Extent
 from privana.lifting.reach import GLOBAL
 from privana.lifting.rules.indexing import set_item
 from privana.lifting.rules.noise import GENERATORS, noise_rule, valid_parameters
 from privana.lifting.traced.arrays import Numeric, numeric
 from privana.lifting.traced.base import is_traced
 from privana.lifting.traced.convert import freeze, thaw
+from privana.lifting.traced.selections import Grid
 from privana.lifting.traced.tracer import Place, Untraceable, tracer
 from privana.values.layouts import Value
 
 _MAKERS = (*GENERATORS, np.random.BitGenerator, np.random.SeedSequence)
+_TAKE_POPULATIONS = ("choice", "choices", "sample", "permutation", "shuffle", "multinomial")
 
 
 class Entangled(Untraceable):
@@ -128,13 +131,14 @@ class Randomness:
     def _draw(
         self, site: Hashable, name: str, rule: Callable[..., Any], source: Any, args: Any, kwargs: Any
     ) -> Any:
+        extent = Extent()
+
         def draw(family: Family, *parameters: Any, size: Any = None) -> Numeric:
             nodes = [
                 value.node for value in valid_parameters(family, [numeric(value) for value in parameters])
             ]
             shapes = [node.shape[:-1] if family is CATEGORICAL else node.shape for node in nodes]
-            if is_traced(size):
-                raise Untraceable("the amount of noise is random")
+            size = extent.padded(size) if is_traced(size) else size
             if not family.discrete:
                 nodes = [build.cast(node, float) for node in nodes]
             shape = np.broadcast_shapes(*shapes, () if size is None else size)
@@ -143,12 +147,15 @@ class Randomness:
             self.drawn.append(Drawn(node, tracer().place, outside))
             return Numeric(node, native=True)
 
-        result = rule(draw, *args, **kwargs)
+        unmasked = (lambda x: x) if name in _TAKE_POPULATIONS else extent.unmasked
+        result = rule(draw, *map(unmasked, args), **{keyword: unmasked(x) for keyword, x in kwargs.items()})
         if isinstance(result, Numeric) and name not in ("integers", "choice", "rvs"):
             result = Numeric(result.node, native=True)
         elif isinstance(result, Numeric) and not isinstance(source, random.Random):
             result = Numeric(result.node)
-        self.events.append(event(site, frozen := freeze(result), args, kwargs))
+        result = extent.cut(result)
+        frozen = freeze(result.flat() if isinstance(result, Grid) else result)
+        self.events.append(event(site, frozen, args, kwargs))
         if name != "shuffle":
             return result
         set_item(args[0], slice(None), thaw(frozen))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from privana.graph import build
 from privana.graph.node import Node
 from privana.values.layouts import Frame, Items, Keyed, Layout, OneOf, Ragged, Value, split
@@ -24,9 +26,20 @@ def _shown(node: Node, mask: Node) -> Node:
     return build.where(mask, node, build.const(0, bool if node.dtype == object else node.dtype))
 
 
-def compacted(mask: Node, columns: Sequence[Node]) -> tuple[Node, list[Node]]:
-    """The mask and the columns, with the slots in use moved to the front in their order."""
-    order = build.argsort(build.negate(mask))
+def order_by(keys: Sequence[Node], mask: Node | None = None) -> Node:
+    """The stable order of rows by several keys, the first deciding. Rows outside the mask go last."""
+    order = None
+    for key in reversed([*([] if mask is None else [build.negate(mask)]), *keys]):
+        if key.op == "const" and len(np.unique(key.param)) == 1:
+            continue
+        step = build.argsort(key if order is None else build.take(key, order))
+        order = step if order is None else build.take(order, step)
+    return order or build.const(np.arange(keys[0].size))
+
+
+def compacted(mask: Node, columns: Sequence[Node], keys: Sequence[Node] = ()) -> tuple[Node, list[Node]]:
+    """The mask and the columns, with the slots in use moved to the front, in their order or by the keys."""
+    order = order_by(keys, mask) if keys else build.argsort(build.negate(mask))
     used = build.apply("less", build.positions(mask.shape), build.reduce("sum", mask))
     return used, [build.take(column, order) for column in columns]
 
@@ -56,10 +69,13 @@ def _visible(layout: Layout, nodes: Sequence[Node], shown: Node) -> list[Node]:
         own, parts = [build.reduce("sum", nodes[0])], [(layout.item, columns, build.both(shown, mask))]
     elif isinstance(layout, Frame):
         rows, present, *columns = nodes
-        own = [rows, present]
+        own, keys = [rows, present], columns[len(layout.columns) :]
         if layout.renumbered:
             own[0] = build.reduce("sum", rows)
-            rows, columns = compacted(rows, columns)
+            rows, columns = compacted(rows, columns[: len(layout.columns)], keys)
+        elif keys:
+            used, (slots,) = compacted(rows, [build.const(np.arange(rows.size))], keys)
+            own.append(_shown(slots, used))
         parts = [
             (item, [column], build.both(shown, _select(present, i), rows))
             for i, (item, column) in enumerate(zip(layout.columns, columns))

@@ -217,7 +217,8 @@ class OneOf(Layout):
 class Frame(Layout):
     """A ``DataFrame``, or a ``Series`` as its one column, whose rows and columns are a subset of fixed ones.
 
-    The leaves are a mask of the rows present, a mask of the columns present, then one for each column.
+    The leaves are a mask of the rows present, a mask of the columns present, then one for each column,
+    then one for each key of ``order``.
     """
 
     names: Any
@@ -230,11 +231,13 @@ class Frame(Layout):
     series: bool = False
     renumbered: bool = False
     """Whether the rows present are indexed 0, 1, ..., so that the index hides which they are."""
+    order: tuple[Tensor, ...] = ()
+    """Hidden keys by which the rows are sorted, stably, the first deciding."""
 
     @cached_property
     def leaves(self) -> list[Leaf]:
         masks = [((len(self.index),), FLAG[1]), ((len(self.names),), FLAG[1])]
-        return masks + [leaf for column in self.columns for leaf in column.leaves]
+        return masks + [leaf for column in (*self.columns, *self.order) for leaf in column.leaves]
 
     @cached_property
     def _label_arrays(self) -> list[Any]:
@@ -250,19 +253,21 @@ class Frame(Layout):
     def read(self, leaves: Iterator[Any]) -> Any:
         import pandas as pd
 
-        rows, present = np.asarray(next(leaves), bool), np.asarray(next(leaves), bool)
+        rows, present = np.flatnonzero(next(leaves)), np.asarray(next(leaves), bool)
+        columns = [next(leaves) for _ in self.columns]
+        if self.order:
+            rows = rows[np.lexsort([next(leaves)[rows] for _ in self.order][::-1])]
+        whole = len(rows) == len(self.index) and not self.order
         index = (
-            pd.RangeIndex(rows.sum()) if self.renumbered else self.index if rows.all() else self.index[rows]
+            pd.RangeIndex(len(rows)) if self.renumbered else self.index.copy() if whole else self.index[rows]
         )
-        data: list[Any] = []
-        for labels, dtype in zip(self._label_arrays, self.dtypes):
-            values = next(leaves)[rows]
-            if labels is not None:
-                values = labels.take(np.clip(values, 0, len(labels) - 1))
+        data = []
+        for leaf, labels, dtype in zip(columns, self._label_arrays, self.dtypes):
+            values = leaf[rows] if labels is None else labels.take(np.clip(leaf[rows], 0, len(labels) - 1))
             plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf" and not self.series
-            data.append(np.asarray(values, dtype) if plain else pd.Series(values, index.copy(), dtype))
+            data.append(np.asarray(values, dtype) if plain else pd.Series(values, index, dtype, copy=False))
         if self.series:
             return data[0].rename(self.names[0])
-        frame = pd.DataFrame({i: data[i] for i in np.flatnonzero(present)}, index=index.copy())
+        frame = pd.DataFrame({i: data[i] for i in np.flatnonzero(present)}, index=index, copy=False)
         frame.columns = self.names[present]
         return frame

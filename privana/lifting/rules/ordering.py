@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,8 @@ from privana.lifting.traced.base import is_traced
 from privana.lifting.traced.labels import Labels
 from privana.lifting.traced.selections import Dense, Selection, like, node_of
 from privana.lifting.traced.tracer import Untraceable
+from privana.values.canonical import order_by
+from privana.values.equality import is_missing
 from privana.values.unify import recode
 
 
@@ -26,20 +27,9 @@ def in_label_order(x: Dense) -> Dense:
     """The same array, with codes that sort as its labels do."""
     if not isinstance(x, Labels):
         return x
-    labels = sorted(x.labels)
+    labels = sorted(x.labels, key=lambda label: (is_missing(label), label))
     rank = {label: i for i, label in enumerate(labels)}
     return Labels(Numeric(recode(x.codes.node, [rank[label] for label in x.labels])), tuple(labels))
-
-
-def order_by(keys: Sequence[Node], mask: Node | None = None) -> Node:
-    """The stable order of rows by several keys, the first deciding. Rows outside the mask go last."""
-    order = None
-    for key in reversed([*([] if mask is None else [build.negate(mask)]), *keys]):
-        if key.op == "const" and len(np.unique(key.param)) == 1:
-            continue
-        step = build.argsort(key if order is None else build.take(key, order))
-        order = step if order is None else build.take(order, step)
-    return order or build.const(np.arange(keys[0].size))
 
 
 def first_slots(mask: Node) -> Node:

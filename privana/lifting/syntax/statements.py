@@ -297,6 +297,8 @@ class Statements(Expressions):
                 and not isinstance(node.target, ast.Subscript)
             ):
                 set_item(old, ..., self.binary(function, old, operand))
+            elif hasattr(type(old), "become") and isinstance(node.target, ast.Name):  # a table
+                old.become(self.binary(function, old, operand).reindex_like(old))
             elif isinstance(old, list | dict | set | containers.Members):
                 raise Untraceable(f"this in-place operator on a {type(old).__name__} is not traced")
             else:

@@ -142,11 +142,19 @@ def _thaw_unknown(layout: Layout, nodes: Sequence[Node]) -> Any:
     return Unknown(Value(layout, tuple(nodes)))
 
 
+def _thaw_frame(layout: Frame, nodes: Sequence[Node]) -> Any:
+    if any(isinstance(column, Opaque) for column in layout.columns):
+        return _thaw_unknown(layout, nodes)
+    from privana.lifting.frames.tables import thawed
+
+    return thawed(layout, nodes)
+
+
 _THAW: dict[type, Callable[[Any, Sequence[Node]], Any]] = {
     Items: _thaw_items,
     Keyed: _thaw_keyed,
     Ragged: _thaw_ragged,
     OneOf: _thaw_one_of,
     Opaque: _thaw_unknown,
-    Frame: _thaw_unknown,
+    Frame: _thaw_frame,
 }

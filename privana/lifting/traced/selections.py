@@ -10,7 +10,7 @@ import numpy as np
 from privana.graph import build
 from privana.graph.node import Node
 from privana.lifting.traced.arrays import ArrayLike, Numeric
-from privana.lifting.traced.base import Entry, operate
+from privana.lifting.traced.base import Entry, Traced, operate
 from privana.lifting.traced.labels import Labels
 from privana.lifting.traced.tracer import Untraceable
 from privana.values.canonical import compacted
@@ -34,7 +34,9 @@ def equivalent(a: Node, b: Node, depth: int = 8) -> bool:
         return True
     if not depth or (a.op, a.shape, a.dtype, len(a.inputs)) != (b.op, b.shape, b.dtype, len(b.inputs)):
         return False
-    if a.op not in ("const", "map", "lookup", "gather", "reduce") or not np.array_equal(a.param, b.param):
+    if a.op in ("random", "input", "blackbox", "part"):
+        return False
+    if not all(map(np.array_equal, *((x.param if x.op == "bucket" else [x.param]) for x in (a, b)))):
         return False
     return all(equivalent(x, y, depth - 1) for x, y in zip(a.inputs, b.inputs))
 
@@ -104,6 +106,28 @@ class Selection(ArrayLike):
 
     def __repr__(self) -> str:
         return "an array of random length"
+
+
+class Grid(Traced):
+    """The rows and the columns of a matrix where two masks hold. Only a traced frame can use one."""
+
+    priority, ndim = 3, 2
+
+    def __init__(self, values: Numeric, masks: Sequence[Node | None]):
+        self.values, self.masks = values, masks
+
+    def operate(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+        if any(_rank(x) for x in operands if x is not self):
+            return super().operate(function, operands)
+        return Grid(operate(function, *(self.values if x is self else x for x in operands)), self.masks)
+
+    def flat(self) -> Selection:
+        down, across = (mask or build.TRUE for mask in self.masks)
+        mask = build.broadcast(build.both(build.reshape(down, (down.size, 1)), across), self.values.shape)
+        return Selection(self.values.reshape(-1), build.reshape(mask, (mask.size,)))
+
+    def __repr__(self) -> str:
+        return "a matrix of random shape"
 
 
 def _rank(value: Any) -> int:

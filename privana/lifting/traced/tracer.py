@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,14 @@ class Place:
     line: int
 
 
+class Mark(NamedTuple):
+    """How much had been recorded at some moment."""
+
+    faults: int
+    events: int
+    drawn: int
+
+
 class Tracer:
     """Where the trace is, and which objects it may change."""
 
@@ -57,6 +65,8 @@ class Tracer:
         self.in_unordered_loop = False
         self.orders_lost = 0
         """How many such dicts have been frozen, which keeps their items but not their order."""
+        self.orders: dict[Node, Node] = {}
+        """For the length of a table whose rows are in a random order, the slot at each position."""
         self._births: dict[int, Path] = {}
         self._locked: dict[int, str] = {}
         self._alive: list[Any] = []  # ids are only unique among living objects
@@ -67,6 +77,13 @@ class Tracer:
 
     def box(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Call a function as a black box."""
+        raise NotImplementedError
+
+    def mark(self) -> Mark:
+        raise NotImplementedError
+
+    def undo(self, mark: Mark) -> None:
+        """Forget the faults and the noise of an attempt that began at the mark."""
         raise NotImplementedError
 
     def step(self, count: int = 1) -> None:
