@@ -1,7 +1,7 @@
 """Exact queries on many records, at a tenth of the size and at the full size.
 
-Each query runs in a fresh process. Its time includes lifting the program but not the imports, and the memory is
-the peak of the whole process.
+Each query runs in a fresh process. Its time includes lifting the program but not the imports, and the
+memory is the peak of the whole process.
 """
 
 import math

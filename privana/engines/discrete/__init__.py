@@ -1,8 +1,8 @@
 """Exact inference on programs whose answers turn on finitely many outcomes.
 
-The graph is taken apart into scalar terms (``elements``), comparisons of continuous values become probes of
-single draws (``continuous``), like records are gathered into plates (``plates``), and the terms are eliminated
-on sparse factors (``solver``).
+The graph is taken apart into scalar terms (``translation``), comparisons of continuous values become
+probes of single draws (``continuous``), and like records are gathered into plates (``plates``). The terms
+are then eliminated on sparse factors (``solver``), or handed to the junction tree (``network``).
 
 Every function raises ``Declined`` when it does not apply or would take more than about ``budget`` seconds,
 and ``ImpossibleObservation`` when the conditions are proven to have probability zero.

@@ -190,7 +190,7 @@ def _with_points(
     again = usable[:, 1:] & close(levels[:, 1:], levels[:, :-1])
     if not close(scales[:, 1:], scales[:, :-1])[again].all():
         raise Declined(f"one value of {draw.param.name!r} is observed on two different scales")
-    usable[:, 1:] &= ~again
+    usable[:, 1:][again] = False
     owners, places = usable.nonzero()
     points, scales, given = levels[owners, places], scales[owners, places], [x[owners] for x in parameters]
     low, high = family.support(*given)

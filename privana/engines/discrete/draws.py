@@ -1,4 +1,4 @@
-"""Exact posterior draws: what the conditions touch comes back through the lineage, and the rest is drawn forward."""
+"""Exact posterior draws: what the conditions touch comes from the lineage, and the rest from the prior."""
 
 from __future__ import annotations
 

@@ -82,7 +82,9 @@ class Functions:
     def decoded(self, values: Array, dtype: np.dtype[Any]) -> Array:
         """The values of terms as those of a node of this dtype."""
         return (
-            objects(self._terms.objects)[values.astype(np.intp)] if dtype == object else values.astype(dtype)
+            objects(self._terms.objects)[values.astype(np.intp)]
+            if dtype.kind == "O"
+            else values.astype(dtype)
         )
 
 

@@ -1,4 +1,4 @@
-"""The outcomes of one discrete draw, for each row of its parameters, with tails accurate in their logarithms."""
+"""The outcomes of one discrete draw, for each row of its parameters, accurate far into the tails."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def log_binomial(count: Array, trials: Array, log_p: Array, log_q: Array) -> Arr
 
 
 def reach(variance: Array, depth: Any) -> Array:
-    """By Bernstein's inequality, a count lies this far from its mean with probability under ``exp(-depth)``."""
+    """A count passes its mean by this much with probability under ``exp(-depth)`` (Bernstein)."""
     distance: Array = np.ceil(depth / 3 + np.sqrt(depth**2 / 9 + 2 * depth * variance)) + 1
     return distance
 

@@ -1,8 +1,8 @@
 """Problems that are belief networks, solved by the junction tree.
 
-Where draws depend on each other, or conditions tie a few at a time, the order of elimination decides the cost,
-and working forwards is a poor one. Here the variables are the draws. A function of them is an array over the
-draws that it reads, so it adds nothing to the network.
+Where draws depend on each other, or conditions tie a few at a time, the order of elimination decides the
+cost, and working forwards is a poor one. Here the variables are the draws. A function of them is an array
+over the draws that it reads, so it adds nothing to the network.
 """
 
 from __future__ import annotations
@@ -80,7 +80,7 @@ class _Network:
         self.factors += [Factor(*self.known[test]) for test in self.problem.conditions]
 
     def _states(self, terms: Sequence[Term]) -> tuple[Scope, list[int], list[Array]]:
-        """The draws that some terms read, their sizes, and each term's value in each of their joint states."""
+        """The draws that some terms read, their sizes, and each term's value in every joint state."""
         scope = tuple(dict.fromkeys(draw for term in terms for draw in self.known[term].scope))
         shape = [self.known[draw].values.size for draw in scope]
         if math.prod(shape) > _LARGEST_TABLE or len(scope) > 30:

@@ -1,6 +1,6 @@
 """The order in which to work out terms, so that few values are needed at once.
 
-It finishes with one record before it starts on the next, and completes a total only when nothing else is left.
+It finishes with one record before it starts the next, and completes a total when nothing else is left.
 """
 
 from __future__ import annotations

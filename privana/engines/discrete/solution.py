@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from privana.engines.discrete.elements import Elements, Translation
+from privana.engines.discrete.elements import Elements
 from privana.engines.discrete.functions import Functions
 from privana.engines.discrete.laws import LEAST_LOG
 from privana.engines.discrete.plates import pose
@@ -17,6 +17,7 @@ from privana.engines.discrete.problem import Problem, column_of
 from privana.engines.discrete.solver import solve
 from privana.engines.discrete.subsamples import without_subsamples
 from privana.engines.discrete.terms import Term, Terms
+from privana.engines.discrete.translation import Translation
 from privana.engines.discrete.work import Attempt, Meter, NothingLeft
 from privana.engines.request import Declined
 from privana.errors import ImpossibleObservation

@@ -16,9 +16,10 @@ import numpy as np
 
 from privana.engines.discrete import sums
 from privana.engines.discrete.functions import Functions
+from privana.engines.discrete.limits import limits
 from privana.engines.discrete.network import solve_network
 from privana.engines.discrete.outcomes import Lister, Solved
-from privana.engines.discrete.limits import limits
+from privana.engines.discrete.powers import power
 from privana.engines.discrete.problem import Plate, Problem, column_of
 from privana.engines.discrete.schedule import schedule
 from privana.engines.discrete.sums import CASE
@@ -176,7 +177,7 @@ class _Solver:
         cluster.factor = sums.within(cluster.factor, windows)
 
     def _complete(self, total: Term) -> _Cluster:
-        """Merge every partial result. Along a line small ones pair up first; in a plane that would not pay."""
+        """Merge every partial result. Small ones pair up first, which pays only for a single total."""
         queue = [(len(self._tidy(x)), place, x) for place, x in enumerate(self._holders[total])]
         heapq.heapify(queue)
         _, place, cluster = heapq.heappop(queue)
@@ -294,7 +295,7 @@ class _Solver:
             spans = {total: [end / count * copies for end in x.spans[term]] for total, x in limited.items()}
             return {total: limited[total].window((low, high)) for total, (low, high) in spans.items()}
 
-        self._extend(cluster, sums.power(one, count, windows, self.attempt))
+        self._extend(cluster, power(one, count, windows, self.attempt))
         for total in shares:
             self._fed(cluster, total, term)
         return cluster

@@ -1,7 +1,7 @@
 """Totals over a shuffle or a sample without replacement, restated over all the records.
 
-A random order sorts uniform keys. That exactly ``m`` keys lie below some level says nothing of their order, so
-it may be assumed. The first ``m`` records are then those whose key is below the level, each by itself.
+A random order sorts uniform keys. That exactly ``m`` keys lie below some level says nothing of their order,
+so it may be assumed. The first ``m`` records are then those whose key is below the level, each by itself.
 """
 
 from __future__ import annotations
