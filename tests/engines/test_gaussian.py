@@ -147,3 +147,12 @@ def test_declines_with_the_cause():
     ]:
         with pytest.raises(Declined, match=reason):
             gaussian.joint(Request((x,), (condition,)))
+
+
+@pytest.mark.parametrize("n", [3, 500])
+def test_two_reads_of_one_element_are_equal_to_the_last_bit(n):
+    x = normal(normal(), 1.0, n)
+    top = build.reduce("max", build.stack([gather(x, 0), apply("multiply", gather(x, 1), 1.0), gather(x, 2)]))
+    request = Request((apply("equal", gather(x, 0), top),), (same(total(x), 2.0),))
+    (wins,) = gaussian.sample(request, 4000, np.random.default_rng(0)).values
+    assert abs(wins.mean() - 1 / 3) < 4 * np.sqrt(2 / 9 / 4000)

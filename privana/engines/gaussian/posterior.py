@@ -38,25 +38,51 @@ def joint(request: Request) -> Gaussian:
 
 def sample(request: Request, draws: int, rng: np.random.Generator) -> Draws:
     """Independent draws of any targets. Only the conditions need be affine in Normal variables."""
-    normal = _normal_nodes(request)
-    frontier = [node for node in ancestors(request.targets, normal) if node in normal and node.op != "const"]
-    if sum(node.size for node in frontier) > _FEW:  # arithmetic on many numbers is quicker in the plan
-        frontier = [node for node in ancestors(frontier) if node.op == "random"]
-    posterior = _Posterior(frontier, request.conditions)
+    frontier = _frontier(request.targets, _normal_nodes(request))
+    drawn, rows = _distinct_elements(frontier)
+    posterior = _Posterior(drawn, request.conditions)
     plan = Plan(request.targets, given=frontier)
     values = [np.moveaxis(np.empty((*node.shape, draws), node.dtype), -1, 0) for node in request.targets]
-    ends = np.cumsum([node.size for node in frontier], dtype=int)
     start = 0
     for flat in posterior.draws(draws, rng):
         count = flat.shape[1]
-        given = {
-            node: flat[end - node.size : end].T.reshape(count, *node.shape)
-            for node, end in zip(frontier, ends)
-        }
+        given = {node: np.moveaxis(flat[index], -1, 0) for node, index in zip(frontier, rows)}
         for value, part in zip(values, plan.run(count, rng, given)):
             value[start : start + count] = part
         start += count
     return Draws(tuple(values), None, "gaussian")
+
+
+def _source(node: Node) -> tuple[Node, Array]:
+    return (node.inputs[0], node.param) if node.op == "gather" else (node, build.positions(node.shape))
+
+
+def _frontier(targets: Sequence[Node], normal: set[Node]) -> list[Node]:
+    """The Normal nodes to draw. The rest of the targets' graph is run forward from them."""
+    stop = {
+        node
+        for node in normal
+        if "concat" not in (node.op, *(x.op for x in node.inputs if node.op == "gather"))
+    }
+    frontier = [node for node in ancestors(targets, stop) if node in stop and node.op != "const"]
+    if sum(node.size for node in frontier) <= _FEW:
+        return frontier
+    return [node for node in ancestors(frontier) if node.op == "random"]  # arithmetic is quicker in the plan
+
+
+def _distinct_elements(nodes: Sequence[Node]) -> tuple[list[Node], list[Array]]:
+    """Vectors that hold each element once, and where in them, end to end, the elements of each node are.
+
+    Two reads of one element must agree to the last bit, or ``x[0] == x.max()`` would never hold.
+    """
+    sources = [_source(node) for node in nodes]
+    read: dict[Node, list[Array]] = {}
+    for source, index in sources:
+        read.setdefault(source, []).append(index.ravel())
+    distinct = {source: np.unique(np.concatenate(indices)) for source, indices in read.items()}
+    starts = dict(zip(distinct, np.cumsum([0, *map(len, distinct.values())])))
+    rows = [starts[source] + distinct[source].searchsorted(index) for source, index in sources]
+    return [build.gather(source, index) for source, index in distinct.items()], rows
 
 
 def _normal_nodes(request: Request) -> set[Node]:
