@@ -64,7 +64,8 @@ class Bracket:
         """A monotone function of the same. Its chance error goes into the ends."""
         low, high = sorted(map(function, self.interval))
         value = function(self.clip(self.value))
-        return Bracket(value, low, high, self.method, exact=self.exact)
+        method = self.method.replace("lower", "upper") if function(2.0) < function(1.0) else self.method
+        return Bracket(value, low, high, method, exact=self.exact)
 
     def within(self, least: float, most: float) -> Bracket:
         """The same, with what else is known of the possible range."""
@@ -81,7 +82,8 @@ class Bracket:
             return self
         stderr = max(self.stderr, other.stderr)
         low = max(self.interval[0], other.interval[0]) + Z * stderr
-        return replace(self, value=max(other.value, self.low), low=low, stderr=stderr, method=other.method)
+        method = other.method if self.interval[1] >= self.most else self.method
+        return replace(self, value=max(other.value, self.low), low=low, stderr=stderr, method=method)
 
 
 def summed(terms: Sequence[Bracket]) -> Bracket:

@@ -47,6 +47,7 @@ def counted(
 ) -> Bracket:
     """The mean score, from the codes of the draws. ``runs`` is their number before any were pooled."""
     draws, width = len(secrets), int(secrets.max()) + 1
+    runs = runs or draws
     cells, cell = Cells.of(outputs, secrets)
     counts = np.bincount(cell).astype(float)
     fold = folds_of(draws, groups, FOLDS)
@@ -55,21 +56,22 @@ def counted(
     fitted = score.earned(cells, counts, np.bincount(secrets) / draws)
     high = float(counts @ fitted / draws)
     low, smaller = _held_out(score, cells, counts, tests)
-    lonely = np.count_nonzero(np.add.reduceat(counts, cells.starts) <= draws / (runs or draws))
-    seldom = lonely > SELDOM * (runs or draws)
+    lonely = np.count_nonzero(np.add.reduceat(counts, cells.starts) <= draws / runs)
+    seldom = lonely > SELDOM * runs
     jackknife = high - (len(tests) - 1) * (smaller - high)
     value = low if seldom else min(max(jackknife, low), high)
     stderr = standard_error(fitted[cell], groups)
-    least, most = score.limits(width)
+    least, most = score.limits()
     if least == -math.inf and lonely_share(secrets) > 0.002:  # secrets never drawn need guesses too
         low = least
     if isinstance(score, Information):
         secret = counted_entropy(secrets, groups)
-        most, value = secret.interval[1], min(value, secret.low)
+        most = secret.interval[1]
+        value = min(value, secret.low)
         if len(cells.starts) > 1:
             high += secret.high - secret.low
     method = "lower bound by counting" if seldom else "counting"
-    unseen = RULE_OF_THREE / (runs or draws) * score.span(width)
+    unseen = RULE_OF_THREE / runs * score.span(width)
     return Bracket(value, min(low, high), math.inf if seldom else high, method, stderr, unseen, least, most)
 
 

@@ -10,6 +10,7 @@ from scipy import special
 
 from privana.estimate import Tally
 from privana.measures.bracket import Bracket, folds_of
+from privana.measures.counting import SELDOM, lonely_share
 from privana.measures.mixtures import Mixture
 from privana.measures.scores import Array, Cells
 
@@ -24,7 +25,7 @@ def omitted_mass(probability: Array, truncated: bool) -> float:
     return CUT_MASS if truncated else UNDERFLOW * (probability.min() < UNDERFLOW)
 
 
-def _at_least(value: float, method: str) -> Bracket:
+def at_least(value: float, method: str) -> Bracket:
     return Bracket(value, value, math.inf, f"lower bound by {method}", least=0.0)
 
 
@@ -41,7 +42,7 @@ def table_epsilon(cells: Cells, weights: Array, omitted: float, method: str) -> 
     bottom = np.where(absent, np.minimum(bottom, omitted / likeliest_absent), bottom)
     with np.errstate(divide="ignore"):
         value = max(float(np.max(np.log(top[top > 0]) - np.log(bottom[top > 0]))), 0.0)
-    return _at_least(value, f"{method} on a cut support") if omitted else Bracket.exactly(value, method)
+    return at_least(value, f"{method} on a cut support") if omitted else Bracket.exactly(value, method)
 
 
 def _likeliest_absent(cells: Cells, prior: Array) -> Array:
@@ -82,7 +83,7 @@ def mixture_epsilon(mixture: Mixture, omitted: float) -> Bracket:
             value = max(value, float((top[top > -np.inf] - bottom[top > -np.inf]).max(initial=0.0)))
     if value == math.inf or (not omitted and noise.is_all("norm") and _outermost_differ(mixture)):
         return Bracket.exactly(math.inf, "noise density")
-    return Bracket.exactly(value, "noise density") if complete else _at_least(value, "noise density")
+    return Bracket.exactly(value, "noise density") if complete else at_least(value, "noise density")
 
 
 def _peak(mixture: Mixture) -> float:
@@ -120,7 +121,7 @@ def sampled_epsilon(statistics: list[Array], secrets: Array, groups: Array | Non
     learn = folds_of(len(secrets), groups, 2) == 0
     likeliest = np.argsort(-np.bincount(secrets[learn]))[:12]
     best: tuple[float, int, int, Array] | None = None
-    for codes in statistics:
+    for codes in (codes for codes in statistics if lonely_share(codes) < SELDOM):
         counts = {s: np.bincount(codes[learn & (secrets == s)], minlength=codes.max() + 1) for s in likeliest}
         for a, b in itertools.permutations([s for s in likeliest if counts[s].any()], 2):
             order = np.argsort((counts[b] + 1) / (counts[a] + 1), kind="stable")
@@ -129,13 +130,13 @@ def sampled_epsilon(statistics: list[Array], secrets: Array, groups: Array | Non
             if best is None or merit.max() > best[0]:
                 best = merit.max(), a, b, np.isin(codes, order[: merit.argmax() + 1])
     if best is None:
-        return _at_least(0.0, "held-out draws")
+        return at_least(0.0, "held-out draws")
     _, a, b, event = best
     (low, _), (_, high) = (
         _chance(event[chosen], None if groups is None else groups[chosen])
         for chosen in (~learn & (secrets == a), ~learn & (secrets == b))
     )
-    return _at_least(math.log(max(low / high, 1.0)), "held-out draws")
+    return at_least(math.log(max(low / high, 1.0)), "held-out draws")
 
 
 def _chance(event: Array, groups: Array | None) -> tuple[float, float]:

@@ -72,13 +72,13 @@ class Score:
         """The mean score of an attacker who is told the secret."""
         raise NotImplementedError
 
-    def limits(self, secrets: int) -> tuple[float, float]:
-        """What the mean score lies between, whatever the prior on so many secrets."""
+    def limits(self, secrets: float = math.inf) -> tuple[float, float]:
+        """What the mean score lies between, whatever the prior on at most so many secrets."""
         raise NotImplementedError
 
     def span(self, secrets: int) -> float:
         """The most that an event can add to the mean score, for each unit of its probability."""
-        least, most = self.limits(secrets)
+        least, most = self.limits()
         return most - least
 
     def mean(self, cells: Cells, weights: Array) -> float:
@@ -114,8 +114,8 @@ class Information(Score):
     def perfect(self, prior: Array) -> float:
         return entropy(prior)
 
-    def limits(self, secrets: int) -> tuple[float, float]:
-        return 0.0, math.inf
+    def limits(self, secrets: float = math.inf) -> tuple[float, float]:
+        return 0.0, math.log2(secrets)
 
     def span(self, secrets: int) -> float:
         return math.log2(2 * secrets)
@@ -137,8 +137,8 @@ class OneGuess(Score):
     def perfect(self, prior: Array) -> float:
         return 1.0
 
-    def limits(self, secrets: int) -> tuple[float, float]:
-        return 0.0, 1.0
+    def limits(self, secrets: float = math.inf) -> tuple[float, float]:
+        return 1 / secrets, 1.0
 
 
 class FewGuesses(Score):
@@ -156,8 +156,8 @@ class FewGuesses(Score):
     def perfect(self, prior: Array) -> float:
         return -1.0
 
-    def limits(self, secrets: int) -> tuple[float, float]:
-        return -math.inf, -1.0
+    def limits(self, secrets: float = math.inf) -> tuple[float, float]:
+        return -(secrets + 1) / 2, -1.0
 
     def span(self, secrets: int) -> float:
         return float(secrets)
@@ -183,7 +183,7 @@ class Gain(Score):
     def perfect(self, prior: Array) -> float:
         return float(self.matrix.max(axis=0) @ prior)
 
-    def limits(self, secrets: int) -> tuple[float, float]:
+    def limits(self, secrets: float = math.inf) -> tuple[float, float]:
         return float(self.matrix.min()), float(self.matrix.max())
 
 

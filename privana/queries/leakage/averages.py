@@ -45,7 +45,7 @@ def mutual_information(
     def work(source: Source) -> Estimate:
         parts = parts_of(source, posed(source, secret, of, "mutual_information"))
         goal = information_goal(source).tightened(len(parts) ** -0.5)
-        return summed([measured(source, part, goal).within(0.0, math.inf) for part in parts]).estimate()
+        return summed([measured(source, part, goal) for part in parts]).estimate()
 
     return ask(source, work, options)
 
@@ -81,7 +81,7 @@ def bayes_risk(
 ) -> Estimate:
     """The chance that the best single guess is wrong: one minus the Bayes vulnerability."""
     found = ask(source, lambda source: _vulnerability(source, secret, of, "bayes_risk"), options)
-    return replace(found.mapped(lambda chance: 1 - chance), stderr=0.0).estimate()
+    return found.mapped(lambda chance: 1 - chance).estimate()
 
 
 def min_entropy_leakage(
@@ -99,7 +99,8 @@ def min_entropy_leakage(
         before = before if before.value > 0 else replace(before, value=before.interval[1] / 2)
         after = measured(source, question, seeing)
         terms = [after.mapped(_log), before.mapped(lambda chance: -_log(chance))]
-        return replace(summed(terms), method=after.method).within(0.0, math.inf)
+        method = after.method if before.interval[0] > before.value / 2 else "lower bound by counting"
+        return replace(summed(terms), method=method).within(0.0, math.log2(question.kinds))
 
     def work(source: Source) -> Estimate:
         parts = parts_of(source, _guessing(source, secret, of, "min_entropy_leakage"))

@@ -10,6 +10,7 @@ import numpy as np
 
 from privana.errors import InferenceError, SpecificationError, TooLarge
 from privana.estimate import Estimate, proportion_interval
+from privana.graph.bounds import bounds
 from privana.inference.settings import Options
 from privana.measures import ratios
 from privana.measures.bracket import Bracket, summed
@@ -19,6 +20,7 @@ from privana.measures.scores import Array, dense
 from privana.queries.leakage.averages import parts_of
 from privana.queries.leakage.continuity import bin_edges, is_continuous
 from privana.queries.leakage.exact import silenced, tabulated
+from privana.queries.leakage.grids import lone_source, on_grid
 from privana.queries.leakage.noise import split
 from privana.queries.leakage.question import Question, Secret, posed, require_discrete
 from privana.queries.leakage.readings import Features, Reading, draw, joined, out_of_time, seconds_each
@@ -55,13 +57,21 @@ def _epsilon(source: Source, question: Question, secret: Secret) -> Bracket:
         question = banded(question, source.conditions) if question.continuous else question
         if not question.outputs or not question.secret:
             return Bracket.exactly(0.0, "independence")
+    if question.continuous and lone_source(source, question):
+        # The ratio between any two values is a lower bound, and the farthest apart are likely the best.
+        (values,) = draw(source, question.secret, 20_000).matrix(question.secret).T
+        ends = np.nan_to_num(bounds(question.secret[0]), neginf=values.min(), posinf=values.max())
+        found = _epsilon(source, on_grid(question, np.unique([*ends, np.median(values)])), secret)
+        return (
+            found if found.value == math.inf else ratios.at_least(found.value, "three values of the secret")
+        )
     require_discrete(question, secret, "epsilon")
     noise = split(question, source.conditions) if isinstance(source, ProgramSource) else None
-    if found := tabulated(source, silenced(question, noise) if noise else question):
-        omitted = ratios.omitted_mass(found.table.probability, found.table.truncated)
+    if known := tabulated(source, silenced(question, noise) if noise else question):
+        omitted = ratios.omitted_mass(known.table.probability, known.table.truncated)
         if noise:
-            return ratios.mixture_epsilon(found.mixture(noise)[0], omitted)
-        return ratios.table_epsilon(*found.cells(question), omitted, found.table.method)
+            return ratios.mixture_epsilon(known.mixture(noise)[0], omitted)
+        return ratios.table_epsilon(*known.cells(question), omitted, known.table.method)
     width = sum(node.size for node in question.targets)
     seconds = min(EPSILON_SECONDS, source.settings.time_limit) / max(
         seconds_each(source, question.targets), 1e-9

@@ -7,7 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+import numpy as np
+
 from privana.errors import SpecificationError
+from privana.graph.bounds import finite_values
 from privana.graph.node import Node
 from privana.measures.bracket import Bracket
 from privana.measures.scores import Information, Score
@@ -35,6 +38,13 @@ class Question:
         return targets_of(self.secret, self.named.nodes if self.named else ())
 
     @property
+    def kinds(self) -> float:
+        """A limit on the number of the secret's values."""
+        supports = [(finite_values(node, 1 << 20), node.size) for node in self.secret if node.dtype != object]
+        bits = sum(math.inf if values is None else size * math.log2(len(values)) for values, size in supports)
+        return float(np.rint(2**bits)) if bits < 1000 and len(supports) == len(self.secret) else math.inf
+
+    @property
     def targets(self) -> list[Node]:
         return targets_of(self.secret_targets, self.outputs)
 
@@ -55,7 +65,7 @@ class Goal:
     def wanted(self, bracket: Bracket, cheap: bool = False) -> float:
         """While draws are ``cheap``, a small value is wanted to a fifth of itself."""
         value = bracket.clip(bracket.value)
-        required = self.half_width(value) if math.isfinite(value) else math.inf
+        required = max(self.half_width(value), 1e-12) if math.isfinite(value) else math.inf
         return min(required, max(abs(value) / 5, required / 200)) if cheap else required
 
 
@@ -83,6 +93,6 @@ def require_discrete(question: Question, secret: Secret, query: str) -> None:
         text = secret.strip() if isinstance(secret, str) else "x"
         text = text if text.replace("[", "").replace("]", "").isidentifier() else f"({text})"
         raise SpecificationError(
-            f"{query} needs a secret with separate values, but {describe(secret)!r} is continuous, and "
-            f"nobody guesses a real number exactly. Band it, as in '{text} // 10' or '{text} > 50'."
+            f"{query} needs a secret with separate values, but {describe(secret)!r} is continuous. "
+            f"Band it, as in '{text} // 10' or '{text} > 50'."
         )

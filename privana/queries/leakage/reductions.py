@@ -197,9 +197,11 @@ def banded(question: Question, conditions: Sequence[Node]) -> Question:
 def _is_coarser(acting: Sequence[Node], secret: Sequence[Node]) -> bool:
     """Whether it is worth the exchange. That is valid either way, so a few draws may decide."""
     nodes = targets_of(acting, secret)
-    if not is_traced(nodes) or sum(node.size for node in nodes) > MOST_KINDS:
+    size = sum(node.size for node in secret)
+    if not acting or not is_traced(nodes) or sum(node.size for node in acting) > max(size, 8):
         return not acting
-    reading = Reading(dict(zip(nodes, Plan(nodes).run(500, np.random.default_rng(0)))), 500)
+    draws = int(np.clip(1e6 / size, 20, 500))
+    reading = Reading(dict(zip(nodes, Plan(nodes).run(draws, np.random.default_rng(0)))), draws)
     return bool(reading.codes(acting).max() < reading.codes(secret).max())
 
 

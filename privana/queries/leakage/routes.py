@@ -8,12 +8,13 @@ from dataclasses import replace
 from privana.errors import InferenceError
 from privana.graph.node import ancestors
 from privana.measures.bracket import Bracket
+from privana.measures.counting import lonely_share
 from privana.queries.leakage import exact, sampled, surrogates
-from privana.queries.leakage.continuity import is_continuous
+from privana.queries.leakage.continuity import is_continuous, is_traced
 from privana.queries.leakage.held import by_banding, by_holding
 from privana.queries.leakage.noise import split
 from privana.queries.leakage.question import Goal, Question
-from privana.queries.leakage.readings import draw, seconds_each, with_time_left
+from privana.queries.leakage.readings import Reading, draw, seconds_each, with_time_left
 from privana.queries.leakage.reductions import banded, reduced
 from privana.queries.leakage.shifts import by_convolution
 from privana.queries.leakage.surrogates import StandIn
@@ -28,8 +29,14 @@ CONTINUOUS_SPAN = 6.0
 
 
 def measured(source: Source, question: Question, goal: Goal) -> Bracket:
-    if not isinstance(source, ProgramSource):
-        return _plainly(source, question, goal)
+    if isinstance(source, ProgramSource):
+        found = _of_program(source, question, goal)
+    else:
+        found = (sampled.by_learning if question.continuous else sampled.by_counting)(source, question, goal)
+    return found if question.named else found.within(*goal.score_for(Reading({}, 0)).limits(question.kinds))
+
+
+def _of_program(source: ProgramSource, question: Question, goal: Goal) -> Bracket:
     question = _simplest(source, question, goal)
     if goal.information and not (question.outputs and question.secret):
         return Bracket.exactly(0.0, "independence")
@@ -58,11 +65,6 @@ def _simplest(source: ProgramSource, question: Question, goal: Goal) -> Question
     return banded(question, source.conditions) if goal.information else question
 
 
-def _plainly(source: Source, question: Question, goal: Goal) -> Bracket:
-    route = sampled.by_learning if question.continuous else sampled.by_counting
-    return route(source, question, goal)
-
-
 def _drawn(source: ProgramSource, question: Question, goal: Goal) -> Bracket:
     if question.continuous:
         noise = split(question, source.conditions)
@@ -72,6 +74,11 @@ def _drawn(source: ProgramSource, question: Question, goal: Goal) -> Bracket:
             bound = sampled.by_learning(source, question, goal)
             return bound if found is None else found.within(0.0, bound.most).raised(bound)
         return found
+    if goal.information and not is_continuous(source, question.outputs):
+        many = question.kinds > 2000 and is_traced(question.secret)
+        many = many and lonely_share(draw(source, question.secret, 2000).codes(question.secret)) > 0.5
+        if many and (found := by_holding(source, question, goal, None)):
+            return found
     slow = seconds_each(source, question.targets) > SLOW
     alike = (
         surrogates.exchangeable(source, question)
@@ -99,7 +106,7 @@ def _through_stand_in(source: ProgramSource, question: Question, goal: Goal) -> 
         found = measured(source, total.question, tighter)
         if checked := _checked(source, question, goal, total, found):
             return checked
-    if bands and (simpler := _simplest(source, bands.question, goal)).secret != question.secret:
+    if bands and goal.information and (simpler := bands.question).secret != question.secret:
         found = exact.from_joint(source, simpler, goal) or _drawn(source, simpler, goal.tightened(0.8))
         return _checked(source, question, goal, bands, found)
     return None

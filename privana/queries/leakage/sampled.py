@@ -183,7 +183,7 @@ def by_pooling(source: ProgramSource, question: Question, goal: Goal, split: Spl
         stderr = max(standard_error(column) for column in np.array([means for means, _, _ in found]).T)
         unseen = RULE_OF_THREE / (pools * tests) * score.span(width)
         bracket = Bracket((low + high) / 2, low, max(low, high), "nested Monte Carlo", stderr, unseen)
-        bracket = bracket.within(*score.limits(width))
+        bracket = bracket.within(*score.limits())
         work = pools * pool * (seconds + 1e-8 * tests * math.sqrt(len(split.unmixing)))
         wanted = goal.wanted(bracket, work < CHEAP_SECONDS / 4)
         larger, more = next_sizes(bracket, wanted)

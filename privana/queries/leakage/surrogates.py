@@ -21,7 +21,7 @@ from privana.graph.plan import Plan
 from privana.queries.leakage.continuity import real_valued
 from privana.queries.leakage.question import Question
 from privana.queries.leakage.readings import Features, Fingerprints, Reading, batches, draw, targets_of
-from privana.queries.leakage.reductions import MOST_KINDS, fixed_law, record_codes
+from privana.queries.leakage.reductions import MOST_KINDS, fixed_law, record_codes, secret_sources
 from privana.queries.source import ProgramSource, Source
 
 MOST_FEATURES = 400
@@ -58,7 +58,10 @@ def _same_outputs(outputs: Sequence[Node], others: Sequence[Node]) -> Callable[[
 def stepwise(
     source: ProgramSource, question: Question, scanned: Sequence[Node], seconds: float
 ) -> StandIn | None:
-    """The program with each scanned input that acts only by its band moved to the middle of the band."""
+    """The program with each scanned input that acts only by its band moved to the middle of the band.
+
+    The secret is moved too, so its question serves only for information.
+    """
     inputs = [node for node in ancestors(question.outputs) if node.op == "random"]
     changes = {}
     for node in [node for node in scanned if node in inputs and fixed_law(node)][:MOST_SCANS]:
@@ -73,8 +76,12 @@ def stepwise(
     if not changes:
         return None
     outputs = tuple(build.replace(question.outputs, changes))
+    secret = (
+        tuple(build.replace(question.secret, changes)) if secret_sources(question.secret) else question.secret
+    )
+    banded = Question(secret, outputs, question.continuous and not real_valued(secret).isdisjoint(secret))
     agrees = _same_outputs(question.outputs, outputs)
-    return StandIn(replace(question, outputs=outputs), "checked bands", question.outputs + outputs, agrees)
+    return StandIn(banded, "checked bands", question.outputs + outputs, agrees)
 
 
 def _steps(

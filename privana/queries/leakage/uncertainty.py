@@ -85,11 +85,12 @@ def _entropy(source: Source, question: Question) -> Bracket:
     while True:
         reading = joined(readings)
         found = counted_entropy(reading.codes(question.secret), reading.groups)
+        found = found.within(0.0, math.log2(question.kinds))
         shortfall = found.half_width / information_goal(source).wanted(found)
         if (
             shortfall <= 1
             or out_of_time(source)
-            or reading.count > most / (2 if shortfall < math.inf else 20)
+            or reading.count > most / (2 if found.high < math.inf else 20)
         ):
             return found
         readings.append(

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from privana.errors import InferenceError, SpecificationError
 from privana.estimate import Estimate
-from privana.graph import build
 from privana.graph.bounds import bounds as limits
-from privana.graph.families import DISCRETE_UNIFORM
 from privana.inference.settings import Options
 from privana.measures.bracket import Bracket
 from privana.measures.capacity import bayes_capacity, counted_capacity, shannon_capacity
@@ -25,19 +24,16 @@ from privana.measures.scores import Array, Information, OneGuess, dense
 from privana.queries.leakage.channels import ordered_labels
 from privana.queries.leakage.continuity import bin_edges, is_continuous, real_valued
 from privana.queries.leakage.exact import LARGEST_QUADRATURE, known_prior, silenced, tabulated
-from privana.queries.leakage.held import with_sources
+from privana.queries.leakage.grids import lone_source, on_grid
 from privana.queries.leakage.noise import split
 from privana.queries.leakage.question import Question, Secret, information_goal, posed
 from privana.queries.leakage.readings import Features, Reading, draw, out_of_time, seconds_each
-from privana.queries.leakage.reductions import fixed_law, origins, reduced
+from privana.queries.leakage.reductions import reduced
 from privana.queries.source import ProgramSource, Source, ask
 from privana.spec.expressions import describe
 from privana.spec.priors import Categorical
 from privana.values.equality import is_number
-from privana.values.layouts import Tensor, Value
-
-if TYPE_CHECKING:
-    import pandas as pd
+from privana.values.layouts import Tensor
 
 MEASURES = {"mutual_information": True, "shannon": True, "min_entropy_leakage": False, "bayes": False}
 """Whether each name means Shannon's capacity, or else the Bayes capacity."""
@@ -46,25 +42,18 @@ SAMPLING_SECONDS = 3.0
 MOST_VALUES = 1_000_000
 
 
-class WorstCase(NamedTuple):
+@dataclass(frozen=True)
+class WorstCase:
+    """Unpacks as ``prior, leakage``."""
+
     prior: Categorical
     """Over the secret's values, ready to be an input of a program."""
     leakage: Estimate
+    distribution: pd.Series = field(repr=False)
+    """The prior's probability of each value."""
 
-    @property
-    def distribution(self) -> pd.Series:
-        """The prior's probability of each value."""
-        return self.prior.distribution  # type: ignore[attr-defined]
-
-
-class _Prior(Categorical):
-    def __init__(self, name: str, probability: Array, labels: Array):
-        import pandas as pd
-
-        super().__init__(name, p=probability / probability.sum(), labels=labels.tolist())
-        self.distribution = pd.Series(
-            probability, pd.Index(labels, name=name, tupleize_cols=False), name="probability"
-        )
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.prior, self.leakage))
 
 
 class _Capacity(NamedTuple):
@@ -109,9 +98,9 @@ def worst_case_prior(
         order, labels = ordered_labels(found.examples, question.named)
         prior = np.where(found.prior[order] > 1e-9 * MEASURES[name], found.prior[order], 0.0)
         title = re.sub(r"\W+", "_", describe(secret)).strip("_") or "secret"
-        return WorstCase(
-            _Prior(title, prior / prior.sum(), labels), found.leakage.within(0.0, math.inf).estimate()
-        )
+        chances = pd.Series(prior / prior.sum(), pd.Index(labels, name=title, tupleize_cols=False))
+        leakage = found.leakage.within(0.0, math.inf).estimate()
+        return WorstCase(Categorical(title, chances.to_numpy(), labels.tolist()), leakage, chances)
 
     return ask(program, work, options)
 
@@ -174,16 +163,12 @@ def _on_grids(
     source: ProgramSource, question: Question, bounds: tuple[float, float] | None, shannon: bool
 ) -> tuple[Question, _Capacity]:
     """Finer and finer grids, until one more leaks hardly more."""
-    sources = origins(question.secret)
-    lone = sum(node.size for node in question.secret) == 1 and all(map(fixed_law, sources))
-    if not lone or not isinstance(question.named and question.named.layout, Tensor):
+    node = lone_source(source, question)
+    if node is None or not isinstance(question.named and question.named.layout, Tensor):
         raise SpecificationError(
             "A secret that ranges over bounds must be one element of a prior with fixed parameters, such as "
-            "'ages[0]'. Band any other, as in 'ages.mean() // 5'."
+            "'ages[0]', in a program with nothing assumed. Band any other, as in 'ages.mean() // 5'."
         )
-    if source.conditions:
-        raise SpecificationError("A secret that ranges over bounds needs a program with nothing assumed.")
-    (node,) = sources
     low, high = _range(limits(node) if bounds is None else bounds)
     whole = node not in real_valued([node])
     if whole and not 1 <= math.floor(high) - math.ceil(low) < MOST_VALUES:
@@ -192,9 +177,7 @@ def _on_grids(
     previous = 0.0
     for size in GRIDS:
         grid = np.arange(math.ceil(low), math.floor(high) + 1) if whole else np.linspace(low, high, size)
-        value = build.lookup(grid, build.random(DISCRETE_UNIFORM, "grid", (0, len(grid) - 1), ()))
-        outputs = with_sources(question.outputs, sources, build.reshape(value, (1,)))
-        posed_on_grid = Question((value,), tuple(outputs), False, Value.of(value))
+        posed_on_grid = on_grid(question, grid)
         found = _capacity(source, posed_on_grid, shannon)
         if whole:
             return posed_on_grid, found
@@ -208,7 +191,7 @@ def _on_grids(
     settled = len(gains) > 2 and max(gains[-2:]) < wanted
     leakage = found.leakage
     high = leakage.high + 2 * sum(gains[-2:]) if settled else math.inf
-    method = f"{'' if settled else 'lower bound from '}a grid of {len(grid)} values"
+    method = f"{'' if high < math.inf else 'lower bound from '}a grid of {len(grid)} values"
     return posed_on_grid, found._replace(
         leakage=replace(leakage, high=high, most=math.inf, exact=False, method=method)
     )
