@@ -7,9 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from privana.engines.request import Declined, Request
 from privana.errors import InferenceError, SpecificationError
 from privana.graph.node import ancestors
+from privana.joint import Draws
 
 T = TypeVar("T")
 
@@ -86,3 +89,19 @@ def choose(
         listed = "".join(f"\n  {name}: {reason}." for name, reason in reasons.items())
         raise InferenceError(f"No exact engine applies.{listed}\nUse method='auto' to sample instead.")
     return Choice(None, None, reasons)
+
+
+def exact_draws(
+    request: Request, count: int, rng: np.random.Generator, method: str, time_limit: float = TIME_LIMIT
+) -> Draws | None:
+    """Independent draws from an exact posterior. Without conditions, forward draws are that already."""
+    if not request.conditions:
+        return None
+    chosen: Choice[Draws] = choose(
+        request,
+        method,
+        gaussian=lambda engine: engine.sample(request, count, rng),
+        discrete=lambda engine, budget: engine.sample(request, count, rng, budget),
+        time_limit=time_limit,
+    )
+    return chosen.answer

@@ -87,14 +87,7 @@ def _trace(model: Model, chains: int, draws: int, settings: Settings, report: Ca
 
 
 def _sample(request: Request, chains: int, draws: int, method: str, effort: Effort) -> Draws:
-    sample = None
-    if request.conditions:  # without any, forward draws are exact already
-        sample = choice.choose(
-            request,
-            method,
-            gaussian=lambda engine: engine.sample(request, chains * draws, effort.rng),
-            discrete=lambda engine, budget: engine.sample(request, chains * draws, effort.rng, budget),
-        ).answer
+    sample = choice.exact_draws(request, chains * draws, effort.rng, method)
     sample = sample or sampling.sample(
         request, chains, draws, "auto" if method == "exact" else method, effort
     )

@@ -124,7 +124,7 @@ class Stored(Mapping[Node, Array]):
 
     def _leaf(self, name: str, at: Sequence[int], node: Node) -> Array:
         index: tuple[Any, ...] = (slice(None), *at)
-        values = self._array(name)[index]
+        values: Array = self._array(name)[index]
         if node.dtype == object:
             distinct = json.loads(self._dataset[name].attrs["values"])
             return objects([codec.decode(value) for value in distinct])[values]

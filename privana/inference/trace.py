@@ -62,7 +62,7 @@ def _parts(name: str, layout: Layout, nodes: Sequence[Node]) -> Iterator[_Part]:
     """The arrays for a value, in the order of its leaves."""
     stack = _stackable(layout)
     flags: list[str] = []
-    children: list[tuple[str, Layout]] = []
+    children: Sequence[tuple[str, Layout]] = []
     if stack is not None and _survives_stacking(nodes):
         yield _Part(name, nodes, stack[0], stack[1][1])
     elif isinstance(layout, Items):

@@ -38,11 +38,11 @@ class _Count:
     ) -> list[Array]:
         return [np.broadcast_to(np.asarray(self.function(*arguments), np.int64), draws)]
 
-    def of(self, nodes: Sequence[Node]) -> Node:
+    def of(self, nodes: Sequence[Node], most: float = math.inf) -> Node:
         if all(node.op == "const" for node in nodes):
             return build.const(np.ravel(self.function(*(node.param[None] for node in nodes)))[0], np.int64)
         (count,) = build.blackbox(self, nodes, [((), np.int64)])  # type: ignore[arg-type]
-        count.bounds = 0, math.inf
+        count.bounds = 0, most
         return count
 
 
@@ -114,7 +114,7 @@ def smallest_class(value: Value, keys: Sequence[Any], sensitive: Sequence[Any], 
         fewest = build.reduce("min", build.where(build.truth(sizes), sizes, beyond))
         return build.apply("remainder", fewest, beyond)
     count = _Count(partial(_smallest, len(keys)), 3e-8 * nodes[0].size * len(nodes))
-    return count.of([build.broadcast(present, nodes[0].shape), *nodes])
+    return count.of([build.broadcast(present, nodes[0].shape), *nodes], nodes[0].size)
 
 
 def _categories(column: Column) -> Node:

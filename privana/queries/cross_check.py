@@ -25,6 +25,7 @@ from privana.lifting.model import Model, analyse
 from privana.queries.source import ProgramSource
 from privana.spec.program import Program
 from privana.values.layouts import Frame, Labelled, Tensor, Value
+from privana.values.unify import number_labels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -115,8 +116,8 @@ def cross_check(
             )
         (node,) = value.nodes
         values = stored[node] if node in stored else np.broadcast_to(node.param, (stored.count, *shape))
-        if labels and isinstance(value.layout, Labelled) and value.layout.labels != labels:
-            values = np.array([labels.index(x) if x in labels else -1 for x in value.layout.labels])[values]
+        if labels and isinstance(value.layout, Labelled):
+            values = np.array(number_labels(labels + value.layout.labels)[1][len(labels) :])[values]
         groups, flat = stored.groups([values], []), values.reshape(stored.count, -1)
         for i, marginal in marginals.items():
             place = f"[{', '.join(map(str, np.unravel_index(i, shape)))}]" if shape else ""

@@ -29,6 +29,7 @@ from privana.values.layouts import Value
 
 T = TypeVar("T")
 
+_FIRST_EXACT_BATCH = 4000
 _CHEAP_DRAWS, _CHEAP_WORK, _CHEAP_SECONDS = 1 << 21, 0.5, 10.0
 """Precision beyond what is required is sought only within these. ``_CHEAP_WORK`` is in estimated seconds."""
 
@@ -147,7 +148,19 @@ class ProgramSource(Source):
 
         method = "auto" if self.settings.method == "exact" else self.settings.method
         effort = Effort(self.rng.spawn(1)[0], self.settings.cores, self.deadline)
-        yield from sampling.stream(self.request(targets), method, effort)
+        request = self.request(targets)
+        # A posterior may be exact even though the question about it is not.
+        largest = max(sampling.BATCH_VALUES // max(sum(target.size for target in targets), 1), 64)
+        largest = min(
+            largest, max(int(sampling.BATCH_SECONDS / (sum(choice.seconds_per_draw(request)) or 1)), 256)
+        )
+        size = min(_FIRST_EXACT_BATCH, largest)
+        while batch := choice.exact_draws(request, size, effort.rng, method, self.settings.time_limit):
+            yield batch
+            if time.monotonic() > self.deadline:
+                return
+            size = min(2 * size, largest)
+        yield from sampling.stream(request, method, effort)
 
     def cheap_draws(self, targets: Sequence[Node]) -> float:
         traced, _ = choice.seconds_per_draw(self.request(targets))

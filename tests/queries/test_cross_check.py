@@ -1,5 +1,6 @@
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -23,6 +24,14 @@ def shuffles(weights, draws=1000):
     "program",
     [
         COUNT,
+        pv.Program(
+            dataset=[
+                pv.Records(
+                    "rows", pd.DataFrame({"sex": ["f", np.nan, "m"], "ill": [1, 0, 0]}), num_elements=4
+                )
+            ],
+            function=lambda rows: rows["ill"].sum(),
+        ).given(output=3),
         pv.Program(dataset=[pv.Normal("x", 0, 1, num_elements=3)], function=lambda x: x.sum()).given(
             output=3
         ),

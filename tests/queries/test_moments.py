@@ -35,6 +35,7 @@ def test_a_linear_event_under_a_gaussian_is_exact(event, truth):
 
 def test_an_event_in_two_directions_is_sampled():
     estimate = pv.probability(SUM, "x[0] > 1 and x[1] > 1", random_seed=0)
+    assert estimate.method == "gaussian"
     assert not estimate.exact and abs(estimate.value - 1 / 6) < 4 * estimate.stderr
     with pytest.raises(pv.InferenceError, match="gaussian: the event compares more than one"):
         pv.probability(SUM, "x[0] > 1 and x[1] > 1", method="exact")
