@@ -71,15 +71,17 @@ def _sample_categorical(rng: np.random.Generator, size: Shape, p: Array) -> Arra
 
 def _search(cumulative: Array, u: Array) -> Array:
     """``searchsorted(cumulative, u, "right")``. A guide table settles most draws without a search."""
-    cells = 16 * len(cumulative)
-    if u.size < cells:
+    cells = min(16 * len(cumulative), max(2 * len(cumulative), u.size // 8))
+    if 8 * u.size < cells or u.size < 256:
         return np.searchsorted(cumulative, u, "right")
     scale = cells / cumulative[-1]
-    guide = np.searchsorted((cumulative * scale).astype(np.int64), np.arange(cells + 1), "left")
-    codes = guide[(u * scale).astype(np.int64)]
-    beyond = cumulative.take(codes, mode="clip") <= u
-    codes[beyond] = np.searchsorted(cumulative, u[beyond], "right")
-    return np.asarray(codes)
+    guide = np.cumsum(np.bincount((cumulative * scale).astype(np.int64) + 1, minlength=cells + 2))
+    flat = u.ravel()
+    codes = guide.take((flat * scale).astype(np.int64))
+    codes += cumulative.take(codes, mode="clip") <= flat
+    beyond = np.flatnonzero(cumulative.take(codes, mode="clip") <= flat)
+    codes[beyond] = np.searchsorted(cumulative, flat[beyond], "right")
+    return np.asarray(codes.reshape(u.shape))
 
 
 def _categorical_density(x: Any, p: Array) -> Array:

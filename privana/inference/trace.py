@@ -79,7 +79,9 @@ def _parts(name: str, layout: Layout, nodes: Sequence[Node]) -> Iterator[_Part]:
         flags = [":rows", ":columns"]
         children = [
             ("" if layout.series else f".{key}", item) for key, item in zip(layout.names, layout.columns)
-        ] + [(f":order{i}", key) for i, key in enumerate(layout.order)]
+        ]
+        children += [(f":order{i}", key) for i, key in enumerate(layout.order)]
+        children += [(":index", numbers) for numbers in layout.numbers]
     elif nodes:
         yield _Part(name, nodes)
     for suffix, node in zip(flags, nodes):

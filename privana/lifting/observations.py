@@ -14,7 +14,7 @@ from privana.graph.node import Array, Node
 from privana.graph.patterns import conjuncts
 from privana.lifting.blackbox import checked_by
 from privana.spec.program import Observation
-from privana.values.canonical import compacted
+from privana.values.canonical import compacted, naming_columns
 from privana.values.equality import dissect, is_missing, is_number, is_pandas, key, label_key
 from privana.values.layouts import (
     Fixed,
@@ -165,62 +165,66 @@ def _matches(layout: Layout, nodes: Sequence[Node], observed: Any) -> Node:
     )
 
 
-def _frame_matches(layout: Frame, nodes: Sequence[Node], observed: Any) -> Node:
-    """A frame is compared by its labels. Plain lists stand for all its rows, in order.
-
-    Where the order of the rows is random it is observed too, unless they are given as a dict.
-    """
+def _as_table(layout: Frame, observed: Any) -> Any:
+    """The observed value as a DataFrame, or ``None``. Plain lists stand for all the rows, in order."""
     import pandas as pd
 
-    rows, present, *columns = nodes
-    columns, keys = columns[: len(layout.columns)], columns[len(layout.columns) :]
-    in_order = bool(keys) and not isinstance(observed, Mapping)
-    if not is_pandas(observed, "Series", "DataFrame"):
-        try:
-            if isinstance(observed, Mapping):
-                observed = pd.Series(observed) if layout.series else pd.DataFrame(observed)
-            elif _listed(observed) is not None:
-                if keys and not layout.renumbered:
-                    raise SpecificationError(
-                        "The order of the output's rows is random. Give their labels too."
-                    )
-                index = None if layout.renumbered else layout.index
-                observed = (
-                    pd.Series(observed, index)
-                    if layout.series
-                    else pd.DataFrame(observed, index, layout.names)
-                )
-        except SpecificationError:
-            raise
-        except ValueError:
-            return build.FALSE
-    if not is_pandas(observed, "Series" if layout.series else "DataFrame"):
+    kind = pd.Series if layout.series else pd.DataFrame
+    plain = not is_pandas(observed, "Series", "DataFrame") and _listed(observed) is not None
+    if plain and layout.order and not layout.renumbered:
+        raise SpecificationError("The order of the output's rows is random. Give their labels too.")
+    try:
+        if isinstance(observed, Mapping):
+            observed = kind(observed)
+        elif plain:
+            index = None if layout.renumbered else layout.index
+            observed = kind(observed, index, *[layout.names] * (not layout.series))
+    except ValueError:
+        return None
+    return pd.DataFrame(observed) if isinstance(observed, kind) else None
+
+
+def _frame_matches(layout: Frame, nodes: Sequence[Node], observed: Any) -> Node:
+    """A frame is compared by its labels. A random order of its rows counts too, unless they come as a dict."""
+    rows, present, columns, keys, numbers = layout.parts(nodes)
+    table = _as_table(layout, observed)
+    named = None if table is None else [0] if layout.series else _locate(layout.names, table.columns)
+    if named is None or len(table) > rows.size:
         return build.FALSE
-    table = observed.to_frame() if layout.series else observed
-    named = [0] if layout.series else _locate(layout.names, table.columns)
-    placed = list(range(len(table))) if layout.renumbered else _locate(layout.index, table.index)
-    if named is None or placed is None or len(placed) > rows.size:
+    given = dict(zip(named, (column for _, column in table.items())))
+    naming = naming_columns(layout, nodes) if layout.renumbered else []
+    packed = layout.renumbered and not (naming and set(naming) <= set(given))
+    if packed:
+        placed: list[int] | None = list(range(len(table)))
+    elif naming:
+        fixed = zip(*(layout.columns[i].decode([columns[i].param]).tolist() for i in naming))
+        placed = _locate(list(fixed), list(zip(*(given[i].tolist() for i in naming))))
+    else:
+        placed = _locate(layout.index, table.index)
+    if placed is None:
         return build.FALSE
     tests = [build.same(present, np.isin(np.arange(present.size), named))]
-    if layout.renumbered:
+    if packed:
         tests.append(build.same(build.reduce("sum", rows), len(placed)))
         if keys or rows.op != "const" or not rows.param.all():
-            columns = compacted(rows, columns, keys)[1]
+            columns, numbers = compacted(rows, columns, keys)[1], compacted(rows, numbers, keys)[1]
     else:
         tests.append(build.same(rows, np.isin(np.arange(rows.size), placed)))
-    for i, (_, column) in zip(named, table.items()):
+    for i, column in given.items():
         tests += _rows_match(layout.columns[i], [build.gather(columns[i], placed)], column.tolist())
-    if in_order and not layout.renumbered:
-        seen = {columns[i]: column.to_numpy() for i, (_, column) in zip(named, table.items())}
-        tests.append(_rising([_as_seen(key, placed, seen) for key in keys], placed))
+    for part, node in zip(layout.numbers, numbers) if is_pandas(observed, "Series", "DataFrame") else ():
+        tests += _rows_match(part, [build.gather(node, placed)], table.index.tolist())
+    if not packed and (naming or (keys and not isinstance(observed, Mapping))):
+        seen = {columns[i]: column.to_numpy() for i, column in given.items()}
+        tests.append(_rising([_as_seen(node, placed, seen) for node in keys], placed))
     return _all(tests)
 
 
-def _as_seen(key: Node, slots: list[int], seen: Mapping[Node, Array]) -> Node:
+def _as_seen(node: Node, slots: list[int], seen: Mapping[Node, Array]) -> Node:
     """A sort key at the slots. One that is an observed column is known, which leaves only ties to test."""
-    sign, column = (-1, key.inputs[0]) if key.applies("negative") else (1, key)
+    sign, column = (-1, node.inputs[0]) if node.applies("negative") else (1, node)
     known = column in seen and seen[column].dtype.kind in "if"
-    return build.const(sign * seen[column]) if known else build.gather(key, slots)
+    return build.const(sign * seen[column]) if known else build.gather(node, slots)
 
 
 def _rising(keys: Sequence[Node], slots: list[int]) -> Node:
@@ -232,8 +236,8 @@ def _rising(keys: Sequence[Node], slots: list[int]) -> Node:
 
     tied, tests = build.const(np.ones(max(len(slots) - 1, 0), bool)), []
     pairs = np.arange(tied.size)
-    for key in (*keys, build.const(slots)):
-        a, b = build.gather(key, pairs), build.gather(key, pairs + 1)
+    for node in (*keys, build.const(slots)):
+        a, b = build.gather(node, pairs), build.gather(node, pairs + 1)
         tests.append(build.negate(build.both(tied, below(b, a))))
         tied = build.both(tied, build.negate(below(a, b)))
         if tied.op == "const":
@@ -242,7 +246,7 @@ def _rising(keys: Sequence[Node], slots: list[int]) -> Node:
 
 
 def _locate(labels: Any, wanted: Any) -> list[int] | None:
-    if labels.equals(wanted):
+    if not isinstance(labels, list) and labels.equals(wanted):
         return list(range(len(labels)))
     position = {key(label): i for i, label in enumerate(labels)}
     found = [position.get(key(label), -1) for label in wanted]

@@ -8,6 +8,7 @@ import numpy as np
 
 from privana.graph import build
 from privana.graph.node import Node
+from privana.values.equality import key
 from privana.values.layouts import Frame, Items, Keyed, Layout, OneOf, Ragged, Value, split
 
 
@@ -29,10 +30,10 @@ def _shown(node: Node, mask: Node) -> Node:
 def order_by(keys: Sequence[Node], mask: Node | None = None) -> Node:
     """The stable order of rows by several keys, the first deciding. Rows outside the mask go last."""
     order = None
-    for key in reversed([*([] if mask is None else [build.negate(mask)]), *keys]):
-        if key.op == "const" and len(np.unique(key.param)) == 1:
+    for column in reversed([*([] if mask is None else [build.negate(mask)]), *keys]):
+        if column.op == "const" and len(np.unique(column.param)) == 1:
             continue
-        step = build.argsort(key if order is None else build.take(key, order))
+        step = build.argsort(column if order is None else build.take(column, order))
         order = step if order is None else build.take(order, step)
     return order or build.const(np.arange(keys[0].size))
 
@@ -42,6 +43,14 @@ def compacted(mask: Node, columns: Sequence[Node], keys: Sequence[Node] = ()) ->
     order = order_by(keys, mask) if keys else build.argsort(build.negate(mask))
     used = build.apply("less", build.positions(mask.shape), build.reduce("sum", mask))
     return used, [build.take(column, order) for column in columns]
+
+
+def naming_columns(layout: Frame, nodes: Sequence[Node]) -> list[int]:
+    """The fixed columns of a frame, if they tell all its rows apart, as group keys do after ``reset_index``."""
+    _, present, columns, _, _ = layout.parts(nodes)
+    fixed = [i for i, node in enumerate(columns) if node.op == present.op == "const" and present.param[i]]
+    cells = {key(row) for row in zip(*(columns[i].param.tolist() for i in fixed))}
+    return fixed if len(cells) == len(layout.index) else []
 
 
 def _select(flags: Node, i: int) -> Node:
@@ -68,14 +77,16 @@ def _visible(layout: Layout, nodes: Sequence[Node], shown: Node) -> list[Node]:
         mask, columns = (nodes[0], nodes[1:]) if layout.prefix else compacted(nodes[0], nodes[1:])
         own, parts = [build.reduce("sum", nodes[0])], [(layout.item, columns, build.both(shown, mask))]
     elif isinstance(layout, Frame):
-        rows, present, *columns = nodes
-        own, keys = [rows, present], columns[len(layout.columns) :]
-        if layout.renumbered:
+        rows, present, columns, keys, numbers = layout.parts(nodes)
+        own = [rows, present]
+        if layout.renumbered and not naming_columns(layout, nodes):
             own[0] = build.reduce("sum", rows)
-            rows, columns = compacted(rows, columns[: len(layout.columns)], keys)
+            rows, columns = compacted(rows, columns + numbers, keys)
+            numbers = columns[len(layout.columns) :]
         elif keys:
             used, (slots,) = compacted(rows, [build.const(np.arange(rows.size))], keys)
             own.append(_shown(slots, used))
+        own += [_shown(node, rows) for node in numbers]
         parts = [
             (item, [column], build.both(shown, _select(present, i), rows))
             for i, (item, column) in enumerate(zip(layout.columns, columns))

@@ -218,7 +218,7 @@ class Frame(Layout):
     """A ``DataFrame``, or a ``Series`` as its one column, whose rows and columns are a subset of fixed ones.
 
     The leaves are a mask of the rows present, a mask of the columns present, then one for each column,
-    then one for each key of ``order``.
+    then one for each key of ``order``, and last the ``numbers``.
     """
 
     names: Any
@@ -233,11 +233,19 @@ class Frame(Layout):
     """Whether the rows present are indexed 0, 1, ..., so that the index hides which they are."""
     order: tuple[Tensor, ...] = ()
     """Hidden keys by which the rows are sorted, stably, the first deciding."""
+    numbers: tuple[Tensor, ...] = ()
+    """At most one: random whole numbers that label renumbered rows, in place of 0, 1, ..."""
 
     @cached_property
     def leaves(self) -> list[Leaf]:
         masks = [((len(self.index),), FLAG[1]), ((len(self.names),), FLAG[1])]
-        return masks + [leaf for column in (*self.columns, *self.order) for leaf in column.leaves]
+        return masks + [leaf for part in (*self.columns, *self.order, *self.numbers) for leaf in part.leaves]
+
+    def parts(self, leaves: Sequence[Any]) -> tuple[Any, Any, list[Any], list[Any], list[Any]]:
+        """The leaves as the two masks, the columns, the keys of the order, and the numbers."""
+        rows, present, *rest = leaves
+        keys, numbers = len(self.columns), len(self.columns) + len(self.order)
+        return rows, present, rest[:keys], rest[keys:numbers], rest[numbers:]
 
     @cached_property
     def _label_arrays(self) -> list[Any]:
@@ -261,6 +269,8 @@ class Frame(Layout):
         index = (
             pd.RangeIndex(len(rows)) if self.renumbered else self.index.copy() if whole else self.index[rows]
         )
+        for _ in self.numbers:
+            index = pd.Index(next(leaves)[rows])
         data = []
         for leaf, labels, dtype in zip(columns, self._label_arrays, self.dtypes):
             values = leaf[rows] if labels is None else labels.take(np.clip(leaf[rows], 0, len(labels) - 1))

@@ -16,3 +16,4 @@ from privana.lifting.frames import pivoting as pivoting
 from privana.lifting.frames import reductions as reductions
 from privana.lifting.frames import relabelling as relabelling
 from privana.lifting.frames import selecting as selecting
+from privana.lifting.frames import sorting as sorting

@@ -65,7 +65,7 @@ def union(axes: Sequence[Axis], sort: bool = True) -> Axis:
         mask = fused(build.either(*(own for own in masks if own)))
     rising = all(axis.in_slot_order and axis.index.is_monotonic_increasing for axis in axes)
     known = rising and (sort or alike(mask, masks[0])) and (first.numbering or first).in_slot_order
-    return replace(whole, mask=mask, open_ties=None if known else build.FALSE)
+    return replace(whole, mask=mask, open_order=not known)
 
 
 def listed(value: Any) -> tuple[Column, Node | None]:

@@ -31,8 +31,8 @@ class Axis:
     mask: Node | None = None
     order: tuple[Node, ...] = ()
     """Keys that sort the slots, the first deciding. Ties keep the order of the slots."""
-    open_ties: Node | None = None
-    """Set if pandas may give another order: to the one column that any of them leaves alike, or to FALSE."""
+    open_order: bool = False
+    """Whether pandas may give another order. Whatever depends on it is then not traced."""
     numbering: Axis | None = None
     """Set if the labels are not those of ``index``, but the positions that the slots had on that axis."""
     tidy: bool = False
@@ -48,7 +48,7 @@ class Axis:
 
     @property
     def in_slot_order(self) -> bool:
-        return not self.order and self.open_ties is None
+        return not self.order and not self.open_order
 
     @property
     def fixed(self) -> bool:
@@ -68,7 +68,7 @@ class Axis:
 
     def length(self) -> Any:
         count = build.reduce("sum", self.flags)
-        if self.order and self.open_ties is None:
+        if self.order and not self.open_order:
             tracer().orders[count] = self.permutation
         return plain(count, native=True)
 
@@ -94,7 +94,7 @@ class Axis:
         """Whether the same slots are there, in the same order."""
         return (
             (self.size, len(self.order)) == (other.size, len(other.order))
-            and self.open_ties is other.open_ties
+            and self.open_order == other.open_order
             and all(map(alike, (self.mask, *self.order), (other.mask, *other.order)))
         )
 
@@ -108,23 +108,24 @@ class Axis:
         """Some of the slots. On an axis with an order of its own, they must keep theirs."""
         keys = tuple(build.gather(key, slots) for key in self.order)
         mask = meet(self.mask and build.gather(self.mask, slots))
-        return Axis(self.labels.take(slots), mask, keys, self.open_ties and build.FALSE)
+        return Axis(self.labels.take(slots), mask, keys, self.open_order)
 
     def renumbered(self) -> Axis:
         """The same slots, labelled 0, 1, ... in their order."""
-        axis = Axis(pd.RangeIndex(self.size), self.mask, self.order, self.open_ties)
+        axis = Axis(pd.RangeIndex(self.size), self.mask, self.order, self.open_order)
         return axis if axis.fixed else replace(axis, numbering=axis)
 
-    def sorted_by(self, keys: Sequence[Node]) -> Axis:
-        return replace(self, order=(*keys, *self.order), open_ties=self.open_ties and build.FALSE, tidy=False)
+    def numbered_by(self, source: Node) -> Axis:
+        """The same slots, with labels that follow from the node in a way that is not traced."""
+        return replace(self, numbering=Axis(self.index, order=(source,), open_order=True))
 
-    def settled(self, columns: Sequence[Column] = ()) -> Axis:
-        """This axis, if its order is known, or makes no difference to the columns."""
-        if self.open_ties is None:
-            return self
-        if columns and all(column.node is self.open_ties for column in columns):
-            return replace(self, open_ties=None)
-        raise Untraceable("it depends on an order that pandas leaves open, as of ties without kind='stable'")
+    def sorted_by(self, keys: Sequence[Node]) -> Axis:
+        return replace(self, order=(*keys, *self.order), tidy=False)
+
+    def settled(self) -> Axis:
+        if self.open_order:
+            raise Untraceable("it depends on an order that pandas leaves open: call sort_index first")
+        return self
 
     @cached_property
     def permutation(self) -> Node:
@@ -140,7 +141,7 @@ class Axis:
 
     def arranged(self, columns: Sequence[Column], compact: bool = False) -> tuple[list[Column], Node | None]:
         """The columns in their order, and their mask. With ``compact``, the rows in use come first."""
-        axis = self.settled(columns)
+        axis = self.settled()
         if not axis.order and not (compact and axis.mask):
             return list(columns), axis.mask
         return moved(columns, lambda x: build.take(x, axis.permutation)), axis.mask and first_slots(axis.mask)

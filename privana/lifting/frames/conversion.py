@@ -16,6 +16,7 @@ from privana.lifting.frames.elementwise import astype
 from privana.lifting.frames.functions import scalar_column
 from privana.lifting.frames.indexes import Index
 from privana.lifting.frames.indexing import Row
+from privana.lifting.frames.relabelling import to_frame
 from privana.lifting.frames.supports import meet
 from privana.lifting.frames.tables import DataFrame, Series, Table, attribute, method, real_only, stand_in
 from privana.lifting.rules.registry import array, rule
@@ -46,7 +47,7 @@ def _from_dict(mapping: dict[Any, Any]) -> Series:
     rows = Axis(
         pd.Series(dict.fromkeys(mapping, 0)).index,
         mask,
-        open_ties=build.FALSE if is_unordered(mapping) else None,
+        open_order=is_unordered(mapping),
     )
     return Series.of(rows, joined([scalar_column(item) for item in items]))
 
@@ -162,9 +163,12 @@ method("to_dict", of=[Series])(lambda series: _as_dict(series.rows, _scalars(ser
 @method("items")
 def _items(table: Table) -> Stream:
     mapping = _as_dict(table.header if table.ndim == 2 else table.rows, _parts(table))
-    return Stream(
+    stream = Stream(
         collect((((key, present(x)[0]), present(x)[1]) for key, x in mapping.items()), like=mapping)
     )
+    if isinstance(table, Series):
+        stream.in_order = lambda: _itertuples(to_frame(table), name=None)
+    return stream
 
 
 def _rows(frame: DataFrame, labelled: bool) -> list[Entry]:

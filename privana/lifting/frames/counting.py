@@ -10,11 +10,13 @@ import pandas as pd
 from privana.graph import build
 from privana.lifting.frames.axes import MODERN, Axis
 from privana.lifting.frames.columns import Column
+from privana.lifting.frames.elementwise import astype
 from privana.lifting.frames.groupby import grouped
 from privana.lifting.frames.groups import Groups
 from privana.lifting.frames.supports import fused
 from privana.lifting.frames.tables import DataFrame, Series, Table, as_list, attribute, method
-from privana.lifting.traced.tracer import Untraceable
+from privana.lifting.rules.registry import rule
+from privana.lifting.traced.tracer import Untraceable, tracer
 
 
 def _keys(table: Table, subset: Any = None) -> list[Column]:
@@ -32,7 +34,7 @@ def _counts(groups: Groups, axis: Axis, normalize: bool, sort: bool, ascending: 
     counts = groups.sizes
     if sort:
         axis = axis.sorted_by([counts if ascending else build.apply("negative", counts)])
-        axis = axis if MODERN else replace(axis, open_ties=counts)
+        axis = axis if MODERN else replace(axis, open_order=True)
     if normalize:
         total = build.const(groups.rows.size) if groups.mask is None else build.reduce("sum", groups.mask)
         return Series.of(axis, Column(build.apply("divide", counts, total)), "proportion")
@@ -53,7 +55,7 @@ def _value_counts(
         series.rows, [column], [series.name], dropna=dropna, observed=False, sort=column.categorical
     )
     missing_last = not dropna and getattr(column.dtype, "na_value", None) is pd.NA
-    axis = replace(groups.axis, open_ties=build.FALSE) if missing_last else groups.axis
+    axis = replace(groups.axis, open_order=True) if missing_last else groups.axis
     return _counts(groups, axis, normalize, sort, ascending)
 
 
@@ -72,6 +74,23 @@ def _row_counts(
     if len(names) == 1 and (subset is None or pd.api.types.is_list_like(subset)):
         axis = replace(axis, index=pd.MultiIndex.from_arrays([axis.index]))
     return _counts(groups, axis, normalize, sort, ascending)
+
+
+@method("mode", of=[Series])
+def _mode(series: Series) -> Table:
+    groups = Groups(series.rows, series.data)
+    commonest = build.apply("equal", groups.sizes, build.reduce("max", groups.sizes))
+    return Series.of(groups.axis, groups.axis.level(), series.name).keep(commonest).renumbered()
+
+
+@rule(pd.get_dummies)
+def _get_dummies(data: Any, *, dtype: Any = bool) -> Table:
+    if not isinstance(data, Series):
+        raise Untraceable("get_dummies is traced for a Series")
+    groups = Groups(data.rows, data.data, observed=False)
+    tracer().step(groups.count)
+    flags = [Column(fused(build.apply("equal", groups.codes, slot))) for slot in range(groups.count)]
+    return astype(DataFrame(data.rows, groups.axis, flags), dtype)
 
 
 @method("unique", of=[Series])
@@ -96,8 +115,8 @@ def _duplicated(table: Table, *subset: Any, keep: Any = "first", **named: Any) -
 
 @method("drop_duplicates")
 def _drop_duplicates(table: Table, *subset: Any, ignore_index: bool = False, **options: Any) -> Any:
-    kept = table.keep(fused(build.negate(_duplicated(table, *subset, **options).column.node)))
-    return kept.changed(rows=kept.rows.renumbered()) if ignore_index else kept
+    repeated = _duplicated(table, *subset, **options).column.node
+    return table.keep(fused(build.negate(repeated))).renumbered(ignore_index)
 
 
 @attribute("is_unique", of=[Series])

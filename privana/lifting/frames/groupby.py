@@ -20,7 +20,7 @@ from privana.lifting.frames.groups import Groups
 from privana.lifting.frames.indexes import Index
 from privana.lifting.frames.reductions import numeric_columns
 from privana.lifting.frames.relabelling import reset_index
-from privana.lifting.frames.statistics import NAMES, statistic
+from privana.lifting.frames.statistics import NAMES, statistic, summary
 from privana.lifting.frames.supports import fused, implies, meet
 from privana.lifting.frames.tables import DataFrame, Series, Table, as_list, method, real_only
 from privana.lifting.traced.base import Entry, Traced
@@ -186,6 +186,26 @@ class GroupBy(Traced):
             passed = None
         flags = passed.flags() if passed else build.stack([truth(x) for x in self._visit(func, table)])
         return table.keep(meet(groups.mask, groups.spread(flags)))
+
+    def value_counts(self, normalize: bool = False) -> Table:
+        series, groups = self._table, self._groups
+        if not (MODERN and isinstance(series, Series) and groups.all_seen and groups.axis.in_slot_order):
+            raise Untraceable("value_counts is traced for one column of sorted groups")
+        if not groups.dropna:
+            raise Untraceable("value_counts is traced for groups that drop missing keys")
+        pairs = Groups(series.rows, [*groups.keys, series.column], [*groups.axis.labels.names, series.name])
+        owners = build.const(groups.axis.index.get_indexer(pairs.axis.labels.droplevel(-1)))
+        axis = pairs.in_order_of_arrival().sorted_by([owners, build.apply("negative", pairs.sizes)])
+        totals = build.take(groups.tally(series.column.present()), owners)
+        counts = Column(build.apply("divide", pairs.sizes, totals) if normalize else pairs.sizes)
+        name = "proportion" if normalize else "count"
+        return self._result(Series.of(axis, counts, name))
+
+    def describe(self) -> Table:
+        if not isinstance(self._table, Series):
+            raise Untraceable("describe is traced for one column of groups")
+        found = summary(self._groups, self._table.column)
+        return self._result(DataFrame(self._groups.axis, Axis(pd.Index(found)), list(found.values())))
 
     def entries(self) -> Iterator[Entry]:
         axis = self._groups.axis

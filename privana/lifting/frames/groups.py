@@ -52,7 +52,7 @@ class Groups:
         observed: bool = True,
         sort: bool = True,
     ):
-        self.rows = rows
+        self.rows, self.keys, self.dropna = rows, keys, dropna
         self.mask = meet(rows.mask, *(key.present() for key in keys if dropna))
         """The rows that are in a group."""
         self.all_seen = observed or not any(key.categorical for key in keys)
@@ -111,8 +111,9 @@ class Groups:
             known = build.either(*(build.apply("equal", side, side) for side in (now, before)))
             starts = build.either(starts, build.both(build.apply("not_equal", now, before), known))
         self.codes = filled(build.take(build.cumsum(starts), build.argsort(order)), self.mask, -1)
-        unknown = Axis(pd.RangeIndex(size), order=(self.codes,), open_ties=build.FALSE)
-        self.axis = Axis(unknown.index, build.truth(self.sizes), open_ties=build.FALSE, numbering=unknown)
+        self.axis = Axis(pd.RangeIndex(size), build.truth(self.sizes), open_order=True).numbered_by(
+            self.codes
+        )
 
     @cached_property
     def sizes(self) -> Node:
@@ -124,8 +125,8 @@ class Groups:
         return self.rows.rank if self.rows.settled().order else build.const(np.arange(self.rows.size))
 
     def in_order_of_arrival(self) -> Axis:
-        if self.rows.open_ties is not None or not self.all_seen:
-            return replace(self.axis, open_ties=build.FALSE, tidy=False)
+        if self.rows.open_order or not self.all_seen:
+            return replace(self.axis, open_order=True, tidy=False)
         return self.axis.sorted_by([self.extreme("min", self.places, None)])
 
     def is_end(self, name: str) -> Node:

@@ -100,7 +100,7 @@ def _at_position(table: Table, position: Any) -> Any:
     if rows.fixed and not is_traced(position):
         return _at_slot(table, range(rows.size)[position])
     place = checked_index(position, rows.length())
-    slot = place if rows.fixed else build.take(rows.settled(table.data).permutation, place)
+    slot = place if rows.fixed else build.take(rows.permutation, place)
     return _line(table, moved(table.data, lambda x: build.take(x, slot)))
 
 

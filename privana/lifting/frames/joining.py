@@ -24,8 +24,8 @@ def _end_to_end(axes: Sequence[Axis], index: Any) -> Axis:
     mask = meet(build.concat([axis.flags for axis in axes]))
     if all(axis.in_slot_order for axis in axes):
         return Axis(index, mask)
-    if any(axis.open_ties is not None for axis in axes):
-        return Axis(index, mask, open_ties=build.FALSE)
+    if any(axis.open_order for axis in axes):
+        return Axis(index, mask, open_order=True)
     starts = np.cumsum([0, *(axis.size for axis in axes)])
     return Axis(
         index, mask, (build.concat([build.apply("add", x.rank, int(at)) for x, at in zip(axes, starts)]),)

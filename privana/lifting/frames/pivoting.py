@@ -43,7 +43,7 @@ def unstack(series: Series, level: Any = -1, fill_value: Any = None) -> DataFram
         seen = build.reduce("any", there), build.reduce("any", build.rearrange(there, np.transpose))
         axes = [axis.where(own) for axis, own in zip(axes, seen)]
     if not old.tidy:  # where a level has unused values, pandas orders the others by their first row
-        axes = [replace(axis, open_ties=build.FALSE) for axis in axes]
+        axes = [replace(axis, open_order=True) for axis in axes]
     return DataFrame(*axes, _columns(cells, build.positions(grid.shape)))
 
 

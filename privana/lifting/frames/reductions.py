@@ -12,8 +12,8 @@ import pandas as pd
 from privana.graph import build
 from privana.lifting.frames.axes import Axis
 from privana.lifting.frames.columns import Column, joined, or_missing
-from privana.lifting.frames.selecting import sort_key
-from privana.lifting.frames.statistics import NAMES, Whole, statistic
+from privana.lifting.frames.sorting import sort_key
+from privana.lifting.frames.statistics import NAMES, Whole, statistic, summary
 from privana.lifting.frames.supports import meet
 from privana.lifting.frames.tables import DataFrame, Series, Table, axis_number, method, real_only
 from privana.lifting.rules.reductions import filled
@@ -78,6 +78,16 @@ def _agg_frame(frame: DataFrame, func: Any) -> Any:
     if all(isinstance(own, str) for own in wanted.values()):
         return tracer().call(pd.Series, found)
     return tracer().call(pd.concat, list(found.values()), axis=1)
+
+
+@method("describe")
+def _describe(table: Table) -> Table:
+    if isinstance(table, DataFrame):
+        if any(column.dtype.kind in "mM" for column in table.data):
+            raise Untraceable("describe is traced for plain numbers")
+        table = table.at_columns([i for i, column in enumerate(table.data) if column.dtype.kind in "iuf"])
+    found = [summary(Whole(table.rows), column) for column in table.data]
+    return table.changed([joined(list(own.values())) for own in found], Axis(pd.Index(found[0])))
 
 
 def _label_of_extreme(series: Series, largest: bool) -> Any:

@@ -125,3 +125,13 @@ def statistic(name: Any, over: Over, column: Column, *args: Any, **options: Any)
     if node.dtype.kind == found.dtype.kind == "f":
         found = build.cast(found, node.dtype)
     return Column(found, loose=loose and found.dtype.kind == "f")
+
+
+def summary(over: Over, column: Column) -> dict[str, Column]:
+    """What ``describe`` lists for a column of numbers."""
+    if column.labels is not None or column.dtype == bool:
+        raise Untraceable("describe is traced for plain numbers")
+    found = {name: statistic(name, over, column) for name in ("count", "mean", "std", "min")}
+    found |= {f"{q:.0%}": statistic("quantile", over, column, q) for q in (0.25, 0.5, 0.75)}
+    found["max"] = statistic("max", over, column)
+    return {name: Column(build.cast(own.node, float)) for name, own in found.items()}

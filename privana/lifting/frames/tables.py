@@ -59,6 +59,9 @@ class Table(Traced):
     def at_slots(self, slots: Array) -> Self:
         return self.changed(moved(self.data, lambda x: build.gather(x, slots)), self.rows.take(slots))
 
+    def renumbered(self, wanted: bool = True) -> Self:
+        return self.changed(rows=self.rows.renumbered() if wanted else None)
+
     def become(self, other: Table) -> None:
         """Change in place."""
         guard = tracer().guard(self)
@@ -120,23 +123,23 @@ class Table(Traced):
         return self.real()
 
     def freeze(self) -> Value:
-        rows, header = self.rows, self.header
-        renumbered = rows.numbering is not None and rows.numbering.same_places(rows)
-        rows = rows.settled(self.data if renumbered else ())
-        if header.settled().order:
+        rows, header = self.rows.settled(), self.header.settled()
+        if header.order:
             raise Untraceable("the order of the columns is random")
         if not all(axis.fixed or axis.index.is_unique for axis in (rows, header)):
             raise Untraceable("labels that repeat are filtered or sorted")
+        numbers = [] if rows.numbering is None or rows.numbering.same_places(rows) else [rows.level().node]
         layout = Frame(
             header.labels,
-            rows.index if renumbered else rows.labels,
+            rows.index,
             tuple(column.layout for column in self.data),
             tuple(column.dtype for column in self.data),
             series=self.ndim == 1,
-            renumbered=renumbered,
-            order=tuple(Tensor(key.shape, key.dtype) for key in rows.order),
+            renumbered=rows.numbering is not None,
+            order=tuple(Tensor(node.shape, node.dtype) for node in rows.order),
+            numbers=tuple(Tensor(node.shape, node.dtype) for node in numbers),
         )
-        return Value(layout, (rows.flags, header.flags, *(column.node for column in self.data), *rows.order))
+        return Value(layout, (rows.flags, header.flags, *(x.node for x in self.data), *rows.order, *numbers))
 
     def __repr__(self) -> str:
         return f"a random {self.real.__name__}"
@@ -259,15 +262,14 @@ def stand_in(value: Any) -> Any:
 
 
 def thawed(layout: Frame, nodes: Sequence[Node]) -> Table:
-    rows, header = Axis(layout.index).where(nodes[0]), Axis(layout.names).where(nodes[1])
-    rows = rows.sorted_by(nodes[2 + len(layout.columns) :])
+    mask, present, columns, keys, numbers = layout.parts(nodes)
+    rows = Axis(layout.index).where(mask).sorted_by(keys)
+    rows = rows.numbered_by(*numbers) if numbers else rows.renumbered() if layout.renumbered else rows
     data = [
         Column(node, Coded(own.labels, dtype) if isinstance(own, Labelled) else None)
-        for own, dtype, node in zip(layout.columns, layout.dtypes, nodes[2:])
+        for own, dtype, node in zip(layout.columns, layout.dtypes, columns)
     ]
-    return (Series if layout.series else DataFrame)(
-        rows.renumbered() if layout.renumbered else rows, header, data
-    )
+    return (Series if layout.series else DataFrame)(rows, Axis(layout.names).where(present), data)
 
 
 def real_only(*values: Any) -> None:

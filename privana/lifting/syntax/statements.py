@@ -171,6 +171,7 @@ class Statements(Expressions):
 
     def _For(self, node: ast.For) -> bool:
         source, outer = self.evaluate(node.iter), self.tracer.in_unordered_loop
+        source = source if ignores_order(node) else containers.in_order(source)
         found = entries(source, ordered=not ignores_order(node))
         self.tracer.in_unordered_loop |= containers.is_unordered(source)
 

@@ -7,7 +7,7 @@ new item is wrapped in ``Maybe``.
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,8 @@ class Stream(Traced):
 
     def __init__(self, items: list[Any], reusable: bool = False):
         self.items, self._reusable, self._spent = items, reusable, False
+        self.in_order: Callable[[], Stream] | None = None
+        """If the items are not in their real order, a costlier way to have them in it."""
 
     def entries(self) -> Iterator[Entry]:
         if self._spent:
@@ -86,9 +88,18 @@ def is_unordered(source: Any) -> bool:
     return id(source.items if isinstance(source, Stream | Members) else source) in tracer().unordered
 
 
+def in_order(source: Any) -> Any:
+    """The source with its items in their real order, where that can be had."""
+    return (
+        source.in_order()
+        if isinstance(source, Stream) and source.in_order and is_unordered(source)
+        else source
+    )
+
+
 def entries(source: Any, ordered: bool = True) -> Iterable[Entry]:
     """The items that iterating gives, each with the condition that it is there."""
-    if ordered and is_unordered(source):
+    if ordered and is_unordered(source := in_order(source)):
         raise Untraceable("it depends on the order of a set, or of a dict whose keys arrive in random order")
     if isinstance(source, np.ndarray):
         source = shadowed(source)

@@ -62,6 +62,11 @@ g = df.groupby("town"); pd.concat([g.size(), g.age.sum()], axis=1), pd.DataFrame
 df.merge(FEES, on="town", how="left"), pd.merge(df[df.ill], FEES)
 df.merge(df.groupby("town").size().reset_index(name="n"), on="town")
 df.sort_values(["town", "age"], ascending=[True, False]), df.sort_values("pay", kind="stable").head(3)
+df.sort_values("age"), df[df.ill].sort_values("town", ascending=False), df.town.value_counts().sort_values().head(2)
+df.groupby("ill").town.value_counts(), df.groupby("town").ill.value_counts(normalize=True).unstack(fill_value=0).to_dict()
+df[["age", "town", "pay"]].describe(), df.groupby("ill").age.describe(), df.town.mode(), df.age.mode()[0], pd.get_dummies(df.town).sum()
+out = []; for town, n in df.town.value_counts().items(): out.append((town, n)); out, {t: n for t, n in df.town.value_counts().items() if n > 1}
+n = df.groupby("town").size().reset_index(name="n"); n[n.n > 1].sort_values("n"), n.head(1), df[df.ill].reset_index(drop=True).query("age > 40")
 df.nlargest(2, "age"), df.age.nsmallest(3), df.age.sort_values().tolist(), df.age.idxmin()
 sorted(zip(df.town, df.age)), [(r.town, r.age) for r in df[df.ill].itertuples()], df[["town", "age"]].to_dict("records")
 df.age.apply(lambda a: "old" if a > 50 else "young"), df.apply(lambda r: r["age"] * 2 if r.ill else 0, axis=1)
@@ -82,11 +87,11 @@ df.groupby("grade").size(), df.groupby(["grade", "job"], observed=False).age.min
 df.groupby(["job", "grade"], observed=False, dropna=False).size(), df.groupby("job").age.transform("max")
 df.groupby(["town", "grade"]).size().unstack(fill_value=0), pd.crosstab(df.job, df.grade)
 df.groupby("town").job.nunique(), df.job.nunique(dropna=False), df.duplicated(["job", "pay"])
+df.sort_values("job"), df.sort_values("grade"), df.sort_values("kids"), df.groupby("town").job.value_counts()
 df.sort_values(["job", "grade"], ascending=False), df.sort_values("seen", kind="stable").reset_index(drop=True)
 df.replace({"job": {"cook": "chef"}, "age": {17: 18}}), df.job.str.contains("o"), df.astype({"age": float})
 """
 LEFT_TO_PANDAS = """
-df.sort_values("age")
 df.town.astype("category").value_counts()
 pd.qcut(df.age + np.arange(len(df)) / 100, 2)
 df.groupby(["job", "town"]).size().unstack()
