@@ -32,6 +32,8 @@ class Source:
     """The ``pd.Index`` of the columns."""
     columns: list[Coded]
     description: str
+    pools: tuple[tuple[Node, float], ...] = ()
+    """Each node that picks real rows, and one over the most that a single real row's chance can be."""
 
     def draw(self, groups: Groups, order: Array) -> list[Node]:
         """A leaf for each column. ``order`` sorts the groups' rows, end to end, by number."""
@@ -144,11 +146,13 @@ class Population(Source):
             tried[column] = fact
             if not (matching := matching[allowed[self._codes[position][matching]]]).size:
                 raise self._nobody(tried, rows[0])
-        if matching.size == 1:
-            return build.const(np.repeat(matching, len(rows)))
         mass = self._mass[matching]
-        drawn = self._categorical(build.const(mass / mass.sum()), "row", facts, rows)
-        return build.lookup(matching, drawn) if facts else drawn
+        if matching.size == 1:
+            drawn = build.const(np.repeat(matching, len(rows)))
+        else:
+            drawn = self._categorical(build.const(mass / mass.sum()), "row", facts, rows)
+        self.pools += ((drawn, float(mass.sum())),)
+        return build.lookup(matching, drawn) if facts and matching.size > 1 else drawn
 
 
 class NetworkRows(Source):

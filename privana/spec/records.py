@@ -61,6 +61,9 @@ class Records(Input):
             tuple(column.dtype for column in source.columns),
         )
         self.value = Value(layout, (*masks, *columns))
+        self.source, self.count = source, count
+        self.known_columns = [(tuple(facts), rows) for facts, rows in groups if facts]
+        """Which columns the attacker knows, and of which rows."""
         shown = f", known={reprlib.repr(known)}" if known else ""
         self.description = f"Records({source.description}, num_elements={count}{shown})"
 

@@ -1,0 +1,1 @@
+"""A page about a release, for a reader who is no statistician."""

@@ -1,0 +1,130 @@
+"""What a page that is handed on may say about a population of real people."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from privana.estimate import Estimate
+from privana.graph.dependence import Dependence
+from privana.graph.node import Node
+from privana.queries.belief import Belief, belief
+from privana.queries.leakage.question import Secret
+from privana.reporting.study import Subject, entry
+from privana.spec.expressions import describe, parse
+from privana.spec.program import Observation, Program
+from privana.spec.records import Records
+from privana.values.equality import key
+
+FEWEST_PEOPLE = 10
+"""A value is named only if at least this many rows of the population stand behind it."""
+MOST_ROWS = 8
+WITHHELD = "withheld"
+_SUMMARY = {
+    "mean": "Expected value",
+    "sd": "Typical error (standard deviation)",
+    "2.5%": "Low end of the likely range (95%)",
+    "97.5%": "High end of the likely range (95%)",
+}
+
+
+def records_of(program: Program) -> list[Records]:
+    return [item for item in program.inputs.values() if isinstance(item, Records)]
+
+
+def rarity(program: Program, secret: Secret, nodes: Sequence[Node]) -> float:
+    """The chance that a value of the secret must have for enough real rows to stand behind it.
+
+    It is ``FEWEST_PEOPLE`` times the most that one real row can be expected among the rows that the secret
+    reads. A row that ``known`` pins down has become a constant, so any secret may hold it.
+    """
+    pools = [pool for records in records_of(program) for pool in records.source.pools]
+    named = {program.name, *(records.name for records in records_of(program))}
+    if not pools or named.isdisjoint(_variables(program, secret)):
+        return 0.0
+    random = [node for node in nodes if node.op != "const"]
+    read = Dependence(random).upstream(dict.fromkeys(random, True)) if random else {}
+    drawn = sum(read[node].sum() / size for node, size in pools if node in read)
+    pinned = max((1 / size for node, size in pools if node.op == "const"), default=0.0)
+    return FEWEST_PEOPLE * float(drawn + pinned)
+
+
+def _variables(program: Program, secret: Secret) -> set[str]:
+    if isinstance(secret, str) or callable(secret):
+        return set(parse(secret, [*program.inputs, program.name]).variables)
+    return {name for part in secret for name in _variables(program, part)}
+
+
+class _Blanked(ast.NodeTransformer):
+    """Blanks the literals of a condition, but for those that pick a column or a row."""
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        node.value = self.visit(node.value)
+        if any(isinstance(part, ast.Compare | ast.Call) for part in ast.walk(node.slice)):
+            node.slice = self.visit(node.slice)
+        return node
+
+    def visit_Constant(self, node: ast.Constant) -> ast.AST:
+        return ast.Name(f"[{WITHHELD}]")
+
+
+def stated(program: Program, seen: Observation) -> str:
+    """An observation in writing. One about real people goes without its values."""
+    if not records_of(program):
+        return str(seen)
+    text = describe(seen.expression)
+    if seen.equals is not None:
+        text = f"{text} == [{WITHHELD}]"
+    elif isinstance(seen.expression, str) and text not in (*program.inputs, program.name):
+        text = ast.unparse(_Blanked().visit(ast.parse(f"({text}\n)", mode="eval")))
+    return text + ("" if seen.precision is None else f" (read with precision {seen.precision:g})")
+
+
+def common_values(program: Program, subject: Subject, **options: Any) -> Belief:
+    """How common each value is with nothing assumed. An assumption may pick out one person."""
+    return belief(
+        Program(program.name, program.dataset, function=program.function), subject.expression, **options
+    )
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    prior: Estimate
+    posterior: Estimate
+
+
+def shown_rows(subject: Subject) -> list[Row]:
+    """The rows of a belief that matter most and may be shown."""
+    found = subject.belief
+    if found is None or (found.kind == "elements" and subject.rare):
+        return []
+    table = found.table
+    if found.kind == "summary":
+        places = [table.index.get_loc(name) for name in (["sd"] if subject.rare else _SUMMARY)]
+        labels = [_SUMMARY[table.index[place]] for place in places]
+    else:
+        moved = (table["posterior"] - table["prior"]).abs()
+        weight = table[["prior", "posterior"]].max(axis=1) if found.kind == "values" else moved
+        places = sorted((-weight.to_numpy()).argsort(kind="stable")[:MOST_ROWS])
+        labels = [
+            _label(subject, table.index[place]) if found.kind == "values" else f"Element {table.index[place]}"
+            for place in places
+        ]
+    return [
+        Row(label, entry(found, table.iloc[place], "prior"), entry(found, table.iloc[place], "posterior"))
+        for label, place in zip(labels, places)
+    ]
+
+
+def _label(subject: Subject, value: Any) -> str:
+    if subject.rare:
+        common = subject.answers.get("common_values", subject.belief)
+        listed = common.table["prior_low"].items() if isinstance(common, Belief) else ()
+        chances = {key(name): chance for name, chance in listed}
+        if chances.get(key(value), 0.0) < subject.rare * (1 - 1e-9):
+            return f"[{WITHHELD}]"
+    text = f"{value:.6g}" if isinstance(value, float) else str(value)
+    return text if len(text) <= 80 else text[:79] + "…"

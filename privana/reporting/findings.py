@@ -1,0 +1,187 @@
+"""The answers in plain words. Comfort comes only from the top of an interval, and alarm from the bottom."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from privana.estimate import Estimate
+from privana.reporting.discretion import shown_rows
+from privana.reporting.schedule import Refusal
+from privana.reporting.study import AVERAGE, THIS, Check, Subject, is_lower_bound
+from privana.reporting.wording import ROUNDING, amount, number, percent
+
+LITTLE = 0.02
+"""A share of the secret's entropy or, if less, of one bit: one fact among many counts in full."""
+MUCH = 0.5
+"""A share of the secret's entropy."""
+CONTINUOUS_BITS = 2.0
+"""What stands for the entropy of a real number, so that ``MUCH`` is to halve its range."""
+CLEAR_GAIN = 0.09
+"""A rise in the chance of a right guess that, by Pinsker's inequality, takes more than ``LITTLE`` bit."""
+VERDICTS = {
+    "all": "Given away",
+    "much": "Reveals much",
+    "some": "Reveals some",
+    "some-or-more": "Reveals some, maybe much",
+    "exposed": "At risk",
+    "unsettled": "Not settled",
+    "known": "Assumed known",
+    "little": "Reveals little",
+    "seldom": "Low risk",
+    "nothing": "Reveals nothing",
+}
+_HEADLINES = {
+    "all": "{release} gives away {secret}.",
+    "much": "{release} reveals much about {secret}.",
+    "some": "{release} reveals something about {secret}.",
+    "some-or-more": "{release} reveals something about {secret}, and perhaps much.",
+    "little": "{release} reveals little about {secret}.",
+    "nothing": "{release} reveals nothing about {secret} to this attacker.",
+    "unsettled": "It is not settled how much {lowered} reveals about {secret}.",
+    "known": "The attacker is assumed to know {secret} already.",
+}
+NO_COMFORT = "Do not read this as a sign that the release is safe."
+_DISAGREEMENT = "Two ways of calculating disagree, so do not rely on these numbers."
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    scope: str
+    level: str
+    """A key of ``VERDICTS``."""
+    headline: str
+    sentences: tuple[str, ...]
+    bars: tuple[tuple[str, Estimate], ...] = ()
+    """The chance of a right guess, before and after."""
+
+    @property
+    def verdict(self) -> str:
+        return VERDICTS[self.level]
+
+    def __repr__(self) -> str:
+        return " ".join([f"[{self.verdict}] {self.headline}", *self.sentences])
+
+
+def _certain(chance: Estimate | None) -> bool:
+    return chance is not None and chance.interval[0] >= 1 - ROUNDING
+
+
+def _level(subject: Subject, bits: Estimate | None, guess: Estimate | None) -> str:
+    entropy, blind = subject.estimate("entropy"), subject.best_guess("prior")
+    unknown = (CONTINUOUS_BITS, CONTINUOUS_BITS) if subject.continuous else (0.0, math.inf)
+    least, most = entropy.interval if entropy else unknown
+    if _certain(blind) or most <= ROUNDING:
+        return "known"
+    low, high = bits.interval if bits else (0.0, math.inf)
+    if _certain(guess):
+        return "all"
+    if low >= MUCH * most:
+        return "much"
+    gained = guess and blind and guess.interval[0] - blind.interval[1] >= CLEAR_GAIN
+    if low >= LITTLE * min(most, 1.0) or gained:
+        return "some" if high < MUCH * least else "some-or-more"
+    if bits and bits.exact and high <= 1e-13:
+        return "nothing"
+    return "little" if bits and not is_lower_bound(bits) and high < LITTLE * min(least, 1.0) else "unsettled"
+
+
+def _finding(subject: Subject, scope: str, guess: Estimate | None, said: list[str]) -> Finding:
+    measure = "kl_divergence" if scope == THIS else "mutual_information"
+    level = _level(subject, subject.estimate(measure), guess)
+    if level == "known":
+        said = [
+            "What the attacker is assumed to know beforehand leaves only one possibility, so this analysis "
+            "cannot tell whether the release protects the secret. Try an attacker who knows less."
+        ]
+    elif level != "all":
+        said += _doubts(subject.answers[measure], level)
+    elif subject.rare and scope == AVERAGE:
+        said.append("If rows are published in their original order, the order alone can cause this.")
+    if scope == AVERAGE and level in ("little", "some"):
+        said.append(_worst_case(subject.estimate("epsilon")))
+    check = subject.answers.get("cross_check")
+    if isinstance(check, Check) and not check.agrees:
+        level, said = "unsettled", [_DISAGREEMENT, *said]
+    if scope == THIS:
+        release, lowered = "This release", "this release"
+    else:
+        release = "Every release" if level == "all" else "On average, the release"
+        release, lowered = "The release" if level == "nothing" else release, "the release"
+    headline = _HEADLINES[level].format(release=release, lowered=lowered, secret=subject.name)
+    blind = subject.best_guess("prior")
+    bars = (("Before", blind), ("After", guess)) if blind and guess and level != "known" else ()
+    return Finding(subject.name, scope, level, headline, tuple(said), bars)
+
+
+def _doubts(bits: Estimate | Refusal, level: str) -> Iterator[str]:
+    if isinstance(bits, Refusal):
+        yield f"The amount revealed was not computed: {bits.reason}."
+    elif is_lower_bound(bits):
+        yield "Only a lower bound was found: a cleverer attacker than the one simulated could learn more."
+    elif level == "unsettled":
+        yield "The estimate is too rough to tell a small leak from a larger one. More time may settle it."
+    elif bits.value == math.inf:
+        yield "The output can pin the secret, or a part of it, to an exact value."
+    if level == "unsettled":
+        yield NO_COMFORT
+
+
+def _guessing(subject: Subject, guess: Estimate | None) -> Iterator[str]:
+    blind = subject.best_guess("prior")
+    if guess and blind:
+        yield f"Before the release, the chance that the attacker guesses it right is {amount(blind, percent)}."
+        yield f"Afterwards it is {amount(guess, percent)}."
+    elif guess:
+        yield f"Afterwards, the chance that the attacker guesses all of it right is {amount(guess, percent)}."
+
+
+def of_this_release(subject: Subject) -> Finding:
+    guess = subject.best_guess("posterior")
+    said = [*_movement(subject), *_guessing(subject, guess)]
+    return _finding(subject, THIS, guess, said)
+
+
+def _movement(subject: Subject) -> Iterator[str]:
+    found, rows = subject.belief, shown_rows(subject)
+    if found is None:
+        yield f"What the attacker now believes was not computed: {subject.answers['belief'].reason}."
+    elif found.kind == "summary":
+        for row in rows[:2]:
+            name = "typical error" if "error" in row.label else "estimate"
+            yield f"The attacker's {name} goes from {amount(row.prior)} to {amount(row.posterior)}."
+    elif rows and found.kind == "elements":
+        row = max(rows, key=lambda row: abs(row.posterior.value - row.prior.value))
+        yield f"{row.label} moves most: from {amount(row.prior)} to {amount(row.posterior)}."
+    elif rows:
+        row = max(rows, key=lambda row: row.posterior.value - row.prior.value)
+        if row.posterior.value - row.prior.value > ROUNDING:
+            yield (
+                f"The attacker's belief that it is {row.label} goes from {amount(row.prior, percent)} "
+                f"to {amount(row.posterior, percent)}."
+            )
+
+
+def on_average(subject: Subject) -> Finding:
+    guess, bits = subject.estimate("bayes_vulnerability"), subject.estimate("mutual_information")
+    said = list(_guessing(subject, guess))
+    if not (guess and subject.best_guess("prior")) and bits and bits.value < math.inf:
+        said.append(
+            f"The information revealed, in bits, is {amount(bits)}. "
+            "One bit rules out half of the possibilities."
+        )
+    return _finding(subject, AVERAGE, guess, said)
+
+
+def _worst_case(epsilon: Estimate | None) -> str:
+    """An average can hide an output that seldom occurs and tells all."""
+    if epsilon is None or epsilon.interval[0] <= 0:
+        return "A single release may reveal more than the average."
+    low = epsilon.interval[0]
+    if low == math.inf:
+        return "Some outputs reveal more: they rule out a value of the secret for certain."
+    factor = number(math.exp(min(low, 20)), round if epsilon.exact and low <= 20 else math.floor)
+    more = "" if epsilon.exact and low <= 20 else " or more"
+    return f"The most telling output multiplies the odds between two of its values by {factor}{more}."

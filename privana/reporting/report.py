@@ -1,0 +1,190 @@
+"""``report``: ask the usual questions of a program, within one time limit."""
+
+from __future__ import annotations
+
+import copy
+import html
+import os
+import reprlib
+import textwrap
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from privana.errors import SpecificationError
+from privana.inference.settings import Options, Settings
+from privana.lifting.lift import Lifted
+from privana.queries.leakage.question import Secret, posed
+from privana.queries.source import ProgramSource, Source, ask
+from privana.reporting import discretion, findings, hiding, schedule, study
+from privana.reporting.findings import Finding
+from privana.reporting.measures import Measure, measures
+from privana.reporting.schedule import Task
+from privana.reporting.study import Subject
+from privana.spec.expressions import Expression, describe
+from privana.spec.program import Program
+
+TIME_LIMIT = 20.0
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    title: str
+    program: Program
+    lifted: tuple[Lifted, ...]
+    """The function and the conditions, with their black boxes, noise and assumptions."""
+    subjects: tuple[Subject, ...]
+    anonymity: dict[str, dict[str, Any]]
+    """The anonymity queries' results, by scope and then by the name of the query."""
+    findings: tuple[Finding, ...]
+    random_seed: int
+    time_limit: float
+
+    @property
+    def secrets(self) -> dict[str, dict[str, Any]]:
+        """The queries' results, by secret and then by the name of the query. Nothing is withheld here."""
+        return {subject.name: subject.answers for subject in self.subjects}
+
+    @property
+    def measures(self) -> list[Measure]:
+        return list(measures(self.subjects, self.anonymity, study.is_observed(self.program)))
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each number. One that was not computed is ``NaN``, with the reason in ``note``."""
+        return pd.DataFrame([measure.record() for measure in self.measures])
+
+    @cached_property
+    def html(self) -> str:
+        from privana.reporting.page import render
+
+        return render(self)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the page. It needs no other file and no network."""
+        Path(path).write_text(self.html, encoding="utf-8", errors="replace")
+        return Path(path)
+
+    def _repr_html_(self) -> str:
+        # In a frame, neither the page's styles nor the notebook's reach the other.
+        return (
+            f'<iframe sandbox title="{html.escape(self.title)}" srcdoc="{html.escape(self.html)}" '
+            'style="width:100%;height:44rem;border:1px solid #d5dbe1;resize:vertical"></iframe>'
+        )
+
+    def __repr__(self) -> str:
+        items = (
+            textwrap.fill(repr(finding), 100, initial_indent="- ", subsequent_indent="  ")
+            for finding in self.findings
+        )
+        return "\n".join([self.title, *items, "The numbers are in .table, and .save(path) writes the page."])
+
+
+def report(
+    program: Program,
+    secrets: Secret | Sequence[Secret] | Mapping[str, Secret] = (),
+    *,
+    match: Mapping[Any, Any] | None = None,
+    keys: Any = None,
+    sensitive: Any = None,
+    of: Expression | None = None,
+    orient: str | None = None,
+    title: str | None = None,
+    time_limit: float = TIME_LIMIT,
+    random_seed: int | np.random.Generator | None = None,
+    cores: int | None = None,
+) -> Report:
+    """What the release reveals about each secret, as a page for someone who is no statistician.
+
+    ``secrets`` is an expression, a list of them, or a dict that gives each a name in plain words.
+    ``match`` asks for ``uniqueness``, ``keys`` for ``k_anonymity``, and ``sensitive`` with ``keys`` for
+    ``l_diversity``. ``time_limit`` is for all the queries together. What it cuts short is said to be so.
+    """
+    started = time.monotonic()
+    if not isinstance(program, Program):
+        raise SpecificationError(f"A report is made from a Program, not {type(program).__name__}.")
+    if sensitive is not None and keys is None:
+        raise SpecificationError("sensitive needs keys: the columns by which the attacker finds a group.")
+    named = _named(secrets)
+    if not named and match is None and keys is None:
+        raise SpecificationError(
+            "Name a secret, such as 'ill[0]', or ask about records with match= or keys=."
+        )
+    settings = Settings.of({"time_limit": time_limit, "random_seed": random_seed, "cores": cores})
+    options: Options = {"random_seed": settings.seed, "cores": settings.cores}
+    asked = {"match": match, "keys": keys, "sensitive": sensitive, "of": of, "orient": orient}
+
+    lifted, subjects = ask(program, lambda source: _opened(source, named), options)
+    anonymity: dict[str, dict[str, Any]] = {}
+    turns = list(study.anonymity_tasks(program, asked, anonymity, options))
+    for subject in subjects:
+        turns += study.secret_tasks(program, subject, options)
+        if subject.rare and program.unobserved().observations:
+            turns.append((1, _commonness(program, subject, options)))
+    tasks = [task for _, task in sorted(turns, key=lambda turn: turn[0])]
+    schedule.run(tasks, settings.time_limit, started + settings.time_limit)
+
+    found = []
+    for subject in subjects:
+        found += [findings.of_this_release(subject)] if study.is_observed(program) else []
+        found.append(findings.on_average(subject))
+    found += hiding.findings_of(anonymity, asked, discreet=bool(discretion.records_of(program)))
+    function = getattr(program.function, "__name__", "<lambda>")
+    title = title or "Privacy report" + ("" if function == "<lambda>" else f" on {function}")
+    return Report(
+        str(title),
+        copy.copy(program),
+        lifted,
+        subjects,
+        anonymity,
+        tuple(found),
+        settings.seed,
+        settings.time_limit,
+    )
+
+
+def _named(secrets: Any) -> dict[str, Secret]:
+    if isinstance(secrets, Mapping):
+        return {str(name): secret for name, secret in secrets.items()}
+    if isinstance(secrets, str) or callable(secrets):
+        secrets = [secrets]
+    if not isinstance(secrets, list | tuple) or not all(map(_is_secret, secrets)):
+        raise SpecificationError(
+            f"secrets is an expression, or a list or dict of them; got {reprlib.repr(secrets)}."
+        )
+    named: dict[str, Secret] = {}
+    for secret in secrets:  # two lambdas may read alike
+        name = describe(secret)
+        named[f"{name} (secret {len(named) + 1})" if name in named else name] = secret
+    return named
+
+
+def _is_secret(secret: Any) -> bool:
+    if isinstance(secret, list | tuple):
+        return bool(secret) and all(map(_is_secret, secret))
+    return isinstance(secret, str) or callable(secret)
+
+
+def _opened(source: Source, named: Mapping[str, Secret]) -> tuple[tuple[Lifted, ...], tuple[Subject, ...]]:
+    """Lift everything once before any time is spent, so that a mistake is raised and not reported."""
+    assert isinstance(source, ProgramSource)
+    lifted, subjects = tuple(source.model.lifted), []
+    for name, secret in named.items():
+        question = posed(source.before(), secret, None, "report")
+        assert question.named is not None
+        rare = discretion.rarity(source.model.program, secret, question.named.nodes)
+        subjects.append(Subject(name, secret, question.continuous, rare))
+    return lifted, tuple(subjects)
+
+
+def _commonness(program: Program, subject: Subject, options: Options) -> Task:
+    def query(seconds: float) -> Any:
+        return discretion.common_values(program, subject, time_limit=seconds, **options)
+
+    return Task(1, query, subject.answers, "common_values")
