@@ -1,7 +1,10 @@
 """Effective draws a second on exactly observed sums, beside PyMC's stock samplers.
 
 The effective size is the posterior variance over the real mean squared error of the records' means, so a
-frozen chain counts as one draw whatever its diagnostics say. PyMC's compilation is not counted.
+frozen chain counts as one draw whatever its diagnostics say. PyMC's compiler cache is warm.
+
+PyMC cannot take an exact sum, so it gets a Normal penalty. Under the tight one its draws have the observed
+sum, or are within 1% of the prior's spread of it. The loose one is quicker, but is another observation.
 """
 
 import logging
@@ -14,77 +17,47 @@ import pymc as pm
 import privana as pv
 from benchmarks.timing import print_table
 
-RECORDS, CHAINS = 100, 2
+RECORDS = 100
+CASES = {
+    # name: the prior in both libraries, the sum, a record's posterior variance, and the two penalties
+    "count": (pv.Bernoulli, pm.Bernoulli, 0.2, 35, 0.35 * 0.65, (0.25, 1.0)),
+    "total": (pv.Exponential, pm.Exponential, 1.0, 130.0, 1.3**2 * 99 / 101, (0.1, 1.0)),
+}
 
 
-def count():
-    def model(soft):
-        x = pm.Bernoulli("x", 0.2, shape=RECORDS)
-        if soft:
-            pm.Normal("count", x.sum(), 0.25, observed=35)
-        else:
-            pm.Potential("count", pm.math.switch(pm.math.eq(x.sum(), 35), 0, -np.inf))
-
-    return pv.Bernoulli("x", 0.2, num_elements=RECORDS), 35, model, np.arange(RECORDS) < 35, 0.35 * 0.65
-
-
-def total():
-    def model(soft):
-        pm.Normal("total", pm.Exponential("x", 1, shape=RECORDS).sum(), 0.1 if soft else 0.01, observed=130)
-
-    start = 130 * np.random.default_rng(0).dirichlet(np.ones(RECORDS))
-    return pv.Exponential("x", 1, num_elements=RECORDS), 130.0, model, start, 1.3**2 * 99 / 101
-
-
-def rate(sample, observed, variance):
+def rate(sample, draws, observed, variance):
     """Every record has the same true mean, so one run gives a hundred errors."""
+    sample(10)
     start = time.process_time()
-    means = sample().posterior["x"].mean(("chain", "draw")).values
+    means = sample(draws).posterior["x"].mean(("chain", "draw")).values
     return variance / np.mean((means - observed / RECORDS) ** 2) / (time.process_time() - start)
 
 
-def stock_rates(build, observed, start, variance):
-    options = {"chains": CHAINS, "cores": 1, "random_seed": 1, "progressbar": False}
-    options["compute_convergence_checks"] = False
-    for name, soft in (("default steps", False), ("default steps, soft penalty", True)):
+def compare(name):
+    ours, theirs, parameter, observed, variance, penalties = CASES[name]
+    options = {"cores": 1, "random_seed": 1, "progressbar": False}
+    seen = pv.Program(dataset=[ours("x", parameter, RECORDS)], function=np.sum).given(output=observed)
+    own = rate(lambda draws: pv.infer(seen, draws, method="mcmc", **options), 2500, observed, variance)
+    options |= {"chains": 1, "compute_convergence_checks": False}
+    samplers = {
+        "pm.sample": lambda draws: pm.sample(
+            draws, tune=draws // 2, nuts_sampler="pymc", quiet=True, **options
+        ),
+        "pm.sample_smc": lambda draws: pm.sample_smc(draws, **options),
+    }
+    for label, penalty in zip(("tight", "loose"), penalties):
         with pm.Model():
-            build(soft)
-            step = (
-                pm.NUTS(max_treedepth=8)
-                if start.dtype.kind == "f"
-                else pm.BinaryGibbsMetropolis(pm.modelcontext(None).free_RVs)
-            )
-            begin = {"x": start.astype(float if start.dtype.kind == "f" else int)}
-
-            def sample(draws=300, step=step, begin=begin):
-                return pm.sample(draws, tune=draws, step=step, initvals=begin, quiet=True, **options)
-
-            sample(2)
-            yield rate(sample, observed, variance), name
-    with pm.Model():
-        build(soft=True)
-        pm.sample_smc(20, **options)
-        yield rate(lambda: pm.sample_smc(300, **options), observed, variance), "SMC, soft penalty"
-
-
-def compare(case):
-    prior, observed, build, start, variance = case()
-    program = pv.Program(dataset=[prior], function=np.sum).given(output=observed)
-
-    def ours(draws):
-        return pv.infer(program, draws=draws, method="mcmc", random_seed=1, progressbar=False)
-
-    ours(10)
-    own = rate(lambda: ours(2500), observed, variance)
-    best, name = max(stock_rates(build, observed, start, variance))
-    return f"{case.__name__} of {RECORDS}", own, best, name, own / best
+            pm.Normal("sum", theirs("x", parameter, shape=RECORDS).sum(), penalty, observed=observed)
+            best, method = max((rate(run, 400, observed, variance), key) for key, run in samplers.items())
+        yield f"{name} of {RECORDS}", own, f"{label} ({penalty:g})", method, best, own / best
 
 
 def main() -> None:
-    logging.getLogger("pymc").setLevel(logging.ERROR)
-    header = ["Observed", "privana (effective draws / CPU s)", "PyMC's best", "Its method", "Ratio"]
+    for library in ("pymc", "pytensor"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+    header = ["Observed", "privana (draws / CPU s)", "PyMC's penalty", "Its best method", "Its rate", "Ratio"]
     with warnings.catch_warnings(action="ignore"):
-        print_table(header, map(compare, (count, total)))
+        print_table(header, (row for name in CASES for row in compare(name)))
 
 
 if __name__ == "__main__":

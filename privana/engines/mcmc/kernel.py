@@ -29,7 +29,7 @@ MOST_SITES = 12
 """Past this many sites, they are moved only together."""
 _BY_LENGTH = (moves.jiggle, moves.leap, moves.stretch, moves.shift)
 _LEAST_UNITS: dict[moves.Move, int] = {
-    **dict.fromkeys([moves.swap, moves.trade, moves.leap, moves.turn], 2),
+    **dict.fromkeys([moves.swap, moves.trade, moves.leap, moves.turn, moves.share], 2),
     **{moves.twist: 3, moves.stretch: 4, moves.shift: 4},
 }
 
@@ -117,6 +117,8 @@ class Kernel:
                     yield from tuned(block_of(sites), [moves.swap, *_numeric(sites), *smooth])
             for site in weighable if len(latent.sites) <= MOST_SITES else ():
                 smooth = [] if site.param.family.discrete else [moves.stretch, moves.shift, *curved]
+                if smooth and np.isfinite(bounds(site)).any():
+                    smooth.append(moves.share)
                 yield from tuned(block_of([site]), [moves.redraw, moves.swap, *_numeric([site]), *smooth])
             if weighable and self.target.gaps.signed:
                 block = block_of(weighable)

@@ -108,6 +108,15 @@ def trade(scene: Scene, counts: Array) -> Proposal:
     return _by_group(scene, rows, scene.state.values[rows] + np.array([amount, -amount]))
 
 
+def share(scene: Scene, counts: Array) -> Proposal:
+    """Split the sum of each pair afresh, evenly over what a support with a finite end allows."""
+    rows, (low, high) = scene.turns.groups(2, counts, scene.rng)[..., 0], bounds(scene.block.sites[0])
+    total = scene.state.values[rows].sum(axis=0)
+    least = np.maximum(low, total - high)
+    first = least + (total - 2 * least) * scene.rng.random(total.shape)
+    return _by_group(scene, rows, np.array([first, total - first]))
+
+
 def turn(scene: Scene, counts: Array) -> Proposal:
     """Rotate each pair of rows about zero, which keeps their sum of squares."""
     rows = scene.turns.groups(2, counts, scene.rng)[..., 0]

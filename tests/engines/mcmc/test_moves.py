@@ -82,7 +82,7 @@ def check_each_move(kernel, start, coldness, wanted=None, steps=6):
     ("make", "moves"),
     [
         (unlike_records, "redraw swap trade walk jiggle leap twist turn stretch shift"),
-        (skewed_records, "redraw refresh swap trade walk jiggle leap stretch shift"),
+        (skewed_records, "redraw refresh swap share trade walk jiggle leap stretch shift"),
         (hierarchy, "redraw swap trade walk jiggle leap"),
         (counts_in_parts, "redraw swap trade"),
         (noisy_black_box, "redraw swap trade walk"),
