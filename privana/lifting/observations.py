@@ -185,7 +185,7 @@ def _as_table(layout: Frame, observed: Any) -> Any:
 
 
 def _frame_matches(layout: Frame, nodes: Sequence[Node], observed: Any) -> Node:
-    """A frame is compared by its labels. A random order of its rows counts too, unless they come as a dict."""
+    """A frame is compared by its labels. A random order of its rows counts too, unless it is a dict."""
     rows, present, columns, keys, numbers = layout.parts(nodes)
     table = _as_table(layout, observed)
     named = None if table is None else [0] if layout.series else _locate(layout.names, table.columns)

@@ -46,7 +46,7 @@ def compacted(mask: Node, columns: Sequence[Node], keys: Sequence[Node] = ()) ->
 
 
 def naming_columns(layout: Frame, nodes: Sequence[Node]) -> list[int]:
-    """The fixed columns of a frame, if they tell all its rows apart, as group keys do after ``reset_index``."""
+    """A frame's fixed columns, if they tell all its rows apart, as group keys do after ``reset_index``."""
     _, present, columns, _, _ = layout.parts(nodes)
     fixed = [i for i, node in enumerate(columns) if node.op == present.op == "const" and present.param[i]]
     cells = {key(row) for row in zip(*(columns[i].param.tolist() for i in fixed))}

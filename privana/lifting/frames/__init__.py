@@ -5,6 +5,8 @@ the business of its two axes, so filtering and sorting move no data.
 """
 
 from privana.lifting.frames import arithmetic as arithmetic
+from privana.lifting.frames import assignment as assignment
+from privana.lifting.frames import categories as categories
 from privana.lifting.frames import conversion as conversion
 from privana.lifting.frames import counting as counting
 from privana.lifting.frames import elementwise as elementwise

@@ -13,6 +13,7 @@ from privana.graph import build
 from privana.graph.node import Array, Node
 from privana.lifting.frames.axes import Axis
 from privana.lifting.frames.columns import Column, filled_with, moved, or_missing
+from privana.lifting.frames.indexes import Flat
 from privana.lifting.frames.supports import alike, fused, implies, meet
 from privana.lifting.frames.tables import Series, Table, stand_in
 from privana.lifting.rules.ordering import first_slots
@@ -74,6 +75,9 @@ def listed(value: Any) -> tuple[Column, Node | None]:
         if isinstance(value, dict | set):
             raise Untraceable(f"a {type(value).__name__} is used as a column")
         return Column.of(pd.Series(value)), None
+    if isinstance(value, Flat):
+        (column,), mask = value.series.rows.arranged(value.series.data)
+        return column, mask
     found = array(value)
     if found.ndim != 1:
         raise Untraceable("a column is made of an array that is not flat")
@@ -107,9 +111,9 @@ def aligned(value: Any, rows: Axis) -> Column:
     column, mask = listed(value)
     if column.node.size == rows.size and alike(mask, rows.mask) and rows.in_slot_order:
         return column
-    if rows.order and alike(mask, rows.mask and first_slots(rows.mask)):
-        if (node := _unarranged(column.node, rows.permutation)) is not None:
-            return replace(column, node=node)
+    in_order = rows.order and alike(mask, rows.mask and first_slots(rows.mask))
+    if in_order and (node := _unarranged(column.node, rows.permutation)):
+        return replace(column, node=node)
     own = Axis.counting(column.node.size, mask)
     tracer().fault(build.apply("not_equal", *(build.reduce("sum", axis.flags) for axis in (own, rows))))
     if mask is not None and not (isinstance(value, Selection) and value.prefix):

@@ -75,20 +75,26 @@ class Axis:
     def has(self, slot: int) -> Node | None:
         return meet(self.mask and build.gather(self.mask, slot))
 
+    @property
+    def group_codes(self) -> Node | None:
+        """The slot of each row of another table, if the slots that are there are just those with a row."""
+        counts = self.mask.inputs[0] if self.mask and self.mask.inputs else None
+        if not counts or counts.op != "bincount" or not alike(counts.inputs[1], build.const(1)):
+            return None
+        return counts.inputs[0] if alike(self.mask, build.truth(counts)) else None
+
     def occupied(self) -> Node:
         """Whether any slot is there. Some group always is, if every row has one."""
-        counts = self.mask.inputs[0] if self.mask and self.mask.applies("not_equal") else None
-        if counts and counts.op == "bincount" and alike(counts.inputs[1], build.const(1)):
-            low, high = bounds(counts.inputs[0])
-            if low >= 0 and high < counts.size and alike(self.mask, build.truth(counts)):
-                return build.TRUE
+        if (codes := self.group_codes) and 0 <= bounds(codes)[0] <= bounds(codes)[1] < self.size:
+            return build.TRUE
         return build.reduce("any", self.flags)
 
     def same_slots(self, other: Axis) -> bool:
         """Whether each slot has one label on both axes."""
         if self.numbering is None or other.numbering is None:
             return self.numbering is other.numbering and bool(self.index.equals(other.index))
-        return self.numbering.same_places(other.numbering)
+        known = not self.numbering.open_order and self.numbering.same_places(other.numbering)
+        return known or self.numbering is other.numbering
 
     def same_places(self, other: Axis) -> bool:
         """Whether the same slots are there, in the same order."""

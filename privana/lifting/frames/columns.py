@@ -176,7 +176,7 @@ def _narrowed(code: Node, cells: int, mask: Node | None = None) -> tuple[Array, 
         return kept, build.const(np.searchsorted(kept, code.param))
     if found and found.looked_up and (kept := np.unique(found.values[found.values >= 0])).size:
         return kept, found.at(np.searchsorted(kept, found.values))
-    if cells > max(MAX_VALUES, cells * (mask is not None)):
+    if mask is None and cells > MAX_VALUES:
         raise TooMany(f"some columns may have more than {MAX_VALUES:,} combinations of values")
     return np.arange(cells), code
 

@@ -12,17 +12,17 @@ import numpy as np
 import pandas as pd
 
 from privana.graph import build
-from privana.graph.bounds import bounds
 from privana.graph.node import Node
 from privana.lifting.frames.alignment import aligned, filter_of, is_scalar, listed
 from privana.lifting.frames.arithmetic import cells, computed, operated
 from privana.lifting.frames.columns import Column, TooMany, chosen, joined, tabulated
-from privana.lifting.frames.indexes import Index
+from privana.lifting.frames.indexes import Flat
 from privana.lifting.frames.supports import fused, is_finite
 from privana.lifting.frames.tables import DataFrame, Series, Table, attribute, method, real_only, stand_in
 from privana.lifting.rules.counting import tally
 from privana.lifting.rules.elementwise import rounded
 from privana.lifting.rules.registry import rule
+from privana.lifting.traced.arrays import numeric
 from privana.lifting.traced.base import Traced, is_traced
 from privana.lifting.traced.tracer import Untraceable, tracer
 from privana.values.columns import is_plain
@@ -113,6 +113,8 @@ def astype(table: Table, dtype: Any) -> Table:
             return Column(fused(build.cast(column.node, target)))
         if isinstance(target, pd.CategoricalDtype) and target.categories is None and not column.categorical:
             raise Untraceable("the categories would depend on the data: give them in a CategoricalDtype")
+        if column.dtype.kind in "mM" and pd.api.types.is_string_dtype(target):
+            raise Untraceable("how times are written depends on the data: use dt.strftime")
         if column.loose and not pd.api.types.is_numeric_dtype(target):
             raise Untraceable("it converts numbers that are integers in some draws and floats in others")
         return replace(tabulated(lambda x: x.astype(wanted), [column], table.rows.mask), loose=False)
@@ -135,18 +137,18 @@ def _there(column: Column) -> Node:
     return column.present() or build.const(np.ones(column.node.shape, bool))
 
 
-notna = method("notna", "notnull")(lambda table: table.each(lambda column: Column(_there(column))))
-isna = method("isna", "isnull")(lambda table: table.each(lambda x: Column(fused(build.negate(_there(x))))))
+@method("notna", "notnull")
+def _notna(table: Table) -> Table:
+    return table.each(lambda column: Column(_there(column)))
 
 
-def _missing(value: Any, wanted: bool) -> Any:
-    if isinstance(value, Table):
-        return (isna if wanted else notna)(value)
-    return value != value if wanted else value == value
+@method("isna", "isnull")
+def _isna(table: Table) -> Table:
+    return table.each(lambda column: Column(fused(build.negate(_there(column)))))
 
 
-rule(pd.isna)(functools.partial(_missing, wanted=True))
-rule(pd.notna)(functools.partial(_missing, wanted=False))
+rule(pd.isna)(lambda value: _isna(value) if isinstance(value, Table) else np.isnan(numeric(value)))
+rule(pd.notna)(lambda value: _notna(value) if isinstance(value, Table) else ~np.isnan(numeric(value)))
 
 
 @method("fillna")
@@ -210,7 +212,7 @@ def membership(column: Column, values: Any, mask: Node | None) -> Column:
     if not is_traced(values):
         values = values if isinstance(values, pd.Series | pd.Index | np.ndarray) else list(values)
         return tabulated(lambda x: x.isin(values), [column], mask)
-    values = values.series if isinstance(values, Index) else values
+    values = values.series if isinstance(values, Flat) else values
     other, there = (values.column, values.rows.mask) if isinstance(values, Series) else listed(values)
     known, codes = joined([column, other]).coded()
     mine, theirs = (build.gather(codes, x) for x in np.split(np.arange(codes.size), [column.node.size]))
@@ -248,29 +250,3 @@ def _replace(table: Table, *args: Any, **options: Any) -> Table:
         return column
 
     return table.changed(list(map(one, table.header.index, table.data)))
-
-
-@rule(pd.cut)
-def _cut(
-    x: Any, bins: Any, right: bool = True, labels: Any = None, *, include_lowest: bool = False, **options: Any
-) -> Any:
-    real_only(bins, labels, *options.values())
-    if not np.ndim(bins) or options.get("retbins"):
-        raise Untraceable("the edges of the bins depend on the data")
-    if not isinstance(x, Series):
-        raise Untraceable("cut is traced for a Series: wrap the array in one")
-    cut = functools.partial(
-        pd.cut, bins=bins, right=right, labels=labels, include_lowest=include_lowest, **options
-    )
-    try:
-        return by_values(x, cut)
-    except TooMany:
-        edges, node = np.unique(np.array(bins, float)), x.column.node
-    members = np.concatenate([[np.nan], edges[1:] if right else edges[:-1], [np.nan]])
-    if right and include_lowest:
-        edges[0] = np.nextafter(edges[0], -np.inf)
-    low, high = bounds(node)
-    if is_finite(node) and edges[0] <= low and high <= edges[-1] and np.isinf(edges[[0, -1]]).all():
-        edges, members = edges[1:-1], members[1:-1]
-    member = build.lookup(members, build.bucket(node, edges, "left" if right else "right"))
-    return by_values(x.changed([Column(member, loose=True)]), cut)

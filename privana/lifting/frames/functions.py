@@ -54,7 +54,8 @@ def at_once(function: Callable[[list[Any]], Any], columns: Sequence[Column], row
         return node
 
     before = state.mark()
-    result = scalar_column(function([x.scalar(x.node, native=True) for x in moved(columns, one)]))
+    with state.sealed("a function that is applied changes something outside itself"):
+        result = scalar_column(function([x.scalar(x.node, native=True) for x in moved(columns, one)]))
     faults, noisy = state.faults[before.faults :], state.mark().events > before.events
     state.undo(before)
     if noisy or (spread := _spread([result.node, *faults], arrays, rows.size)) is None:
@@ -88,7 +89,12 @@ def _applied(table: Table, function: Any, /, *args: Any, **options: Any) -> Tabl
             raise Untraceable("only a function is applied, and not to categories")
         if column.labels is not None and pd.api.types.is_numeric_dtype(column.dtype):
             raise Untraceable("a function is applied to a nullable column")
-        return row_by_row(lambda row: tracer().call(function, *row, *args, **options), [column], table.rows)
+        found = row_by_row(lambda row: tracer().call(function, *row, *args, **options), [column], table.rows)
+        if column.loose and found.labels is not None:
+            raise Untraceable(
+                "it makes labels of numbers that are integers in some draws and floats in others"
+            )
+        return found
 
     return table.each(one)
 

@@ -17,7 +17,6 @@ from privana.lifting.frames.axes import MODERN, Axis
 from privana.lifting.frames.columns import Column, chosen, joined, moved, or_missing
 from privana.lifting.frames.functions import at_once, scalar_column
 from privana.lifting.frames.groups import Groups
-from privana.lifting.frames.indexes import Index
 from privana.lifting.frames.reductions import numeric_columns
 from privana.lifting.frames.relabelling import reset_index
 from privana.lifting.frames.statistics import NAMES, statistic, summary
@@ -117,6 +116,7 @@ class GroupBy(Traced):
             return self._statistic(func, **named)
         if func is not None and named:
             raise Untraceable("agg is given both a list and options")
+        wanted: list[tuple[Any, Series, Any]]
         if isinstance(table, Series):
             wanted = [
                 (name, table, how) for name, how in (named or {how: how for how in as_list(func)}).items()
@@ -231,7 +231,7 @@ def grouped(table: Table, by: Any, level: Any = None, **options: bool) -> tuple[
         if callable(key) or isinstance(key, dict | pd.Grouper):
             raise Untraceable("it groups by a function, a dict or a Grouper")
         if not is_scalar(key):
-            keys.append(aligned(key.series if isinstance(key, Index) else key, rows))
+            keys.append(aligned(key, rows))
             names.append(getattr(key, "name", None))
             own = table.header.index.get_indexer_for([names[-1]])[0] if table.ndim == 2 else -1
             used += (

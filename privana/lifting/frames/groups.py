@@ -21,7 +21,7 @@ from privana.lifting.traced.tracer import Untraceable
 from privana.values.canonical import order_by
 
 _MAX_SPREAD = 8_000
-"""Up to this many groups times rows, an extreme is taken over a masked copy for each group, not by sorting."""
+"""Up to this many groups times rows, extremes are taken over masked copies, and not by sorting."""
 
 
 def ranked(values: Any) -> tuple[Array, Any]:
@@ -101,7 +101,7 @@ class Groups:
         )
 
     def _number(self, keys: Sequence[Column]) -> None:
-        """Too many combinations to list: the groups of each draw are numbered by sorting, and have no labels."""
+        """With too many combinations to list, each draw's groups are numbered by sorting, unlabelled."""
         self.count = size = self.rows.size
         order = order_by([key.node for key in keys])
         starts = build.FALSE

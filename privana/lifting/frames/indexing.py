@@ -1,8 +1,7 @@
-"""Reading and writing by label and by position: ``[]``, ``loc``, ``iloc``, ``at`` and ``iat``."""
+"""Reading rows and columns, by label and by position."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,12 +12,12 @@ import pandas as pd
 from privana.graph import build
 from privana.graph.node import Node
 from privana.lifting.frames.alignment import aligned, filter_of, is_scalar, located
-from privana.lifting.frames.axes import MODERN, Axis
-from privana.lifting.frames.columns import Column, chosen, element, joined, moved, or_missing
+from privana.lifting.frames.axes import Axis
+from privana.lifting.frames.columns import Column, element, joined, moved
 from privana.lifting.frames.elementwise import replaced
 from privana.lifting.frames.indexes import Index
 from privana.lifting.frames.supports import fused, implies, meet
-from privana.lifting.frames.tables import DataFrame, Series, Table, as_list, attribute, method, real_only
+from privana.lifting.frames.tables import DataFrame, Series, Table, as_list, method, real_only
 from privana.lifting.traced.arrays import plain
 from privana.lifting.traced.base import Entry, Traced, is_traced
 from privana.lifting.traced.cases import branches, checked_index, each_option
@@ -26,7 +25,7 @@ from privana.lifting.traced.merge import merge
 from privana.lifting.traced.tracer import Raises, Untraceable, tracer
 from privana.values.layouts import Value
 
-_ALL = slice(None)
+ALL = slice(None)
 
 
 class Row(Traced):
@@ -75,7 +74,7 @@ def label_slots(axis: Axis, labels: Series) -> tuple[Node, Node | None]:
     return slots, None if implies(labels.rows.mask, there) else there
 
 
-def _slot(axis: Axis, label: Any) -> int | None:
+def slot_of(axis: Axis, label: Any) -> int | None:
     found = axis.labels.get_loc(label) if label in axis.labels else None
     if found is not None and not isinstance(found, int | np.integer):
         raise Untraceable(f"the label {label!r} may name several rows")
@@ -121,7 +120,7 @@ def _at_label(table: Table, label: Any) -> Any:
         inner = table.at_slots(np.arange(rows.size)[slots])
         tracer().fault(build.negate(inner.rows.occupied()))
         return inner.changed(rows=replace(inner.rows, index=rest))
-    if (slot := _slot(rows, label)) is None:
+    if (slot := slot_of(rows, label)) is None:
         raise Raises(f"the label {label!r} is missing")
     tracer().fault(build.negate(rows.has(slot) or build.TRUE))
     return _at_slot(table, slot)
@@ -131,8 +130,8 @@ def sliced(table: Table, span: slice) -> Table:
     """The rows at a range of positions."""
     real_only(span)
     rows = table.rows
-    if span == _ALL or rows.fixed:
-        return table.changed() if span == _ALL else table.at_slots(np.arange(rows.size)[span])
+    if span == ALL or rows.fixed:
+        return table.changed() if span == ALL else table.at_slots(np.arange(rows.size)[span])
     if span.step is not None:
         raise Untraceable("a slice with a step is taken of rows whose number or order is random")
     count = build.reduce("sum", rows.flags)
@@ -149,7 +148,7 @@ def sliced(table: Table, span: slice) -> Table:
     )
 
 
-def _by_position(table: Table, key: Any) -> Any:
+def by_position(table: Table, key: Any) -> Any:
     if isinstance(key, slice):
         return sliced(table, key)
     if is_scalar(key):
@@ -162,7 +161,7 @@ def _by_position(table: Table, key: Any) -> Any:
     return table.at_slots(np.arange(table.rows.size)[key])
 
 
-def _by_label(table: Table, key: Any) -> Any:
+def by_label(table: Table, key: Any) -> Any:
     rows = table.rows
     if isinstance(key, Index):
         if located(rows, key.axis)[1] is not None or not rows.same_slots(key.axis):
@@ -170,12 +169,12 @@ def _by_label(table: Table, key: Any) -> Any:
         return table.changed(rows=key.axis)
     if isinstance(key, slice):
         real_only(key)
-        return table.changed() if key == _ALL else _by_position(table, _span(rows, key))
+        return table.changed() if key == ALL else by_position(table, _span(rows, key))
     if is_scalar(key) or isinstance(key, tuple):
         return _at_label(table, key)
     if (test := filter_of(key, rows)) is not None:
         return table.keep(test)
-    return _listed(table, [_slot(rows, label) for label in as_list(key)])
+    return _listed(table, [slot_of(rows, label) for label in as_list(key)])
 
 
 def _span(axis: Axis, key: slice) -> slice:
@@ -191,15 +190,15 @@ def _listed(table: Table, slots: Sequence[int | None]) -> Table:
     return picked.changed(rows=Axis(picked.rows.index))
 
 
-def _columns(frame: DataFrame, key: Any, by_label: bool) -> Any:
-    if isinstance(key, slice) and key == _ALL:
+def select_columns(frame: DataFrame, key: Any, labelled: bool) -> Any:
+    if isinstance(key, slice) and key == ALL:
         return frame
-    if not by_label:
+    if not labelled:
         real_only(key)
         slots = np.arange(len(frame.fixed_header()))[key]
         return frame.at_columns(slots) if np.ndim(slots) else frame.series(slots)
     if isinstance(key, slice):
-        return _columns(frame, _span(frame.header, key), False)
+        return select_columns(frame, _span(frame.header, key), False)
     if (test := filter_of(key, frame.header)) is not None:
         header = frame.header.where(test)
         fixed = header.mask is not None and header.mask.op == "const"
@@ -210,73 +209,6 @@ def _columns(frame: DataFrame, key: Any, by_label: bool) -> Any:
     return picked.changed(header=Axis(picked.header.index))
 
 
-class Indexer(Traced):
-    def __init__(self, table: Table, by_label: bool):
-        self._table, self._by_label = table, by_label
-
-    def _parts(self, key: Any) -> tuple[Any, Any]:
-        table = self._table
-        parts = key if table.ndim == 2 and isinstance(key, tuple) else (key, _ALL)
-        if parts is key and table.rows.index.nlevels > 1 and self._by_label and is_scalar(key[0]):
-            raise Untraceable("loc is given a pair that may name two levels, or a row and a column")
-        rows, columns = (tracer().call(part, table) if callable(part) else part for part in parts)
-        return rows, columns
-
-    def __getitem__(self, key: Any) -> Any:
-        table, (rows, columns) = self._table, self._parts(key)
-        table = _columns(table, columns, self._by_label) if isinstance(table, DataFrame) else table
-        return (_by_label if self._by_label else _by_position)(table, rows)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        table, (rows, columns) = self._table, self._parts(key)
-        if not MODERN:
-            raise Untraceable("before pandas 3, writing into a table may change others too")
-        test = self._chosen(rows)
-        if not is_scalar(value) and not isinstance(value, Table):
-            value = Series.of(kept := table.rows.where(test), aligned(value, kept))
-        if not isinstance(table, DataFrame):
-            return table.become(_written(table, test, value))
-        if self._by_label and is_scalar(columns) and columns not in table.header.labels:
-            new = or_missing(aligned(value, table.rows.where(test)), meet(test))
-            return table.become(with_column(table, columns, new))
-        target, result = _columns(table, columns, self._by_label), table
-        if isinstance(target, DataFrame) and not is_scalar(value):
-            raise Untraceable("several columns are written at once from something other than a scalar")
-        for name, column in zip(target.header.index, _written(target, test, value).data):
-            result = with_column(result, name, column, keeping=True)
-        return table.become(result)
-
-    def _chosen(self, key: Any) -> Node:
-        rows = self._table.rows
-        if (test := filter_of(key, rows)) is not None:
-            return test
-        found = self._table.changed([Column(build.const(np.arange(rows.size)))] * len(self._table.data))
-        found = found.series(0) if isinstance(found, DataFrame) else found
-        picked = (_by_label if self._by_label else _by_position)(found, key)
-        if isinstance(picked, Series) and picked.rows.same_slots(rows):
-            return picked.rows.flags
-        slots = (
-            picked.column.node
-            if isinstance(picked, Series)
-            else build.as_node(getattr(picked, "node", picked))
-        )
-        if slots.op != "const" or not rows.fixed:
-            raise Untraceable("it writes to rows that may not be there")
-        return build.const(np.isin(np.arange(rows.size), slots.param))
-
-
-def _written(table: Table, test: Node, value: Any) -> Table:
-    fill = value if is_scalar(value) and not is_traced(value) else aligned(value, table.rows.where(test))
-    kept = fused(build.negate(test))
-    return table.each(
-        lambda x: chosen(kept, x, np.nan if fill is None and x.labels is None else fill, table.rows.mask)
-    )
-
-
-attribute("loc", "at")(functools.partial(Indexer, by_label=True))
-attribute("iloc", "iat")(functools.partial(Indexer, by_label=False))
-
-
 @method("__getitem__")
 def _get_item(table: Table, key: Any) -> Any:
     key = tracer().call(key, table) if callable(key) else key
@@ -285,60 +217,11 @@ def _get_item(table: Table, key: Any) -> Any:
             raise Untraceable("a slice has ends that are no fixed positions")
         return sliced(table, key)
     if not isinstance(table, DataFrame):
-        return _by_label(table, key)
+        return by_label(table, key)
     if isinstance(key, DataFrame):
         return replaced(table, key, np.nan)
     test = filter_of(key, table.rows)
-    return _columns(table, key, True) if test is None else table.keep(test)
-
-
-def with_column(frame: DataFrame, name: Any, column: Column, keeping: bool = False) -> DataFrame:
-    """The frame with a column added or replaced. With ``keeping``, one that is absent stays so."""
-    header, data = frame.header, list(frame.data)
-    if (slot := _slot(header, name)) is not None:
-        if header.has(slot) is not None and not keeping:
-            raise Untraceable(f"it assigns the column {name!r}, which may not be there")
-        data[slot] = column
-        return frame.changed(data)
-    if header.settled().order:
-        raise Untraceable("the order of the columns is random")
-    mask = header.mask and build.concat([header.mask, build.TRUE])
-    return frame.changed([*data, column], header=Axis(header.index.insert(header.size, name), mask))
-
-
-@method("__setitem__")
-def _set_item(table: Table, key: Any, value: Any) -> Table:
-    """The table as it is after the assignment."""
-    if isinstance(table, DataFrame) and is_scalar(key):
-        real_only(key)
-        if not table.data and not table.rows.size:  # an empty frame takes the rows of its first column
-            table = table.changed(rows=tracer().call(pd.Series, value).rows)
-        if isinstance(value, Series) and table.rows.occupied().op != "const":
-            if not (value.rows.same_slots(table.rows) and implies(value.rows.mask, table.rows.mask)):
-                raise Untraceable(
-                    "a frame that may be empty would take on the rows of the Series assigned to it"
-                )
-        return with_column(table, key, aligned(value, table.rows))
-    if isinstance(key, DataFrame) and MODERN:
-        return replaced(table, key, value, flipped=True)
-    if isinstance(table, DataFrame) and isinstance(key, list) and filter_of(key, table.rows) is None:
-        parts = (
-            [value] * len(key) if is_scalar(value) else map(value.series, range(len(value.fixed_header())))
-        )
-        for name, part in zip(key, parts, strict=True):
-            table = _set_item(table, name, part)
-        return table
-    result = table.changed()
-    Indexer(result, not isinstance(key, slice))[key] = value
-    return result
-
-
-@method("assign", of=[DataFrame])
-def _assign(frame: DataFrame, /, **columns: Any) -> Table:
-    result: Table = frame.changed()
-    for name, value in columns.items():
-        result = _set_item(result, name, tracer().call(value, result) if callable(value) else value)
-    return result
+    return select_columns(table, key, True) if test is None else table.keep(test)
 
 
 @method("__contains__")
@@ -346,7 +229,7 @@ def _contains(table: Table, label: Any) -> Any:
     axis = table.header if table.ndim == 2 else table.rows
 
     def has(option: Any) -> Any:
-        slot = _slot(axis, option)
+        slot = slot_of(axis, option)
         return slot is not None and plain(axis.has(slot) or build.TRUE, native=True)
 
     return each_option(branches(label), has)
@@ -357,7 +240,7 @@ def _get(table: Table, key: Any, default: Any = None) -> Any:
     axis = table.header if table.ndim == 2 else table.rows
 
     def one(label: Any) -> Any:
-        if (slot := _slot(axis, label)) is None:
+        if (slot := slot_of(axis, label)) is None:
             return default
         found = table.series(slot) if isinstance(table, DataFrame) else _at_slot(table, slot)
         return merge(axis.has(slot) or build.TRUE, found, default)

@@ -44,17 +44,13 @@ def unstack(series: Series, level: Any = -1, fill_value: Any = None) -> DataFram
         axes = [axis.where(own) for axis, own in zip(axes, seen)]
     if not old.tidy:  # where a level has unused values, pandas orders the others by their first row
         axes = [replace(axis, open_order=True) for axis in axes]
-    return DataFrame(*axes, _columns(cells, build.positions(grid.shape)))
+    return DataFrame(axes[0], axes[1], _columns(cells, build.positions(grid.shape)))
 
 
 def _is_total(series: Series) -> bool:
     """Whether the values are totals over the groups, and so 0 already in those that are empty."""
-    node, mask = series.column.node, series.rows.mask
-    return (
-        node.op == "bincount"
-        and mask is not None
-        and any(x.inputs[:1] == node.inputs[:1] for x in mask.inputs)
-    )
+    node = series.column.node
+    return node.op == "bincount" and node.inputs[0] is series.rows.group_codes
 
 
 def _columns(cells: Column, grid: Any) -> list[Column]:
@@ -81,9 +77,11 @@ def _stack(frame: DataFrame) -> Series:
 
 
 def _pivoted(groups: Groups, column: Column, fill_value: Any) -> DataFrame:
-    series = Series.of(replace(groups.axis, tidy=True), column)  # pandas sorts this table afterwards
-    kept = series.keep(column.present())
-    return unstack(kept.changed(rows=replace(kept.rows, tidy=True)), fill_value=fill_value)
+    kept = groups.axis.where(column.present())
+    table = unstack(Series.of(replace(kept, tidy=True), column), fill_value=fill_value)
+    # pandas sorts the columns afterwards, and rows of one level come sorted.
+    known = table.rows.index.nlevels == 1 or (groups.axis.tidy and column.present() is None)
+    return table.changed(rows=replace(table.rows, open_order=not known))
 
 
 @rule(pd.pivot_table)

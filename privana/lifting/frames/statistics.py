@@ -75,6 +75,14 @@ def _var(over: Over, node: Node, valid: Node | None, ddof: int = 1) -> Node:
     return build.where(build.apply("greater", freedom, 0), variance, np.nan)
 
 
+def _std(over: Over, node: Node, valid: Node | None, ddof: int = 1) -> Node:
+    return build.apply("sqrt", _var(over, node, valid, ddof))
+
+
+def _nunique(over: Over, column: Column, dropna: bool = True) -> Node:
+    return over.distinct(column, dropna)
+
+
 def _or_nan(over: Over, found: Node, valid: Node | None) -> Node:
     there = over.occupied(valid)
     return found if there is None else build.where(there, found, np.nan)
@@ -94,7 +102,7 @@ _OF_NUMBERS: dict[str, Callable[..., Node]] = {
     "sum": _sum,
     "mean": _mean,
     "var": _var,
-    "std": lambda over, node, valid, ddof=1: build.apply("sqrt", _var(over, node, valid, ddof)),
+    "std": _std,
     "min": lambda over, node, valid: _or_nan(over, over.extreme("min", node, valid), valid),
     "max": lambda over, node, valid: _or_nan(over, over.extreme("max", node, valid), valid),
     "median": lambda over, node, valid: _quantile(over, node, valid),
@@ -105,7 +113,7 @@ _OF_NUMBERS: dict[str, Callable[..., Node]] = {
 _OF_ANYTHING: dict[str, Callable[..., Node]] = {
     "size": lambda over, column: over.tally(None),
     "count": lambda over, column: over.tally(column.present()),
-    "nunique": lambda over, column, dropna=True: over.distinct(column, dropna),
+    "nunique": _nunique,
 }
 NAMES = (*_OF_NUMBERS, *_OF_ANYTHING)
 
@@ -117,9 +125,9 @@ def statistic(name: Any, over: Over, column: Column, *args: Any, **options: Any)
     if name in _OF_ANYTHING:
         return Column(_OF_ANYTHING[name](over, column, *args, **options))
     node, valid = column.numbers(), column.present()
-    if column.labels is not None and name not in ("sum", "any", "all") and over.occupied(valid) is not None:
-        if not isinstance(over, Whole) or over.lead:
-            raise Untraceable(f"the {name} of a nullable column may be NA")
+    one_number = isinstance(over, Whole) and not over.lead
+    if column.labels is not None and name not in ("sum", "any", "all") and not one_number:
+        raise Untraceable(f"the {name} of a nullable column may be NA")
     found = _OF_NUMBERS[name](over, node, valid, *args, **options)
     loose = name in ("sum", "min", "max") and (column.loose or node.dtype.kind != "f")
     if node.dtype.kind == found.dtype.kind == "f":

@@ -82,9 +82,9 @@ def possible(node: Node, depth: int = 8) -> Array | None:
     if node.op == "const":
         return np.unique(node.param)
     found = tabled(node)
-    if depth and (found is None or found.source is node):
-        if (listed := _from_inputs(node, depth - 1)) is not None:
-            return np.unique(listed.astype(node.dtype))
+    listed = _from_inputs(node, depth - 1) if depth and (found is None or found.source is node) else None
+    if listed is not None:
+        return np.unique(listed.astype(node.dtype))
     return None if found is None else np.unique(found.values)
 
 

@@ -31,14 +31,14 @@ class Table(Traced):
     """Columns between two axes. A Series is its one column."""
 
     priority = 5
-    real: type
+    real: Any
     ndim: int
     rows: Axis
     header: Axis
     data: list[Column]
 
     def __init__(self, rows: Axis, header: Axis, data: Sequence[Column]):
-        vars(self).update(rows=rows, header=header, data=list(data))
+        self.__dict__.update(rows=rows, header=header, data=list(data))
         tracer().born(self)
 
     def changed(
@@ -66,7 +66,7 @@ class Table(Traced):
         """Change in place."""
         guard = tracer().guard(self)
         new = other if guard is None else other.merged(guard, self)
-        vars(self).update(rows=new.rows, header=new.header, data=list(new.data))
+        self.__dict__.update(rows=new.rows, header=new.header, data=list(new.data))
 
     def merged(self, test: Node, other: Table) -> Self:
         axes = []
@@ -103,13 +103,13 @@ class Table(Traced):
             raise Untraceable(f"it sets {name} of {self}")
 
     def __getitem__(self, key: Any) -> Any:
-        return tracer().call(self.real.__getitem__, self, key)  # type: ignore[attr-defined]
+        return tracer().call(self.real.__getitem__, self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self.become(_MEANINGS[type(self), self.real.__setitem__](self, key, value))  # type: ignore[attr-defined]
+        self.become(_MEANINGS[type(self), self.real.__setitem__](self, key, value))
 
     def __contains__(self, key: Any) -> Any:
-        return tracer().call(self.real.__contains__, self, key)  # type: ignore[attr-defined]
+        return tracer().call(self.real.__contains__, self, key)
 
     def operate(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         from privana.lifting.frames.arithmetic import operated
@@ -205,7 +205,7 @@ class DataFrame(Table):
         if len({column.dtype == bool for column in self.data}) > 1:
             raise Untraceable("an array is made of columns of different kinds")
         columns, mask = self.rows.arranged(self.data)
-        array = np.column_stack([column.array() for column in columns])
+        array: Any = np.column_stack([column.array() for column in columns])
         array = array if dtype is None else array.astype(dtype)
         return array if mask is None else Selection(array, mask, prefix=bool(self.rows.order))
 

@@ -23,6 +23,7 @@ from privana.lifting.traced.base import is_traced, operate
 from privana.lifting.traced.cases import each_option
 from privana.lifting.traced.containers import Members, Stream, certain, entries, truth
 from privana.lifting.traced.tracer import Untraceable
+from privana.values.equality import is_pandas
 
 if TYPE_CHECKING:
     from privana.lifting.calls import Calls
@@ -81,7 +82,13 @@ class Expressions:
         if isinstance(target, ast.Name):
             self.frame.store(target.id, value)
         elif isinstance(target, ast.Subscript):
-            set_item(self.evaluate(target.value), self.evaluate(target.slice), value)
+            container = self.evaluate(target.value)
+            if is_pandas(container, "DataFrame") and isinstance(target.value, ast.Name) and is_traced(value):
+                from privana.lifting.frames.tables import stand_in
+
+                self.tracer.guard(container)  # from here on, the name holds a random frame
+                self.frame.store(target.value.id, container := stand_in(container))
+            set_item(container, self.evaluate(target.slice), value)
         elif isinstance(target, ast.Attribute):
             self.tracer.set_attribute(self.evaluate(target.value), target.attr, value)
         elif isinstance(target, ast.Tuple | ast.List):

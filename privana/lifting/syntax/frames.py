@@ -111,6 +111,8 @@ class Frame:
         holder = self._holder(name)
         if holder is None and name in self.nonlocals:
             raise Untraceable(f"it assigns to {name}, which lives outside the function")
+        if name in self.nonlocals:
+            tracer().guard(holder)
         if holder is not None and (holder is self or name in self.nonlocals):
             holder.variables[name] = merge(tracer().path.condition, value, self.load(name))
         else:

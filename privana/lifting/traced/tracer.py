@@ -67,6 +67,9 @@ class Tracer:
         """How many such dicts have been frozen, which keeps their items but not their order."""
         self.orders: dict[Node, Node] = {}
         """For the length of a table whose rows are in a random order, the slot at each position."""
+        self.events: list[Any] = []
+        """The calls that drew noise."""
+        self._seal: tuple[set[int], str] | None = None
         self._births: dict[int, Path] = {}
         self._locked: dict[int, str] = {}
         self._alive: list[Any] = []  # ids are only unique among living objects
@@ -115,6 +118,8 @@ class Tracer:
         if id(item) not in self._births:
             self._births[id(item)] = path or self.path
             self._alive.append(item)
+            if self._seal and path is not self.root:
+                self._seal[0].add(id(item))
         return item
 
     def birth(self, item: Any) -> Path:
@@ -142,10 +147,21 @@ class Tracer:
                 stack += vars(item).values()
         return value
 
+    @contextmanager
+    def sealed(self, reason: str) -> Iterator[None]:
+        """Let code change only the objects that it makes itself."""
+        outer, self._seal = self._seal, (set(), reason)
+        try:
+            yield
+        finally:
+            self._seal = outer
+
     def guard(self, item: Any) -> Node | None:
         """The condition on a change to the object, or ``None`` if it happens wherever the object exists."""
         if id(item) in self._locked:
             raise Untraceable(self._locked[id(item)])
+        if self._seal and id(item) not in self._seal[0]:
+            raise Untraceable(self._seal[1])
         if self.path is self.root or self.path is self._births.get(id(item)):
             return None
         self.born(item, self.root)

@@ -1,5 +1,7 @@
 """Each line is a script. The tables are tiny, so that ties, empty groups and missing values are common."""
 
+# ruff: noqa: E501
+
 import pytest
 
 from tests.lifting.frames.same_as_pandas import assert_agrees, on_priors, on_records
@@ -67,6 +69,11 @@ df.groupby("ill").town.value_counts(), df.groupby("town").ill.value_counts(norma
 df[["age", "town", "pay"]].describe(), df.groupby("ill").age.describe(), df.town.mode(), df.age.mode()[0], pd.get_dummies(df.town).sum()
 out = []; for town, n in df.town.value_counts().items(): out.append((town, n)); out, {t: n for t, n in df.town.value_counts().items() if n > 1}
 n = df.groupby("town").size().reset_index(name="n"); n[n.n > 1].sort_values("n"), n.head(1), df[df.ill].reset_index(drop=True).query("age > 40")
+band = pd.cut(df.age.values, [0, 40, 99], labels=["y", "o"]); band.value_counts(), band.codes, pd.crosstab(band, df.town.values), df.groupby(band).size()
+df["t"] = pd.Categorical(df.town, ["york", "hull", "ely", "bath"]); df.t.value_counts(), df.groupby("t", observed=False).ill.sum()
+out = pd.DataFrame({"id": range(8)}); out["age"] = df.age; out[out.age > 30]
+n = df.groupby(["town", "ill"]).size(); n / df[df.age > 30].groupby(["town", "ill"]).size(), n[n > 1].unstack(fill_value=0).to_dict()
+n = df.groupby(["town", "ill"]).size(); n.index.get_level_values("town").tolist(), n[n.index.get_level_values(1) == True]
 df.nlargest(2, "age"), df.age.nsmallest(3), df.age.sort_values().tolist(), df.age.idxmin()
 sorted(zip(df.town, df.age)), [(r.town, r.age) for r in df[df.ill].itertuples()], df[["town", "age"]].to_dict("records")
 df.age.apply(lambda a: "old" if a > 50 else "young"), df.apply(lambda r: r["age"] * 2 if r.ill else 0, axis=1)
@@ -97,6 +104,8 @@ pd.qcut(df.age + np.arange(len(df)) / 100, 2)
 df.groupby(["job", "town"]).size().unstack()
 df.town.map({"york": 1}).astype(str)
 df.merge(df, on="town")
+ids = {}; df.town.apply(lambda town: ids.setdefault(town, len(ids)))
+seen = []; df.age.apply(lambda age: seen.append(age) or 0); seen
 df[df.ill].assign(x=df.age)
 """
 
