@@ -11,7 +11,7 @@ from sklearn.metrics import mutual_info_score
 import privana as pv
 from benchmarks.timing import print_table
 
-SEEDS = 8
+SEEDS = 30
 DRAWS = 4000
 
 

@@ -1,4 +1,4 @@
-"""A password check that stops at the first wrong digit tells, by its running time, how far a guess was right."""
+"""A check that stops at the first wrong digit tells, by its running time, how far a guess was right."""
 
 import math
 from pathlib import Path

@@ -78,7 +78,7 @@ class Bracket:
 
     def raised(self, other: Bracket) -> Bracket:
         """The same, with another's lower bound and value if that bound is the higher."""
-        if other.interval[0] < self.interval[0] and other.value <= self.value:
+        if other.low - Z * other.stderr <= self.low - Z * self.stderr:
             return self
         stderr = max(self.stderr, other.stderr)
         low = max(self.interval[0], other.interval[0]) + Z * stderr

@@ -59,7 +59,9 @@ def counted(
     lonely = np.count_nonzero(np.add.reduceat(counts, cells.starts) <= draws / runs)
     seldom = lonely > SELDOM * runs
     jackknife = high - (len(tests) - 1) * (smaller - high)
-    value = low if seldom else min(max(jackknife, low), high)
+    # With many pairs seen only once the bias falls too slowly for the jackknife, which then stays high.
+    sparse = np.count_nonzero(counts == 1) > SELDOM / 4 * draws
+    value = low if seldom else min(max(jackknife, low), (low + high) / 2 if sparse else high)
     stderr = standard_error(fitted[cell], groups)
     least, most = score.limits()
     if least == -math.inf and lonely_share(secrets) > 0.002:  # secrets never drawn need guesses too

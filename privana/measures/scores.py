@@ -114,6 +114,9 @@ class Information(Score):
     def perfect(self, prior: Array) -> float:
         return entropy(prior)
 
+    def blind(self, prior: Array) -> float:
+        return 0.0
+
     def limits(self, secrets: float = math.inf) -> tuple[float, float]:
         return 0.0, math.log2(secrets)
 

@@ -47,13 +47,18 @@ def is_continuous(source: Source, nodes: Sequence[Node]) -> bool:
     if folds_nothing(nodes):
         return True
     draws = np.clip(0.2 / max(seconds_each(source, nodes), 1e-4), 100, 2000)
-    values = Features(nodes).of(draw(source, nodes, draws))
+    reading = draw(source, nodes, draws)
+    groups = np.arange(reading.count) if reading.groups is None else reading.groups
+    return any(_keeps_changing(snap(column), groups) for column in Features(nodes).of(reading).T)
+
+
+def _keeps_changing(values: Array, groups: Array) -> bool:
+    """Whether there are many long fractions, of which only a few recur in independent draws."""
     with np.errstate(all="ignore"):
-        fractions = np.where(
-            np.isfinite(values) & (snap(np.round(values, 6)) != snap(values)), snap(values), 0.0
-        )
-    most = min(0.9 * len(values), max(40, len(values) / 10))
-    return any(len(np.unique(column)) > most for column in fractions.T)
+        long = np.isfinite(values) & (snap(np.round(values, 6)) != values)
+    pairs = np.unique(np.column_stack([values, groups])[long], axis=0)
+    counts = np.unique(pairs[:, 0], return_counts=True)[1]
+    return bool(len(counts) >= min(0.9 * len(values), 20) and (counts > 1).sum() <= 3 + len(counts) / 100)
 
 
 def folds_nothing(nodes: Sequence[Node]) -> bool:

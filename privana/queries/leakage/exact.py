@@ -122,7 +122,7 @@ def from_mixture(source: ProgramSource, question: Question, goal: Goal, split: S
         chosen = source.rng.choice(len(rows), draws, p=found.table.probability)
         return pooled_scores(score, mixture, rows[chosen], found.secrets[chosen], 0.0, source.rng)[:, 0]
 
-    return _averaged(source, goal, score, found.prior, scores, 2e-8 * max(mixture.weights.shape))
+    return averaged(source, goal, score, found.prior, scores, 2e-8 * max(mixture.weights.shape))
 
 
 def from_parts(source: ProgramSource, question: Question, goal: Goal) -> Bracket | None:
@@ -147,7 +147,7 @@ def from_parts(source: ProgramSource, question: Question, goal: Goal) -> Bracket
     def scores(draws: int) -> Array:
         return product_scores(score, prior, channels, draws, source.rng)
 
-    return _averaged(source, goal, score, prior, scores, len(parts) * (5e-8 + 3e-9 * len(prior)))
+    return averaged(source, goal, score, prior, scores, len(parts) * (5e-8 + 3e-9 * len(prior)))
 
 
 def _alike(prior: Array, channels: list[Array]) -> bool:
@@ -155,7 +155,7 @@ def _alike(prior: Array, channels: list[Array]) -> bool:
     return not channels or len(prior) == len(channels[0])
 
 
-def _averaged(
+def averaged(
     source: ProgramSource,
     goal: Goal,
     score: Score,

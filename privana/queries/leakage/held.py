@@ -138,7 +138,7 @@ def _refined(held: _Held, goal: Goal, attempt: Callable[[int, int], Bracket], ex
         bracket = attempt(count, runs)
         wanted = goal.wanted(bracket, is_cheap(4 * count * runs, seconds))
         room = most / (count * runs)
-        hopeless = room < 100 and bracket.half_width > 5 * room * wanted
+        hopeless = room < 100 and bracket.high == math.inf
         if bracket.half_width <= wanted or room < 1.5 or hopeless or out_of_time(held.source):
             return bracket
         larger, more = next_sizes(bracket, wanted, power=1.2)

@@ -11,6 +11,7 @@ from privana.measures.bracket import Bracket
 from privana.measures.counting import lonely_share
 from privana.queries.leakage import exact, sampled, surrogates
 from privana.queries.leakage.continuity import is_continuous, is_traced
+from privana.queries.leakage.crowds import in_crowd
 from privana.queries.leakage.held import by_banding, by_holding
 from privana.queries.leakage.noise import split
 from privana.queries.leakage.question import Goal, Question
@@ -49,6 +50,9 @@ def _of_program(source: ProgramSource, question: Question, goal: Goal) -> Bracke
         raise InferenceError(
             "No exact method applies: only a single noisy number can be integrated. Use method='auto'."
         )
+    crowd = None if found or source.settings.method != "auto" else in_crowd(source, question, goal)
+    if crowd and crowd.attained:
+        return crowd.bracket
     if found is None and not question.continuous:
         if noise:
             found = sampled.by_pooling(source, question, goal, noise)
@@ -57,6 +61,7 @@ def _of_program(source: ProgramSource, question: Question, goal: Goal) -> Bracke
     if found is None and not noise:
         found = _through_stand_in(source, question, goal)
     found = found or _drawn(source, question, goal)
+    found = crowd.capping(found) if crowd else found
     return found if found.exact else exact.with_known_prior(source, question, goal, found)
 
 

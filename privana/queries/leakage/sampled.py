@@ -127,13 +127,11 @@ def by_counting(
         bracket, lonely = runs.counted(goal)
         count = runs.count
         shortfall = bracket.half_width / goal.wanted(bracket, is_cheap(count, seconds))
-        # With the rest of the time the bracket can shrink at best in proportion to the draws.
+        # Outputs that still do not repeat will not do so in the time that is left.
         hopeless = (
-            endless or count > most / 30 and (lonely > 0.7 or lonely < 0.1 and shortfall * count > 5 * most)
+            endless or count > most / 30 and lonely > 0.7 or count > min(most / 100, 20_000) and lonely > 0.99
         )
         if shortfall <= 1 and count >= 1000 or hopeless or count >= most or out_of_time(source):
-            break
-        if lonely > 0.99 and count > min(most / 100, 20_000):
             break
         more = min(count * growth(shortfall), most) - count
     if (
@@ -167,7 +165,8 @@ def by_learning(source: Source, question: Question, goal: Goal) -> Bracket:
     for bands in (4, 16, 64):
         edges = np.quantile(np.nan_to_num(column), np.arange(1, bands) / bands)
         found = counted(Information(), outputs, dense(edges.searchsorted(column)), reading.groups)
-        bound = bound.raised(replace(found, high=math.inf, most=math.inf, method="lower bound by counting"))
+        value = min(found.value, found.low + found.chance)
+        bound = bound.raised(replace(found, value=value, high=math.inf, method="lower bound by counting"))
     # The information cannot exceed the entropy of the output.
     return bound.within(0.0, counted_entropy(outputs, reading.groups).interval[1])
 

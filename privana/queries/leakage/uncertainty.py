@@ -151,7 +151,7 @@ def _divergence(source: Source, question: Question) -> Bracket:
     columns = [build.gather(node, i) for node in axes for i in range(node.size)][:NEIGHBOUR_DIMENSIONS]
     count = max(int(BANDS ** (1 / max(len(columns), 1))), 3) if len(columns) > 1 else BANDS
     bands = [
-        build.bucket(column, np.unique(np.r_[bin_edges(x, count), bin_edges(y, count // 4)]), "left")
+        build.bucket(column, _edges(x, y, count), "left")
         for column, x, y in zip(columns, late.matrix(axes).T, early.matrix(axes).T)
     ]
     bands += [node for node in nodes if node not in real]
@@ -160,6 +160,12 @@ def _divergence(source: Source, question: Question) -> Bracket:
         return _discrete_divergence(source, before, bands, bands[0])
     found = _discrete_divergence(source, before, bands, None)
     return replace(found, high=math.inf, exact=False, method="lower bound from bands of the secret")
+
+
+def _edges(posterior: Array, prior: Array, count: int) -> Array:
+    """Quantiles of both, and the posterior's ends, where its density may drop to nothing."""
+    ends = np.nan_to_num([posterior.min(), posterior.max()])
+    return np.unique(np.r_[bin_edges(posterior, count), bin_edges(prior, count // 4), ends])
 
 
 def _has_atom(posterior: Array, groups: Array | None, prior: Array) -> bool:

@@ -238,3 +238,14 @@ BIT = program(lambda bit: bit, pv.Bernoulli("bit"))
 def test_a_question_without_sense_says_what_to_do(query, advice):
     with pytest.raises(pv.SpecificationError, match=advice):
         query()
+
+
+def test_a_whole_vector_acts_through_its_count():
+    count = program(lambda x: x.sum(), pv.Bernoulli("x", 0.2, num_elements=100))
+    exactly(pv.mutual_information(count, "x"), stats.binom.entropy(100, 0.2) / math.log(2))
+    exactly(pv.kl_divergence(count.given(output=30), "x"), -math.log2(stats.binom.pmf(30, 100, 0.2)))
+
+
+def test_epsilon_of_a_continuous_secret_is_a_lower_bound():
+    noisy = program(lambda x: x + np.random.laplace(0, 4), pv.Uniform("x", 0, 2))
+    assert pv.epsilon(noisy, "x", random_seed=0).interval == pytest.approx((0.5, math.inf))

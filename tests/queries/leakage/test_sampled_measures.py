@@ -178,3 +178,34 @@ def test_divergence_from_a_trace_and_from_a_program():
 def test_the_worst_prior_of_a_sampled_channel():
     coin = program(lambda bit: bit * (np.random.random() < 0.5), pv.Bernoulli("bit"))
     holds(pv.worst_case_prior(coin, "bit", method="forward", random_seed=0).leakage, math.log2(1.25), 0.01)
+
+
+def test_a_continuous_secret_in_two_noisy_numbers():
+    def release(x):
+        return x[0] + x[1] + np.random.laplace(0, 1e-4), x[0] + x[2]
+
+    found = pv.mutual_information(program(release, pv.Normal("x", num_elements=3)), "x[0]", random_seed=0)
+    holds(found, math.log2(3) / 2, 0.04)
+
+
+def test_a_secret_that_cannot_be_held_is_banded():
+    above = program(lambda x: x.sum() > 0, pv.Normal("x", num_elements=4))
+    holds(pv.mutual_information(above, "x[:2].mean()", random_seed=0), 1 - 1 / math.log(4), 0.015)
+
+
+def test_records_are_pooled_only_if_their_order_does_not_matter():
+    letters = pv.Categorical("x", [0.5, 0.3, 0.2], num_elements=25)
+
+    def text(x):
+        return " ".join(sorted("abc"[i] for i in x))
+
+    found = pv.mutual_information(program(opaque(text), letters), "x[0]", random_seed=0)
+    holds(found, shares_information(25, [0.5, 0.3, 0.2]), 0.008)
+    first = program(opaque(lambda x: ("abc"[x[0]], "abc"[np.bincount(x).argmax()])), letters)
+    holds(pv.mutual_information(first, "x[0]", random_seed=0), stats.entropy([5, 3, 2], base=2), 0.06)
+
+
+def test_a_mean_of_whole_numbers_is_not_taken_for_continuous():
+    mean = program(lambda x: x.mean(), pv.DiscreteUniform("x", 0, 80, num_elements=7))
+    trace = pv.infer(mean, draws=100, random_seed=0, progressbar=False)
+    holds(pv.bayes_vulnerability(trace, "output"), 1.0)
