@@ -98,7 +98,7 @@ def reach(start: Any, own_package: str = "") -> Reach:
             found.may_be_noisy = True
             found.generators += [] if isinstance(item, random.SystemRandom) else [item]
         elif isinstance(item, list | tuple | dict):
-            stack += item.values() if isinstance(item, dict) else item
+            stack.extend(item.values() if isinstance(item, dict) else item)
         elif isinstance(item, functools.partial):
             stack += [item.func, item.args, item.keywords]
         elif isinstance(item, property | staticmethod | classmethod):
