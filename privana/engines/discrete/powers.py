@@ -1,4 +1,4 @@
-"""The partial results of many like records at once: a multinomial, or repeated squaring."""
+"""The partial results of many like records at once: a multinomial, repeated squaring, or separate cells."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from privana.engines.discrete.laws import log_binomial, reach
+from privana.engines.discrete.laws import log_binomial, log_poisson, reach
 from privana.engines.discrete.sums import CASE, Windows, by_case, combine, product, tidy, within
 from privana.engines.discrete.terms import Term
 from privana.engines.discrete.work import Attempt
@@ -23,6 +23,8 @@ from privana.graph.node import Array
 
 _LEFT = "left"
 _FEW_WAYS = 20_000
+_MANY_WAYS = 200_000
+_SHORT_CELL = 64
 
 
 def power(one: SparseFactor, count: int, windows: Callable[[int], Windows], attempt: Attempt) -> SparseFactor:
@@ -30,11 +32,7 @@ def power(one: SparseFactor, count: int, windows: Callable[[int], Windows], atte
 
     ``windows(m)`` is what the conditions allow of ``m`` of them.
     """
-    one = within(one, windows(1))
-    if one.step:
-        one = one.taken(np.arange(len(one)))
-        assert one.step is not None
-        one.step.exchangeable = True
+    one = _exchangeable(within(one, windows(1)))
     sizes = np.bincount(one.columns[CASE])
     kinds = int(sizes.max())
     sums = sum(isinstance(name, Term) and name.param == "add" for name in one.columns)
@@ -64,6 +62,51 @@ def power(one: SparseFactor, count: int, windows: Callable[[int], Windows], atte
             result = grown(result, one, copies, max((count - copies) // 2, 1) if copies < target else 1)
     result.columns.setdefault(CASE, np.zeros(len(result), np.intp))
     return result
+
+
+def _exchangeable(one: SparseFactor) -> SparseFactor:
+    one = one.taken(np.arange(len(one)))
+    if one.step:
+        one.step.exchangeable = True
+    return one
+
+
+def is_wide_histogram(one: SparseFactor, count: int) -> bool:
+    """Whether each total counts one outcome of the records, and there are too many tallies to list."""
+    if one.columns[CASE].any() or one.orders is not None or one.lost > -math.inf:
+        return False
+    totals = {name: column for name, column in one.columns.items() if isinstance(name, Term)}
+    counting = all(_neutral(total) == 0 and np.count_nonzero(column) <= 1 for total, column in totals.items())
+    return counting and len(one) > 3 and _log_ways(count, len(one)) > math.log(_MANY_WAYS)
+
+
+def cells(
+    one: SparseFactor, count: int, windows: Windows, size: Term, attempt: Attempt
+) -> list[SparseFactor]:
+    """The cells of a histogram, as independent Poisson counts. They are right once ``size`` is ``count``.
+
+    Each cell can then be used and summed out before the next, so that the work grows with the number of cells
+    and not with the number of tallies.
+    """
+    one, log_mass = _exchangeable(one), one.log_mass
+    owners = {name: np.argmax(column != 0) for name, column in one.columns.items() if isinstance(name, Term)}
+    found = []
+    for row in range(len(one)):
+        attempt.table(count + 1, 2)
+        cell = SparseFactor({size: np.arange(count + 1)}, np.zeros(count + 1))
+        for total in (total for total, owner in owners.items() if owner == row):
+            copies = cell.columns[size] if total.param == "add" else cell.columns[size] > 0
+            cell.columns[total] = np.where(copies, one.columns[total][row] * copies, 0).astype(total.dtype)
+        cell = within(cell, {total: window for total, window in windows.items() if total in cell.columns})
+        cell.logs = log_poisson(cell.columns[size], math.log(count) + one.logs[row] - log_mass)
+        if count > _SHORT_CELL:
+            cell = cell.trimmed(attempt.depth)
+            attempt.lose(cell.lost)
+        cell.step = one.step and Product(Link(one.step, np.full(len(cell), row), cell.columns[size]))
+        found.append(cell)
+    scale = count * log_mass - float(log_poisson(np.array(count), np.log(count)))
+    found[0].logs, found[0].lost = found[0].logs + scale, found[0].lost + scale
+    return found
 
 
 def _log_ways(count: int, kinds: int) -> float:

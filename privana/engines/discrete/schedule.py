@@ -31,7 +31,7 @@ def schedule(problem: Problem) -> dict[Term, tuple[Term, ...]]:
         height[term] = 1 + max([height[reader] for reader in readers[term]], default=0)
     done: dict[Term, tuple[Term, ...]] = {}
     missing = {term: len(parents[term]) for term in order}
-    queue: list[tuple[bool, int, int, int, int, Term]] = []
+    queue: list[tuple[bool, bool, int, int, int, int, Term]] = []
 
     def emit(term: Term) -> None:
         done[term] = parents[term]
@@ -40,7 +40,8 @@ def schedule(problem: Problem) -> dict[Term, tuple[Term, ...]]:
         for reader in readers[term]:
             missing[reader] -= 1
             widens = bool(missing[reader] or reader.origin or spread > _NEARBY)
-            heapq.heappush(queue, (widens, spread, height[reader], -len(done), reader.number, reader))
+            joins = not widens and len(parents[reader]) > 1  # first let a value shrink to what is read of it
+            heapq.heappush(queue, (widens, joins, spread, height[reader], -len(done), reader.number, reader))
 
     for term in problem.given:
         emit(term)

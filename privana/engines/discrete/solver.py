@@ -16,10 +16,10 @@ import numpy as np
 
 from privana.engines.discrete import sums
 from privana.engines.discrete.functions import Functions
-from privana.engines.discrete.limits import limits
+from privana.engines.discrete.limits import Limit, limits
 from privana.engines.discrete.network import solve_network
 from privana.engines.discrete.outcomes import Lister, Solved
-from privana.engines.discrete.powers import power
+from privana.engines.discrete.powers import cells, is_wide_histogram, power
 from privana.engines.discrete.problem import Plate, Problem, column_of
 from privana.engines.discrete.schedule import schedule
 from privana.engines.discrete.sums import CASE
@@ -30,6 +30,7 @@ from privana.graph.bounds import Interval
 from privana.graph.node import Array
 
 _SMALL_PRODUCT = 2000
+_LARGE_TABLE = 50_000
 
 
 @dataclass(eq=False)
@@ -83,6 +84,9 @@ class _Solver:
         self._holders: dict[object, dict[_Cluster, None]] = {}
         """The clusters that have each column. Only a total that is not complete may have several."""
         self._clusters: dict[_Cluster, None] = {}
+        self._sizes: list[Term] = []
+        """For each histogram that is held cell by cell, the total of its cells."""
+        self._draws_left = sum(bool(term.origin) for term in self._order)
         if cases is not None:
             self._cluster(cases)
 
@@ -105,6 +109,9 @@ class _Solver:
                 if not self._readers[spent] and cluster.factor.columns.pop(spent, None) is not None:
                     del self._holders[spent]
                     cluster.tidy = False
+        for size in self._sizes:
+            cluster = self._complete(size)
+            del cluster.factor.columns[size], self._holders[size]
         wanted = [term for term in self.problem.targets if term.op != "const"]
         joint = self._join([*wanted, CASE] if self.plate else wanted)
         return self._tidy(joint), [self._tidy(cluster) for cluster in self._clusters if cluster is not joint]
@@ -129,9 +136,8 @@ class _Solver:
         """A low guess at how often a table of this size will come again, to decline early."""
         if len(cluster.factor) < _SMALL_PRODUCT:
             return 1
-        return max(
-            [1, *(self._awaited[name] // 8 for name in cluster.factor.columns if isinstance(name, Term))]
-        )
+        awaited = [self._awaited[name] for name in cluster.factor.columns if isinstance(name, Term)]
+        return max(8, *awaited, self._draws_left * (len(cluster.factor) > _LARGE_TABLE)) // 8
 
     def _join(self, names: Sequence[object]) -> _Cluster:
         """The one cluster that has all these columns."""
@@ -259,6 +265,7 @@ class _Solver:
 
     def _draw(self, draw: Term, parents: Sequence[Term]) -> _Cluster:
         cluster, cases = self._cases(parents) if parents else (None, SparseFactor.unit(1, False))
+        self._draws_left -= 1
         found = self.lister.of(draw, cases.columns, len(cases))
         factor = SparseFactor.unit(len(found.logs), self.attempt.traced)
         factor.columns, factor.logs, factor.orders, factor.lost = (
@@ -295,7 +302,23 @@ class _Solver:
             spans = {total: [end / count * copies for end in x.spans[term]] for total, x in limited.items()}
             return {total: limited[total].window((low, high)) for total, (low, high) in spans.items()}
 
+        if not parents and len(self.problem.targets) < len(shares) and is_wide_histogram(one, count):
+            del cluster.factor.columns[CASE]
+            self._add_cells(term, one, windows(count))
+            return cluster
         self._extend(cluster, power(one, count, windows, self.attempt))
         for total in shares:
             self._fed(cluster, total, term)
         return cluster
+
+    def _add_cells(self, plate: Term, one: SparseFactor, windows: sums.Windows) -> None:
+        count, size = len(plate.param.records), Term("total", (), "add", (), np.dtype(np.int64))
+        found = [self._cluster(cell) for cell in cells(one, count, windows, size, self.attempt)]
+        for cluster in found:
+            cluster.spans[size] = cluster.factor.columns[size].min(), cluster.factor.columns[size].max()
+            for total in plate.param.totals:
+                if total in cluster.factor.columns:
+                    self._fed(cluster, total, plate)
+        low, high = np.sum([cluster.spans[size] for cluster in found], axis=0)
+        self._limits[size] = Limit("add", (count, count), {}, (low, high))
+        self._sizes.append(size)

@@ -68,7 +68,7 @@ def within(factor: SparseFactor, windows: Windows) -> SparseFactor:
 
 def product(a: SparseFactor, b: SparseFactor, attempt: Attempt, repeats: int = 1) -> SparseFactor:
     """The joint of two independent factors, with partial results of the same total combined."""
-    if len(a) * len(b) > 4000 and (dense := _convolved(a, b, attempt)):
+    if len(a) * len(b) > 4000 and (dense := _convolved(a, b, attempt, repeats)):
         return dense
     attempt.table(len(a) * len(b), len(a.columns.keys() | b.columns.keys()), repeats)
     return a.times(b, all_pairs(len(a), len(b)), combine, lost_in_product(a, b))
@@ -83,7 +83,7 @@ def by_case(
     return a.times(b, pairs, combine, lost)
 
 
-def _convolved(a: SparseFactor, b: SparseFactor, attempt: Attempt) -> SparseFactor | None:
+def _convolved(a: SparseFactor, b: SparseFactor, attempt: Attempt, repeats: int) -> SparseFactor | None:
     """The product as a direct convolution, for one sum of whole numbers. An FFT would lose the tails."""
     total = next(iter(a.columns), None)
     if not a.columns.keys() == b.columns.keys() == {total} or a.orders is not None or b.orders is not None:
@@ -104,7 +104,9 @@ def _convolved(a: SparseFactor, b: SparseFactor, attempt: Attempt) -> SparseFact
     work = math.prod(float(place.max()) + 1 for place in places)
     if work > 100 * len(x) * len(y) or values.max() // stride > 100 * len(values):
         return None
-    attempt.meter.charge(1e-4 + (2e-9 if attempt.traced else 2e-10) * work, "adding up the records")
+    seconds = (2e-9 if attempt.traced else 2e-10) * work
+    attempt.meter.foresee(seconds * repeats, "adding up the records")
+    attempt.meter.charge(1e-4 + seconds, "adding up the records")
     weights = [np.bincount(at, np.exp(factor.logs - factor.logs.max())) for at, factor in zip(places, (a, b))]
     sums = np.convolve(weights[0], weights[1])
     (found,) = sums.nonzero()

@@ -148,6 +148,44 @@ class TestCounts:
         assert mean(program(lambda x: x.max(), x), "output == 990") == exactly(0.99**51 - 0.989**51)
 
 
+class TestWideHistograms:
+    """Too many tallies to list. The truth is a coefficient of a product of generating functions."""
+
+    P = np.array([0.3, 0.2, 0.15, 0.1, 0.1, 0.08, 0.05, 0.02])
+    X = pv.Categorical("x", P, num_elements=120)
+
+    def evidence(self, likelihoods):
+        product = np.ones(1)
+        for p, likelihood in zip(self.P, likelihoods):
+            product = np.convolve(product, stats.poisson.pmf(np.arange(121), 120 * p) * likelihood)
+        return product[120] / stats.poisson.pmf(120, 120)
+
+    def check(self, source, likelihoods):
+        evidence = self.evidence(likelihoods)
+        first = self.evidence([likelihoods[0] * np.arange(121), *likelihoods[1:]]) / evidence / 120
+        table = ask(discrete.joint, source, "x[0] == 0")
+        assert (table.probability[1], table.log_evidence) == exactly((first, math.log(evidence)))
+        assert ask(discrete.marginals, source, "x")[0][5].probability[0] == exactly(first)
+        counts = (draws(source, "x", 500)[0] == 0).sum(1)
+        assert (likelihoods[0][counts] > 0).all()
+        assert abs(counts.mean() - 120 * first) < 4 * counts.std() / math.sqrt(500)
+
+    def test_noisy_cells(self):
+        seen = np.array([45.2, 20.1, 11.0, 14.5, 9.9, 12.3, 4.4, -1.0])
+        source = program(lambda x: np.bincount(x, minlength=8) + np.random.laplace(0, 2, 8), self.X)
+        self.check(source.given(output=seen), stats.laplace.pdf(seen[:, None], np.arange(121), 2))
+
+    def test_rounded_cells(self):
+        seen = np.array([45, 20, 10, 15, 10, 15, 5, 0])
+        source = program(lambda x: (np.bincount(x, minlength=8) + 2) // 5 * 5, self.X)
+        self.check(source.given(output=seen), abs(seen[:, None] - np.arange(121)) <= 2)
+
+    def test_the_smallest_cell(self):
+        source = program(lambda x: np.bincount(x, minlength=8).min(), self.X)
+        self.check(source.given("output >= 4"), [np.arange(121) >= 4] * 8)
+        assert mean(source, "output >= 4") == exactly(self.evidence([np.arange(121) >= 4] * 8))
+
+
 class TestCutSupports:
     def test_the_cut_follows_the_observation(self):
         source = program(lambda x, y: x + y, pv.Poisson("x", 2), pv.Poisson("y", 6)).given(output=300)
