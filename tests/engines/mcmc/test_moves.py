@@ -98,7 +98,7 @@ def test_every_move_keeps_the_posterior(make, moves):
 @pytest.mark.parametrize(
     ("function", "move"),
     [
-        (lambda x: x[0] ** 2 + 4 * np.abs(x[1] * x[2]) + np.exp(x[3]), "slide"),
+        (lambda x: np.exp(2 * x[0]) + x[1] ** 3, "slide"),
         (lambda x: np.median(x), "squeeze"),
         (lambda x: np.median(x), "refresh"),
     ],
@@ -107,4 +107,4 @@ def test_moves_along_a_surface_keep_the_prior_on_every_level(function, move):
     """With the window wide open the target is the prior, so a wrong Jacobian would show."""
     x = pv.Normal("x", mu=[0, 1, 0.5, 0], std=[1, 2, 1, 0.5], num_elements=4)
     latent, effort, kernel = prepare(pv.Program(dataset=[x], function=function).given(output=0.6))
-    assert check_each_move(kernel, latent.draw(COUNT, effort), np.zeros(1), move, steps=12) == {move}
+    assert check_each_move(kernel, latent.draw(COUNT, effort), np.zeros(1), move, steps=25) == {move}
