@@ -17,6 +17,8 @@ Job = Callable[[Sequence[Array], Sequence[int]], list[Array]]
 START_SECONDS = 2.0
 """About what it costs to start the workers. Less work than this stays in the process."""
 TASK_SECONDS = 0.05
+IDLE_SECONDS = 15
+"""Workers end after this long without work, so none lingers if the parent is killed."""
 
 
 class Workers:
@@ -71,7 +73,9 @@ class Workers:
         tasks = workers * max(1, min(4, int(cost / TASK_SECONDS / workers)))
         step = math.ceil(len(seeds) / tasks)
         try:
-            pieces = joblib.Parallel(n_jobs=jobs, max_nbytes=None, batch_size=1)(
+            pieces = joblib.Parallel(
+                n_jobs=jobs, max_nbytes=None, batch_size=1, idle_worker_timeout=IDLE_SECONDS
+            )(
                 joblib.delayed(_work)(
                     self._payload,
                     [column[i * block : (i + step) * block] for column in columns],
