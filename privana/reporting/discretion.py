@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from privana.errors import ProgramError
 from privana.estimate import Estimate
 from privana.graph.dependence import Dependence
 from privana.graph.node import Node
-from privana.queries.belief import Belief, belief
+from privana.inference.settings import Options
+from privana.lifting.model import analyse
+from privana.queries.belief import belief
 from privana.queries.leakage.question import Secret
-from privana.reporting.study import Subject, entry
+from privana.reporting.study import Subject, entry, limited
 from privana.spec.expressions import describe, parse
 from privana.spec.program import Observation, Program
 from privana.spec.records import Records
@@ -82,11 +85,18 @@ def stated(program: Program, seen: Observation) -> str:
     return text + ("" if seen.precision is None else f" (read with precision {seen.precision:g})")
 
 
-def common_values(program: Program, subject: Subject, **options: Any) -> Belief:
-    """How common each value is with nothing assumed. An assumption may pick out one person."""
-    return belief(
-        Program(program.name, program.dataset, function=program.function), subject.expression, **options
-    )
+def common_values(program: Program, secret: Secret, options: Options, seconds: float) -> set[Any]:
+    """The keys of the secret's values that are common in the whole population, whatever the attacker knows."""
+    inputs = {item: item.without_known() for item in records_of(program)}
+    dataset = [inputs[item] if isinstance(item, Records) else item for item in program.dataset.input_specs]
+    anyone = Program(program.name, dataset, function=program.function)
+    try:
+        rare = analyse(anyone, lambda model: rarity(anyone, secret, model.express(secret).nodes))
+        found = belief(anyone, secret, **limited(options, seconds))
+    except ProgramError:  # the function need only work on what the attacker thought possible
+        return set()
+    chances = found.table["prior_low"] if found.kind == "values" else {}
+    return {key(value) for value, chance in chances.items() if chance >= rare * (1 - 1e-9)}
 
 
 @dataclass(frozen=True)
@@ -120,11 +130,9 @@ def shown_rows(subject: Subject) -> list[Row]:
 
 
 def _label(subject: Subject, value: Any) -> str:
-    if subject.rare:
-        common = subject.answers.get("common_values", subject.belief)
-        listed = common.table["prior_low"].items() if isinstance(common, Belief) else ()
-        chances = {key(name): chance for name, chance in listed}
-        if chances.get(key(value), 0.0) < subject.rare * (1 - 1e-9):
-            return f"[{WITHHELD}]"
+    common = subject.answers.get("common_values")
+    # Among too few candidates, even a common value says what one of them has.
+    if subject.rare and not (subject.rare <= 1 and isinstance(common, set) and key(value) in common):
+        return f"[{WITHHELD}]"
     text = f"{value:.6g}" if isinstance(value, float) else str(value)
     return text if len(text) <= 80 else text[:79] + "…"

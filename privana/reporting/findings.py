@@ -122,7 +122,7 @@ def _doubts(bits: Estimate | Refusal, level: str) -> Iterator[str]:
     elif is_lower_bound(bits):
         yield "Only a lower bound was found: a cleverer attacker than the one simulated could learn more."
     elif level == "unsettled":
-        yield "The estimate is too rough to tell a small leak from a larger one. More time may settle it."
+        yield "The estimate is too rough to tell a small leak from a larger one."
     elif bits.value == math.inf:
         yield "The output can pin the secret, or a part of it, to an exact value."
     if level == "unsettled":

@@ -10,7 +10,7 @@ import textwrap
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -125,8 +125,9 @@ def report(
     turns = list(study.anonymity_tasks(program, asked, anonymity, options))
     for subject in subjects:
         turns += study.secret_tasks(program, subject, options)
-        if subject.rare and program.unobserved().observations:
-            turns.append((1, _commonness(program, subject, options)))
+        if 0 < subject.rare <= 1 and not subject.continuous:
+            query = partial(discretion.common_values, program, subject.expression, options)
+            turns.append((1, Task(1, query, subject.answers, "common_values")))
     tasks = [task for _, task in sorted(turns, key=lambda turn: turn[0])]
     schedule.run(tasks, settings.time_limit, started + settings.time_limit)
 
@@ -181,10 +182,3 @@ def _opened(source: Source, named: Mapping[str, Secret]) -> tuple[tuple[Lifted, 
         rare = discretion.rarity(source.model.program, secret, question.named.nodes)
         subjects.append(Subject(name, secret, question.continuous, rare))
     return lifted, tuple(subjects)
-
-
-def _commonness(program: Program, subject: Subject, options: Options) -> Task:
-    def query(seconds: float) -> Any:
-        return discretion.common_values(program, subject, time_limit=seconds, **options)
-
-    return Task(1, query, subject.answers, "common_values")

@@ -140,9 +140,7 @@ def anonymity_tasks(
 
 def _prior_alone(program: Program, subject: Subject, options: Options, seconds: float) -> Belief | None:
     """The prior may be within reach where the posterior is not."""
-    return (
-        None if subject.belief else belief(program, subject.expression, **_limited(options, seconds, "auto"))
-    )
+    return None if subject.belief else belief(program, subject.expression, **limited(options, seconds))
 
 
 def _worst_output(program: Program, subject: Subject, options: Options, seconds: float) -> Estimate | None:
@@ -150,10 +148,10 @@ def _worst_output(program: Program, subject: Subject, options: Options, seconds:
     information = subject.estimate("mutual_information")
     if information is None or is_lower_bound(information):
         return None
-    return epsilon(program, subject.expression, **_limited(options, seconds, "auto"))
+    return epsilon(program, subject.expression, **limited(options, seconds))
 
 
-def _limited(options: Options, seconds: float, method: str) -> Options:
+def limited(options: Options, seconds: float, method: str = "auto") -> Options:
     return {**options, "time_limit": seconds, "method": method}
 
 
@@ -161,11 +159,11 @@ def _cross_check(program: Program, subject: Subject, options: Options, seconds: 
     """The exact belief after this release against MCMC's, or else the exact leakage against simulation's."""
     exact, information = subject.belief, subject.estimate("mutual_information")
     if is_observed(program) and exact is not None and exact.exact:
-        return _worst_row(exact, belief(program, subject.expression, **_limited(options, seconds, "mcmc")))
+        return _worst_row(exact, belief(program, subject.expression, **limited(options, seconds, "mcmc")))
     if information is None or not information.exact:
         return None
     method = "mcmc" if program.unobserved().observations else "forward"
-    drawn = mutual_information(program.unobserved(), subject.expression, **_limited(options, seconds, method))
+    drawn = mutual_information(program.unobserved(), subject.expression, **limited(options, seconds, method))
     return None if drawn.exact else Check("mutual_information", information, drawn)
 
 

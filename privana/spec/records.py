@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import reprlib
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -40,8 +41,6 @@ class Records(Input):
         weights: Any = None,
         known: Mapping[int, Facts] | None = None,
     ):
-        import pandas as pd
-
         self.name = checked_name(name)
         (count,) = checked_shape(name, num_elements) or (1,)
         source = _source(name, population, weights)
@@ -50,7 +49,19 @@ class Records(Input):
                 f"{name!r} has {count * len(source.names):,} cells. The limit is {5 * MAX_ELEMENTS:,}. "
                 "Keep only the columns that the function reads."
             )
-        groups = _alike(name, {} if known is None else known, count)
+        self._draw(source, count, known)
+
+    def without_known(self) -> Records:
+        """The same prior for an attacker who knows nothing of single rows."""
+        records, source = copy.copy(self), copy.copy(self.source)
+        source.pools = ()
+        records._draw(source, self.count, None)
+        return records
+
+    def _draw(self, source: Source, count: int, known: Any) -> None:
+        import pandas as pd
+
+        groups = _alike(self.name, {} if known is None else known, count)
         order = np.argsort(np.concatenate([rows for _, rows in groups]))
         columns = source.draw(groups, order)
         masks = (build.const(np.ones(size, bool)) for size in (count, len(columns)))
