@@ -6,14 +6,12 @@ memory is the peak of the whole process.
 
 import math
 import multiprocessing
-import resource
-import sys
 import time
 
 import numpy as np
 
 import privana as pv
-from benchmarks.timing import print_table
+from benchmarks.timing import peak_megabytes, print_table
 
 
 def count(ill):
@@ -76,8 +74,7 @@ def measure(case, n):
     estimate, truth = case(n)
     seconds = time.process_time() - start
     assert estimate.exact, f"{case.__name__} was answered by {estimate.method}"
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return seconds, round(peak / 1e6), abs(estimate.value / truth - 1)
+    return seconds, peak_megabytes(), abs(estimate.value / truth - 1)
 
 
 def main() -> None:

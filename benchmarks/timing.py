@@ -1,5 +1,7 @@
 """Timing and printing shared by the benchmarks."""
 
+import resource
+import sys
 import time
 
 
@@ -11,6 +13,13 @@ def best_seconds(work, repeats=3):
         work()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def peak_megabytes():
+    """The most memory that this process has held."""
+    return round(
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    )
 
 
 def print_table(header, rows):

@@ -48,12 +48,17 @@ def _densities(belief: Belief, ax: Axes) -> None:
 
 
 def _points(belief: Belief, ax: Axes) -> None:
-    table = belief.table
+    table, chances = belief.table, belief.kind == "values"
+    if chances:  # leave out the tails that would not show
+        visible = np.flatnonzero((table[list(_SIDES)] > 1e-3 * table[list(_SIDES)].max()).any(axis=1))
+        table = table.iloc[visible[0] : visible[-1] + 1]
     for side, (label, colour) in _SIDES.items():
         ax.plot(table.index, table[side], ".", color=colour, label=label)
+        if chances:
+            ax.fill_between(table.index, table[side], step="mid", color=colour, alpha=0.3, linewidth=0)
         if not belief.exact:
             ax.vlines(table.index, table[f"{side}_low"], table[f"{side}_high"], color=colour, alpha=0.4)
-    if belief.kind == "values":
+    if chances:
         ax.set_ylim(bottom=0)
 
 
