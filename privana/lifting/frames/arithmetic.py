@@ -14,6 +14,7 @@ from privana.graph.bounds import bounds
 from privana.lifting.frames.alignment import aligned, is_scalar, located, reindexed, union
 from privana.lifting.frames.axes import Axis
 from privana.lifting.frames.columns import Column, chosen, filled_with, tabulated
+from privana.lifting.frames.row import Row
 from privana.lifting.frames.supports import fused, meet
 from privana.lifting.frames.tables import DataFrame, Series, Table, axis_number, method, stand_in
 from privana.lifting.rules.registry import array
@@ -76,8 +77,12 @@ def cells(value: Any, frame: DataFrame, axis: int = 1) -> list[Any]:
         if there is None:
             return list(data)
         return [chosen(build.gather(there, i), column, np.nan) for i, column in enumerate(data)]
-    if is_scalar(value) or (axis == 0 and getattr(value, "ndim", 1) == 1):
+    if is_scalar(value) or (axis == 0 and not isinstance(value, Row) and getattr(value, "ndim", 1) == 1):
         return [_operand(value, rows)] * header.size
+    if isinstance(value, Row):
+        if list(fields := value.to_dict()) != list(frame.fixed_header()):
+            raise Untraceable("a frame meets a row with other columns")
+        return [_operand(x, rows) for x in fields.values()]
     if isinstance(value, Grid):
         if not header.same_places(Axis.counting(header.size, value.masks[1])):
             raise Untraceable("a table meets an array whose shape may differ")

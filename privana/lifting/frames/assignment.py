@@ -18,6 +18,7 @@ from privana.lifting.frames.indexing import ALL, by_label, by_position, select_c
 from privana.lifting.frames.supports import fused, implies, meet
 from privana.lifting.frames.tables import DataFrame, Series, Table, attribute, method, real_only
 from privana.lifting.traced.base import Traced, is_traced
+from privana.lifting.traced.cases import branches, each_option
 from privana.lifting.traced.tracer import Untraceable, tracer
 
 
@@ -35,6 +36,8 @@ class Indexer(Traced):
 
     def __getitem__(self, key: Any) -> Any:
         table, (rows, columns) = self._table, self._parts(key)
+        if is_traced(columns) and is_scalar(columns):
+            return each_option(branches(columns), lambda name: self[rows, name])
         table = select_columns(table, columns, self._labelled) if isinstance(table, DataFrame) else table
         return (by_label if self._labelled else by_position)(table, rows)
 

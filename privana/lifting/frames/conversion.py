@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,12 +16,12 @@ from privana.lifting.frames.columns import joined
 from privana.lifting.frames.elementwise import astype
 from privana.lifting.frames.functions import scalar_column
 from privana.lifting.frames.indexes import Index
-from privana.lifting.frames.indexing import Row
 from privana.lifting.frames.relabelling import to_frame
+from privana.lifting.frames.row import Row
 from privana.lifting.frames.supports import meet
 from privana.lifting.frames.tables import DataFrame, Series, Table, attribute, method, real_only, stand_in
-from privana.lifting.rules.registry import array, rule
-from privana.lifting.traced.base import Entry, is_traced, optional, present
+from privana.lifting.rules.registry import RULES, array, rule
+from privana.lifting.traced.base import Entry, Traced, is_traced, optional, present
 from privana.lifting.traced.containers import Stream, certain, collect, entries, is_unordered
 from privana.lifting.traced.tracer import Untraceable, tracer
 
@@ -114,7 +115,38 @@ def _frame(data: Any = None, index: Any = None, columns: Any = None, **options: 
     return DataFrame(rows, header, [aligned(value, rows) for value in given.values()])
 
 
-attribute("values")(lambda table: table.to_numpy())
+class _Cells(Traced):
+    """The values of a frame whose columns are random or of several kinds, as far as they can be read."""
+
+    def __init__(self, frame: DataFrame):
+        self._frame = frame
+
+    def entries(self) -> Iterable[Entry]:
+        self._frame.fixed_header()
+        return [(tracer().born(row), there) for row, there in _rows(self._frame, False)]
+
+    def tolist(self) -> list[Any]:
+        return collect(self.entries())
+
+    def sum(self) -> Any:
+        if any(column.labels is not None or column.present() is not None for column in self._frame.data):
+            raise Untraceable("it sums values that may be missing, or no numbers")
+        return self._frame.sum().sum()
+
+
+@attribute("values")
+def _values(table: Table) -> Any:
+    return (
+        _Cells(table.changed()) if isinstance(table, DataFrame) and not table.is_array else table.to_numpy()
+    )
+
+
+def _new_dict(plain: Any, source: Any = (), /, **named: Any) -> Any:
+    """``dict`` reads a table by its labels, though a loop over a Series gives the values."""
+    return plain(_items(source) if isinstance(source, Table) else source, **named)
+
+
+RULES[dict] = functools.partial(_new_dict, RULES[dict])
 attribute("size")(lambda table: table.length() * (table.header.length() if table.ndim == 2 else 1))
 attribute("empty")(lambda table: table.size == 0)
 attribute("shape")(lambda table: (table.length(), table.header.length())[: table.ndim])

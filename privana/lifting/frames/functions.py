@@ -14,7 +14,8 @@ from privana.graph.node import Node, ancestors
 from privana.lifting.frames.axes import Axis
 from privana.lifting.frames.columns import Column, joined, moved, or_missing
 from privana.lifting.frames.elementwise import by_values
-from privana.lifting.frames.indexing import Row, label_slots
+from privana.lifting.frames.indexing import label_slots
+from privana.lifting.frames.row import Row
 from privana.lifting.frames.supports import fused
 from privana.lifting.frames.tables import DataFrame, Series, Table, axis_number, method, stand_in
 from privana.lifting.rules.registry import dense

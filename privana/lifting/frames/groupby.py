@@ -20,7 +20,7 @@ from privana.lifting.frames.groups import Groups
 from privana.lifting.frames.reductions import numeric_columns
 from privana.lifting.frames.relabelling import reset_index
 from privana.lifting.frames.statistics import NAMES, statistic, summary
-from privana.lifting.frames.supports import fused, implies, meet
+from privana.lifting.frames.supports import fused, meet
 from privana.lifting.frames.tables import DataFrame, Series, Table, as_list, method, real_only
 from privana.lifting.traced.base import Entry, Traced
 from privana.lifting.traced.containers import truth
@@ -153,8 +153,7 @@ class GroupBy(Traced):
 
     def _spread(self, column: Column) -> Column:
         groups = self._groups
-        inside = None if implies(groups.rows.mask, groups.mask) else groups.mask
-        return or_missing(moved([column], groups.spread)[0], inside)
+        return or_missing(moved([column], groups.spread)[0], groups.gaps)
 
     def transform(self, func: Any, **options: Any) -> Table:
         table = self._table
@@ -200,6 +199,15 @@ class GroupBy(Traced):
         counts = Column(build.apply("divide", pairs.sizes, totals) if normalize else pairs.sizes)
         name = "proportion" if normalize else "count"
         return self._result(Series.of(axis, counts, name))
+
+    def cumcount(self) -> Series:
+        groups = self._groups
+        return Series.of(groups.rows, or_missing(Column(groups.numbers()), groups.gaps))
+
+    def head(self, n: int = 5) -> Table:
+        if n < 0:
+            raise Untraceable("head of groups is traced for a positive number of rows")
+        return self._selected.keep(meet(self._groups.mask, build.apply("less", self._groups.numbers(), n)))
 
     def describe(self) -> Table:
         if not isinstance(self._table, Series):

@@ -15,7 +15,7 @@ from privana.graph.bounds import bounds
 from privana.graph.node import Array, Node
 from privana.lifting.frames.axes import MODERN, Axis
 from privana.lifting.frames.columns import Column, TooMany, combinations
-from privana.lifting.frames.supports import MAX_VALUES, fused, meet
+from privana.lifting.frames.supports import MAX_VALUES, fused, implies, meet
 from privana.lifting.rules.reductions import extreme, filled
 from privana.lifting.traced.tracer import Untraceable
 from privana.values.canonical import order_by
@@ -55,6 +55,8 @@ class Groups:
         self.rows, self.keys, self.dropna = rows, keys, dropna
         self.mask = meet(rows.mask, *(key.present() for key in keys if dropna))
         """The rows that are in a group."""
+        self.gaps = None if implies(rows.mask, self.mask) else self.mask
+        """The same, if some of the rows that are there may be in none."""
         self.all_seen = observed or not any(key.categorical for key in keys)
         try:
             self._list(keys, names or [None] * len(keys), dropna)
@@ -132,6 +134,11 @@ class Groups:
     def is_end(self, name: str) -> Node:
         """Whether each row is the first (``min``) or the last (``max``) of its group."""
         return build.apply("equal", self.spread(self.extreme(name, self.places, None)), self.places)
+
+    def numbers(self) -> Node:
+        """How many rows of its group come before each row."""
+        rank = build.argsort(order_by([self.codes, self.places]))
+        return build.apply("subtract", rank, self.spread(self.extreme("min", rank, None)))
 
     def _codes(self, valid: Node | None) -> Node:
         return self.codes if valid is None else fused(filled(self.codes, valid, -1))

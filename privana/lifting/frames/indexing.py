@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,53 +16,16 @@ from privana.lifting.frames.axes import Axis
 from privana.lifting.frames.columns import Column, element, joined, moved
 from privana.lifting.frames.elementwise import replaced
 from privana.lifting.frames.indexes import Index
+from privana.lifting.frames.row import Row
 from privana.lifting.frames.supports import fused, implies, meet
 from privana.lifting.frames.tables import DataFrame, Series, Table, as_list, method, real_only
-from privana.lifting.traced.arrays import plain
-from privana.lifting.traced.base import Entry, Traced, is_traced
+from privana.lifting.traced.arrays import Numeric, plain
+from privana.lifting.traced.base import is_traced
 from privana.lifting.traced.cases import branches, checked_index, each_option
 from privana.lifting.traced.merge import merge
 from privana.lifting.traced.tracer import Raises, Untraceable, tracer
-from privana.values.layouts import Value
 
 ALL = slice(None)
-
-
-class Row(Traced):
-    """One row of a frame, whose values may be of different kinds."""
-
-    def __init__(self, names: Any, values: Sequence[Any]):
-        self._fields = dict(zip(names, values))
-
-    @staticmethod
-    def columns_of(frame: DataFrame) -> list[Column]:
-        """The columns as a row holds them: numbers of several dtypes get a common one."""
-        if not all(column.labels is None and column.dtype != bool for column in frame.data):
-            return frame.data
-        dtype = np.result_type(*(column.dtype for column in frame.data))
-        return [Column(fused(build.cast(column.node, dtype))) for column in frame.data]
-
-    def __getitem__(self, name: Any) -> Any:
-        return self._fields[name]
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or (name not in self._fields and not hasattr(pd.Series, name)):
-            raise AttributeError(name)
-        if hasattr(pd.Series, name):
-            raise Untraceable(f"{name} of a row is not traced")
-        return self[name]
-
-    def to_dict(self) -> Any:
-        return tracer().born(dict(self._fields))
-
-    def entries(self) -> Iterator[Entry]:
-        return ((value, None) for value in self._fields.values())
-
-    def length(self) -> int:
-        return len(self._fields)
-
-    def freeze(self) -> Value:
-        raise Untraceable("a row of mixed types is no traced result: use its to_dict()")
 
 
 def label_slots(axis: Axis, labels: Series) -> tuple[Node, Node | None]:
@@ -155,6 +118,11 @@ def by_position(table: Table, key: Any) -> Any:
         return _at_position(table, key)
     if (test := filter_of(key, table.rows)) is not None:
         return table.keep(test)
+    if table.rows.fixed and isinstance(key, Numeric) and key.shape == (table.rows.size,):
+        node = key.node
+        whole = node.op == "lookup" and np.array_equal(node.param, np.arange(key.size))
+        if (order := node.inputs[0] if whole else node).op == "argsort":  # such as a random permutation
+            return table.changed(rows=table.rows.sorted_by(order.inputs))
     real_only(key)
     if not table.rows.fixed:
         raise Untraceable("several positions are read from rows whose number or order is random")

@@ -120,3 +120,12 @@ def _merge(
     rows = left.rows.where(there) if how == "inner" else left.rows
     data = [*kept, *(column if how == "inner" else or_missing(column, there) for column in added)]
     return DataFrame(rows.renumbered(), Axis(real.columns.infer_objects()), data)
+
+
+@method("join", of=[DataFrame])
+def _join(frame: DataFrame, other: Any) -> DataFrame:
+    other = stand_in(other)
+    header = Axis(outline(frame).iloc[:0].join(outline(other).iloc[:0]).columns)
+    if not (frame.header.fixed and other.header.fixed) or frame.rows.index.names != other.rows.index.names:
+        raise Untraceable("it joins tables whose columns are random, or whose indexes have different names")
+    return DataFrame(frame.rows, header, [*frame.data, *reindexed(other, frame.rows)])

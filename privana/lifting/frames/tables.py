@@ -200,10 +200,14 @@ class DataFrame(Table):
     def entries(self) -> Iterator[Entry]:
         return Series.of(self.header, self.header.level()).entries()
 
+    @property
+    def is_array(self) -> bool:
+        """Whether the columns are fixed, and all flags, all numbers or all labels."""
+        return self.header.fixed and len({(x.dtype == bool, x.labels is None) for x in self.data}) == 1
+
     def to_numpy(self, dtype: Any = None, copy: bool = False) -> Any:
-        self.fixed_header()
-        if len({column.dtype == bool for column in self.data}) > 1:
-            raise Untraceable("an array is made of columns of different kinds")
+        if not self.is_array:
+            raise Untraceable("an array is made of columns that are random, or of different kinds")
         columns, mask = self.rows.arranged(self.data)
         array: Any = np.column_stack([column.array() for column in columns])
         array = array if dtype is None else array.astype(dtype)

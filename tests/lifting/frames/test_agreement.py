@@ -74,6 +74,11 @@ df["t"] = pd.Categorical(df.town, ["york", "hull", "ely", "bath"]); df.t.value_c
 out = pd.DataFrame({"id": range(8)}); out["age"] = df.age; out[out.age > 30]
 n = df.groupby(["town", "ill"]).size(); n / df[df.age > 30].groupby(["town", "ill"]).size(), n[n > 1].unstack(fill_value=0).to_dict()
 n = df.groupby(["town", "ill"]).size(); n.index.get_level_values("town").tolist(), n[n.index.get_level_values(1) == True]
+t = pd.crosstab(df.town, df.ill); t.loc[df.town[0], df.ill[0]], t.values.sum(), t.map(lambda n: 0 if n < 2 else n), dict(t.sum())
+t = pd.crosstab(df.town, df.ill); t[t < 2] = 0; t["all"] = t.sum(axis=1); t.mask(t < 2, "*"), t.reindex(index=["york", "x"], fill_value=0)
+keys = df[["town", "age"]]; (keys == keys.iloc[0]).all(axis=1).sum(), keys[df.ill].values.tolist(), df.iloc[1][["town", "ill"]].tolist()
+df.groupby("town").head(1), df.groupby(pd.cut(df.age, [20, 40, 60])).cumcount(), df.sort_values("age").groupby("ill").age.head(2)
+df.groupby("town").size().to_frame("n").join(df[df.ill].groupby("town").age.max()), df.iloc[np.argsort(df.age.values, kind="stable")]
 df.nlargest(2, "age"), df.age.nsmallest(3), df.age.sort_values().tolist(), df.age.idxmin()
 sorted(zip(df.town, df.age)), [(r.town, r.age) for r in df[df.ill].itertuples()], df[["town", "age"]].to_dict("records")
 df.age.apply(lambda a: "old" if a > 50 else "young"), df.apply(lambda r: r["age"] * 2 if r.ill else 0, axis=1)
