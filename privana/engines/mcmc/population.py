@@ -49,7 +49,7 @@ def sample(latent: Latent, rejection: Rejection, chains: int, draws: int, effort
     tries = max((150 if latent.results else 40) * islands * size, 0.7 / rejection.seconds)
     exact = rejection.draw(islands * (size if latent.results else max(size, 48)), tries)
     # Noise that is drawn afresh makes a move hardly likelier to match than a new draw is.
-    spare = 80 if any(part.inputs[0].param.noisy for part in latent.results) else 40 * bool(latent.results)
+    spare = 160 if any(part.inputs[0].param.noisy for part in latent.results) else 40 * bool(latent.results)
     while exact and 2 * exact.count < min(spare * rejection.rate * islands * size, 5 * islands * size):
         if (more := rejection.draw(exact.count, math.inf)) is None:
             break
