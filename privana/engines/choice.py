@@ -11,6 +11,7 @@ import numpy as np
 
 from privana.engines.request import Declined, Request
 from privana.errors import InferenceError, SpecificationError
+from privana.graph import build
 from privana.graph.node import ancestors
 from privana.joint import Draws
 
@@ -21,6 +22,7 @@ METHODS = {name: name for name in ("auto", "exact", "mcmc", "forward")} | {
     "scipy": "forward",
 }
 TIME_LIMIT = 60.0
+_MOST_CONDITIONS = 32
 _TYPICAL_DRAWS = 4000
 
 
@@ -105,3 +107,24 @@ def exact_draws(
         time_limit=time_limit,
     )
     return chosen.answer
+
+
+def without_unrelated(request: Request, time_limit: float) -> Request:
+    """Leave out the conditions that share no randomness with the targets, if they are shown able to hold.
+
+    A count and a mean of Normals each have an exact engine, though none takes both.
+    """
+    if len(request.conditions) > _MOST_CONDITIONS or not request.conditions:
+        return request
+    related = {node for node in ancestors(request.targets) if node.stochastic}
+    others = {test: {node for node in ancestors([test]) if node.stochastic} for test in request.conditions}
+    while linked := [test for test, sources in others.items() if not sources.isdisjoint(related)]:
+        related.update(*map(others.pop, linked))
+    if not others or not related:
+        return request
+    if (
+        exact_draws(Request((build.TRUE,), tuple(others)), 1, np.random.default_rng(0), "auto", time_limit)
+        is None
+    ):
+        return request
+    return Request(request.targets, tuple(test for test in request.conditions if test not in others))

@@ -135,6 +135,8 @@ class ProgramSource(Source):
         discrete: Callable[[Any, Request, float], T],
     ) -> T | None:
         request = self.request(targets)
+        if self.settings.method in ("auto", "exact"):
+            request = choice.without_unrelated(request, self.settings.time_limit)
         return choice.choose(
             request,
             self.settings.method,

@@ -94,3 +94,13 @@ def test_bad_subjects_are_named():
         pv.expectation(SUM, "np.log(x[0])")
     with pytest.raises(pv.SpecificationError, match="Expected a Program, or a trace"):
         pv.probability("x[0] > 0", SUM)
+
+
+def test_a_count_and_a_mean_released_together_are_each_exact():
+    priors = [pv.Bernoulli("ill", 0.2, num_elements=10), pv.Normal("ages", 40, 10, num_elements=4)]
+    program = pv.Program(dataset=priors, function=lambda ill, ages: (ill.sum(), ages.mean()))
+    seen = program.given(output=(7, 52.0))
+    assert pv.probability(seen, "ill[0] == 1", method="exact").value == pytest.approx(0.7)
+    assert pv.expectation(seen, "ages[0]", method="exact").value == pytest.approx(52)
+    with pytest.raises(pv.ImpossibleObservation):
+        pv.expectation(program.given(output=(11, 52.0)), "ages[0]")
