@@ -89,6 +89,8 @@ def _parts(name: str, layout: Layout, nodes: Sequence[Node]) -> Iterator[_Part]:
     for (suffix, child), leaves in zip(
         children, split([child for _, child in children], nodes[len(flags) :])
     ):
+        if isinstance(layout, Frame) and isinstance(child, Labelled):  # most of a wide table, so kept narrow
+            leaves = (build.cast(leaves[0], np.min_scalar_type(-len(child.labels))),)
         for part in _parts(name + suffix, child, leaves):
             labelled = isinstance(layout, Frame) and not layout.renumbered
             yield _Part(**vars(part) | {"index": layout.index}) if labelled else part  # type: ignore[attr-defined]
