@@ -271,7 +271,7 @@ class Frame(Layout):
         )
         for _ in self.numbers:
             index = pd.Index(next(leaves)[rows])
-        data = []
+        data: list[Any] = []
         for leaf, labels, dtype in zip(columns, self._label_arrays, self.dtypes):
             values = leaf[rows] if labels is None else labels.take(np.clip(leaf[rows], 0, len(labels) - 1))
             plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf" and not self.series
