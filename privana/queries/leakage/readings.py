@@ -118,7 +118,7 @@ class Fingerprints:
 
 
 class Features:
-    """Rows as numbers. An irregular object gives a flag, then its numbers if it has the commonest shape."""
+    """Rows as numbers. An irregular object of the commonest shape gives 1 and its numbers, any other NaN."""
 
     def __init__(self, nodes: Sequence[Node]):
         self._nodes = nodes
@@ -139,7 +139,7 @@ class Features:
             ]
         usual, size = self._shapes[node]
         return np.array(
-            [[1, *numbers] if shape == usual else [0] + [np.nan] * size for shape, numbers in pairs]
+            [[1, *numbers] if shape == usual else [np.nan] * (1 + size) for shape, numbers in pairs]
         )
 
 

@@ -194,7 +194,10 @@ def _fit(terms: Array, outputs: Array, whole: bool) -> tuple[Array, Array, Array
         return None
     spread = np.where(np.ptp(terms, axis=0) > 0, terms.std(axis=0), 1.0)
     design = np.column_stack([(terms - terms.mean(axis=0)) / spread, np.ones(len(terms))])
-    slack = 1e-11 * np.abs(outputs[rows]).max(axis=0) + 1e-300
+    largest = np.abs(outputs[rows]).max(axis=0)
+    if largest.max(initial=0.0) > 2.0**48:  # a float could lose the last digit of such an integer
+        return None
+    slack = np.minimum(1e-11 * largest + 1e-300, 0.25)
     for _ in range(3):  # a run or two may be exceptions
         solution = np.linalg.lstsq(design[rows], outputs[rows], rcond=1e-10)[0]
         misfit = (np.abs(design[rows] @ solution - outputs[rows]) / slack).max(axis=1, initial=0.0)

@@ -209,3 +209,18 @@ def test_a_mean_of_whole_numbers_is_not_taken_for_continuous():
     mean = program(lambda x: x.mean(), pv.DiscreteUniform("x", 0, 80, num_elements=7))
     trace = pv.infer(mean, draws=100, random_seed=0, progressbar=False)
     holds(pv.bayes_vulnerability(trace, "output"), 1.0)
+
+
+def test_text_that_keeps_changing_is_not_taken_for_a_constant():
+    named = program(opaque(lambda x: "".join(map(str, x))), pv.Bernoulli("x", num_elements=40))
+    assert 1.0 in pv.mutual_information(named, "x[0]", random_seed=0, time_limit=2)
+
+
+@pytest.mark.parametrize("scale", [10**11, 10**17])
+def test_the_last_digit_of_a_large_sum_is_not_taken_for_rounding(scale):
+    def release(x):
+        return scale * int(x[2:].sum()) + int(x[0] and x[1])
+
+    boxed = program(opaque(release), pv.Bernoulli("x", num_elements=40))
+    truth = stats.entropy([1, 3], base=2) - 0.5
+    holds(pv.mutual_information(boxed, "x[0]", random_seed=0, tolerance=0.02), truth, 0.02)
