@@ -86,7 +86,7 @@ def stated(program: Program, seen: Observation) -> str:
 
 
 def common_values(program: Program, secret: Secret, options: Options, seconds: float) -> set[Any]:
-    """The keys of the secret's values that are common in the whole population, whatever the attacker knows."""
+    """The keys of the secret's values that are common in the population as a whole."""
     inputs = {item: item.without_known() for item in records_of(program)}
     dataset = [inputs[item] if isinstance(item, Records) else item for item in program.dataset.input_specs]
     anyone = Program(program.name, dataset, function=program.function)

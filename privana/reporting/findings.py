@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from privana.estimate import Estimate
-from privana.reporting.discretion import shown_rows
+from privana.reporting.discretion import Row, shown_rows
 from privana.reporting.schedule import Refusal
 from privana.reporting.study import AVERAGE, THIS, Check, Subject, is_lower_bound
-from privana.reporting.wording import ROUNDING, amount, number, percent
+from privana.reporting.wording import ROUNDING, Unit, amount, number, percent
 
 LITTLE = 0.02
 """A share of the secret's entropy or, if less, of one bit: one fact among many counts in full."""
@@ -20,6 +20,7 @@ CONTINUOUS_BITS = 2.0
 """What stands for the entropy of a real number, so that ``MUCH`` is to halve its range."""
 CLEAR_GAIN = 0.09
 """A rise in the chance of a right guess that, by Pinsker's inequality, takes more than ``LITTLE`` bit."""
+UNNOTICED = 0.02
 VERDICTS = {
     "all": "Given away",
     "much": "Reveals much",
@@ -44,6 +45,8 @@ _HEADLINES = {
 }
 NO_COMFORT = "Do not read this as a sign that the release is safe."
 _DISAGREEMENT = "Two ways of calculating disagree, so do not rely on these numbers."
+Bars = tuple[tuple[str, Estimate], ...]
+"""A chance before the release and after it, each with its label."""
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,7 @@ class Finding:
     """A key of ``VERDICTS``."""
     headline: str
     sentences: tuple[str, ...]
-    bars: tuple[tuple[str, Estimate], ...] = ()
-    """The chance of a right guess, before and after."""
+    bars: Bars = ()
 
     @property
     def verdict(self) -> str:
@@ -88,7 +90,7 @@ def _level(subject: Subject, bits: Estimate | None, guess: Estimate | None) -> s
     return "little" if bits and not is_lower_bound(bits) and high < LITTLE * min(least, 1.0) else "unsettled"
 
 
-def _finding(subject: Subject, scope: str, guess: Estimate | None, said: list[str]) -> Finding:
+def _finding(subject: Subject, scope: str, guess: Estimate | None, said: list[str], bars: Bars) -> Finding:
     measure = "kl_divergence" if scope == THIS else "mutual_information"
     level = _level(subject, subject.estimate(measure), guess)
     if level == "known":
@@ -111,9 +113,7 @@ def _finding(subject: Subject, scope: str, guess: Estimate | None, said: list[st
         release = "Every release" if level == "all" else "On average, the release"
         release, lowered = "The release" if level == "nothing" else release, "the release"
     headline = _HEADLINES[level].format(release=release, lowered=lowered, secret=subject.name)
-    blind = subject.best_guess("prior")
-    bars = (("Before", blind), ("After", guess)) if blind and guess and level != "known" else ()
-    return Finding(subject.name, scope, level, headline, tuple(said), bars)
+    return Finding(subject.name, scope, level, headline, tuple(said), () if level == "known" else bars)
 
 
 def _doubts(bits: Estimate | Refusal, level: str) -> Iterator[str]:
@@ -129,50 +129,47 @@ def _doubts(bits: Estimate | Refusal, level: str) -> Iterator[str]:
         yield NO_COMFORT
 
 
-def _guessing(subject: Subject, guess: Estimate | None) -> Iterator[str]:
-    blind = subject.best_guess("prior")
-    if guess and blind:
-        yield f"Before the release, the chance that the attacker guesses it right is {amount(blind, percent)}."
-        yield f"Afterwards it is {amount(guess, percent)}."
-    elif guess:
-        yield f"Afterwards, the chance that the attacker guesses all of it right is {amount(guess, percent)}."
-
-
 def of_this_release(subject: Subject) -> Finding:
-    guess = subject.best_guess("posterior")
-    said = [*_movement(subject), *_guessing(subject, guess)]
-    return _finding(subject, THIS, guess, said)
-
-
-def _movement(subject: Subject) -> Iterator[str]:
-    found, rows = subject.belief, shown_rows(subject)
+    """It tells of the value that gained most. The best guess may lose, though much was learnt."""
+    found, rows, said = subject.belief, shown_rows(subject), []
+    bars: Bars = ()
     if found is None:
-        yield f"What the attacker now believes was not computed: {subject.answers['belief'].reason}."
+        said.append(f"What the attacker now believes was not computed: {subject.answers['belief'].reason}.")
     elif found.kind == "summary":
         for row in rows[:2]:
             name = "typical error" if "error" in row.label else "estimate"
-            yield f"The attacker's {name} goes from {amount(row.prior)} to {amount(row.posterior)}."
+            said.append(f"The attacker's {name} goes {_change(row, number)}.")
     elif rows and found.kind == "elements":
         row = max(rows, key=lambda row: abs(row.posterior.value - row.prior.value))
-        yield f"{row.label} moves most: from {amount(row.prior)} to {amount(row.posterior)}."
+        said.append(f"For example, the belief about e{row.label[1:]} goes {_change(row, number)}.")
     elif rows:
         row = max(rows, key=lambda row: row.posterior.value - row.prior.value)
-        if row.posterior.value - row.prior.value > ROUNDING:
-            yield (
-                f"The attacker's belief that it is {row.label} goes from {amount(row.prior, percent)} "
-                f"to {amount(row.posterior, percent)}."
-            )
+        said.append(f"The attacker's belief that its value is “{row.label}” goes {_change(row, percent)}.")
+        bars = ("Belief before", row.prior), ("Belief after", row.posterior)
+    return _finding(subject, THIS, subject.best_guess("posterior"), said, bars)
+
+
+def _change(row: Row, unit: Unit) -> str:
+    return f"from {amount(row.prior, unit)} to {amount(row.posterior, unit)}"
 
 
 def on_average(subject: Subject) -> Finding:
+    blind, said = subject.best_guess("prior"), []
     guess, bits = subject.estimate("bayes_vulnerability"), subject.estimate("mutual_information")
-    said = list(_guessing(subject, guess))
-    if not (guess and subject.best_guess("prior")) and bits and bits.value < math.inf:
-        said.append(
-            f"The information revealed, in bits, is {amount(bits)}. "
-            "One bit rules out half of the possibilities."
-        )
-    return _finding(subject, AVERAGE, guess, said)
+    bars = (("Right guess before", blind), ("Right guess after", guess)) if blind and guess else ()
+    if blind and guess:
+        said.append(f"Before the release, the attacker's chance of guessing it is {amount(blind, percent)}.")
+        said.append(f"Afterwards it is {amount(guess, percent)}.")
+    elif guess:
+        said.append(f"Afterwards, the attacker's chance of guessing all of it is {amount(guess, percent)}.")
+    if not bars and bits and bits.value < math.inf:
+        said.append(f"The information revealed, in bits, is {amount(bits)}.")
+        said.append("One bit rules out half of the possibilities.")
+    finding = _finding(subject, AVERAGE, guess, said, bars)
+    if finding.level == "some" and blind and guess and guess.interval[1] - blind.interval[0] < UNNOTICED:
+        why = "Guessing hardly improves, but a release does shift how sure the attacker is."
+        return replace(finding, sentences=(*finding.sentences[:2], why, *finding.sentences[2:]))
+    return finding
 
 
 def _worst_case(epsilon: Estimate | None) -> str:

@@ -43,16 +43,16 @@ _PRIORS = {
     "Uniform": "Any number from lower to upper, all equally likely.",
 }
 _METHODS = {
-    "junction tree": "Adds up the chances of all the possibilities, without simulation.",
-    "gaussian": "A formula that holds for bell curves and sums of them.",
-    "quadrature": "Integrates over the noise numerically.",
-    "forward": "Runs the release on many made-up inputs.",
-    "rejection": "Runs the release on many made-up inputs, and keeps those that fit what was seen.",
-    "mcmc": "Explores, by a random walk, the inputs that fit what was seen.",
-    "counting": "Counts how often each secret goes with each output, in many simulated releases.",
-    "monte carlo": "Averages over many simulated releases.",
-    "exact posterior": "Averages the attacker's exact belief over many simulated releases.",
-    "trained attacker": "Teaches a model to guess the secret, and tests it on fresh releases.",
+    "Junction tree": "Adds up the chances of all the possibilities, without simulation.",
+    "Gaussian": "A formula that holds for bell curves and sums of them.",
+    "Quadrature": "Integrates over the noise numerically.",
+    "Forward": "Runs the release on many made-up inputs.",
+    "Rejection": "Runs the release on many made-up inputs, and keeps those that fit what was seen.",
+    "MCMC": "Explores, by a random walk, the inputs that fit what was seen.",
+    "Counting": "Counts how often each secret goes with each output, in many simulated releases.",
+    "Monte Carlo": "Averages over many simulated releases.",
+    "Exact posterior": "Averages the attacker's exact belief over many simulated releases.",
+    "Trained attacker": "Teaches a model to guess the secret, and tests it on fresh releases.",
 }
 _LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "pymc")
 
@@ -89,7 +89,7 @@ def render(report: Report) -> str:
         counts=list(_counts(report)),
         measures=measures,
         meanings=MEANINGS,
-        methods={name: words for name, words in _METHODS.items() if name in methods},
+        methods={name: words for name, words in _METHODS.items() if name.lower() in methods},
         wording=wording,
         findings=findings,
         hiding=hiding,

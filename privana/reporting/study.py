@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from statistics import NormalDist
 from typing import Any, Literal
 
 from privana.estimate import Estimate, Z
@@ -20,8 +21,8 @@ from privana.spec.program import Program
 
 Side = Literal["prior", "posterior"]
 THIS, AVERAGE, BEFORE = "this release", "average over releases", "before the release"
-_SLACK = 2.0
-"""A sampled interval is stretched by this before it is compared, for about four standard errors."""
+FALSE_ALARMS = 1e-4
+"""The chance that right answers are said to disagree, over all the comparisons of one check."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Check:
     what: str
     exact: Estimate
     sampled: Estimate
+    comparisons: int = 1
+    """How many numbers were compared, of which this one agrees least."""
 
     @property
     def gap(self) -> float:
@@ -43,7 +46,7 @@ class Check:
 
     @property
     def agrees(self) -> bool:
-        return self.gap <= _SLACK
+        return Z * self.gap <= -NormalDist().inv_cdf(FALSE_ALARMS / 2 / self.comparisons)
 
     def __repr__(self) -> str:
         verdict = "agrees" if self.agrees else "DISAGREES"
@@ -174,5 +177,8 @@ def _worst_row(exact: Belief, drawn: Belief) -> Check | None:
     rows = exact.table.index.intersection(drawn.table.index, sort=False)[:2000]
     rows = rows[:2] if exact.kind == "summary" else rows
     pairs = zip(exact.table.loc[rows].to_dict("records"), drawn.table.loc[rows].to_dict("records"))
-    checks = [Check("belief", entry(exact, a, "posterior"), entry(drawn, b, "posterior")) for a, b in pairs]
+    checks = [
+        Check("belief", entry(exact, a, "posterior"), entry(drawn, b, "posterior"), len(rows))
+        for a, b in pairs
+    ]
     return max(checks, key=lambda check: (check.gap, abs(check.exact.value)), default=None)

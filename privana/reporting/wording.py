@@ -44,7 +44,7 @@ def amount(estimate: Estimate, unit: Unit = number) -> str:
         return unit(estimate.value, round)
     least, most = unit(low, math.floor), unit(high, math.ceil)
     if high == math.inf:
-        return f"at least {least}" if low > -math.inf else "unknown"
+        return f"at least {least}" if low not in (0, -math.inf) else "unknown"
     if low == -math.inf:
         return f"at most {most}"
     narrow = estimate.half_width <= (0.03 if unit is percent else 0.25 * abs(estimate.value))

@@ -24,7 +24,7 @@ def page(secrets, known=None, change=lambda program: program, **options):
     program = change(
         pv.Program(dataset=[people, boss], function=lambda people, boss: people[["name", "pay"]])
     )
-    report = pv.report(program, secrets, random_seed=0, time_limit=6, **options)
+    report = pv.report(program, secrets, random_seed=0, time_limit=4, **options)
     text = re.sub(r'src="[^"]*"', "", report.html) + repr(report)
     assert not re.search(r"Zed|777,?\d{3}", text), re.search(r".{80}(Zed|777,?\d{3})", text, re.S)
     return text

@@ -47,7 +47,7 @@ def test_the_page_gives_findings_first_and_both_scopes(observed):
     order += [
         "output == 6",
         "posterior",
-        "how sure",
+        "how sure they are",
         "methods agree",
         "does not show",
         "seed 3",
