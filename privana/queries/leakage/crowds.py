@@ -6,46 +6,40 @@ of kind c with a chance in proportion to count(c) * P(target is c) / P(another i
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from privana.estimate import Z
 from privana.graph import build
-from privana.graph.families import CATEGORICAL
-from privana.graph.node import Array, Node, ancestors
+from privana.graph.families import UNIFORM
+from privana.graph.node import Array, Node
 from privana.graph.patterns import shuffled
 from privana.graph.plan import Plan
-from privana.measures.bracket import Bracket
+from privana.measures.bracket import Bracket, standard_error
+from privana.measures.scores import Score
+from privana.queries.leakage.continuity import is_traced
 from privana.queries.leakage.exact import averaged
 from privana.queries.leakage.question import Goal, Question
-from privana.queries.leakage.readings import Reading, draw, seconds_each
-from privana.queries.leakage.reductions import fixed_law, origins
-from privana.queries.leakage.surrogates import StandIn
+from privana.queries.leakage.readings import Fingerprints, Reading, batches, draw, seconds_each
+from privana.queries.leakage.reductions import origins
+from privana.queries.leakage.rows import Group, Rows, rows_of
+from privana.queries.leakage.surrogates import StandIn, same_outputs
 from privana.queries.source import ProgramSource
 
 MOST_CELLS = 2_000_000
 """Kinds that the target may be, times values of the secret."""
 CHECKS = 4000
-_SYMMETRIC = ("sum", "prod", "min", "max", "any", "all")
-
-
-@dataclass(frozen=True)
-class _Group:
-    """Records with one law."""
-
-    slots: Array
-    values: Array
-    chances: Array
+CAUTION = 0.002
+"""The weight that an attacker who may have misread the counts leaves on the prior."""
 
 
 @dataclass(frozen=True)
 class Crowd:
     bracket: Bracket
-    """The measure for an attacker who sees the counts."""
     attained: bool
-    """Whether the output shows the counts. If not, it is an upper bound."""
+    """Whether the output tells about as much as the counts. If not, only the upper end holds."""
 
     def capping(self, found: Bracket) -> Bracket:
         most = self.bracket.interval[1]
@@ -55,171 +49,142 @@ class Crowd:
         return replace(found.within(found.least, most), method=method)
 
 
+@dataclass(frozen=True)
+class _Target:
+    rows: Rows
+    own: Group
+    crowd: Group
+    """The largest group. An attacker who is told the records of all the others can only do better."""
+    secrets: Array
+    """The code of the secret for each of the target's values."""
+    prior: Array
+    score: Score
+
+    @property
+    def others(self) -> Array:
+        return np.asarray(self.crowd.slots[self.crowd.slots != self.rows.slot])
+
+    @property
+    def span(self) -> float:
+        return self.score.span(len(self.prior))
+
+
+def _prints(columns: Sequence[Array]) -> Array:
+    """A number for each record, equal where all its entries are."""
+    cells = {build.placeholder("entry", (), column.dtype): column.ravel() for column in columns}
+    return Fingerprints().of(Reading(cells, columns[0].size), list(cells))
+
+
+class _Kinds:
+    """Records told apart by some columns. The kinds that the target cannot be are one, the last."""
+
+    def __init__(self, target: _Target, columns: Sequence[Node]):
+        own, crowd = target.own, target.crowd
+        self.values = np.r_[own.values, crowd.values]
+        prints = _prints(target.rows.entries(columns, self.values))
+        self.possible = np.unique(prints[: len(own.values)])
+        self.count = len(self.possible)
+        self.of_values = self.of(prints)
+        self.own, theirs = np.split(self.of_values, [len(own.values)])
+        self.usual = np.bincount(theirs, crowd.chances, self.count + 1)
+        self.odds = np.zeros((self.count, len(target.prior)))
+        np.add.at(self.odds, (self.own, target.secrets), own.chances)
+        self.odds /= np.maximum(self.usual[:-1], 1e-100)[:, None]
+
+    def of(self, prints: Array) -> Array:
+        places = self.possible.searchsorted(prints)
+        return np.where(self.possible.take(places, mode="clip") == prints, places, self.count)
+
+    def belief(self, counts: Array) -> Array:
+        weights = counts[:, :-1] @ self.odds
+        return np.asarray(weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300))
+
+
 def in_crowd(source: ProgramSource, question: Question, goal: Goal) -> Crowd | None:
-    if source.conditions or question.continuous:
+    rows = None if source.conditions or question.continuous else rows_of(question)
+    target = _target(source, question, goal, rows) if rows else None
+    if rows is None or target is None:
         return None
-    for rows in ancestors(question.secret):
-        groups = _groups(rows)
-        if groups and (parts := _reads(rows, question)):
-            return _measured(source, question, goal, rows, groups, *parts)
-    return None
-
-
-def _groups(rows: Node) -> list[_Group] | None:
-    """If each element is a code that is fixed or drawn independently."""
-    if rows.ndim != 1 or rows.size < 3 or rows.dtype.kind != "i":
+    margin = 0.0 if rows.symmetric else _unlike_when_shuffled(source, question, rows) * target.span
+    if margin > 0.02:
         return None
-    slots, joined = np.arange(rows.size), rows
-    if rows.op == "gather" and rows.inputs[0].size == rows.size == len(np.unique(rows.param)):
-        slots, joined = rows.param.argsort(), rows.inputs[0]
-    parts = joined.inputs if joined.op == "concat" else (joined,)
-    groups, seen = [], set()
-    for part, own in zip(parts, np.split(slots, np.cumsum([part.size for part in parts]))):
-        if part.op == "const":
-            continue
-        node = part.inputs[0] if part.op == "lookup" else part
-        if (
-            not fixed_law(node)
-            or node.param.family is not CATEGORICAL
-            or node.inputs[0].ndim > 1
-            or node in seen
-        ):
-            return None
-        seen.add(node)
-        chances = node.inputs[0].param
-        codes = np.flatnonzero(chances)
-        values = part.param.take(codes, mode="clip") if part.op == "lookup" else codes
-        if values.min() < 0 or values.max() > 10 * MOST_CELLS:
-            return None
-        groups.append(_Group(own, values, chances[codes] / chances.sum()))
-    return groups
-
-
-def _reads(rows: Node, question: Question) -> tuple[list[Node], list[Node]] | None:
-    """The picks of one record that the secret reads, and the nodes by which the outputs forget the order."""
-    nodes = ancestors(question.targets, stop={rows})
-    if {node for node in ancestors([rows]) if node.op != "const"}.intersection(nodes) != {rows}:
-        return None
-    rowwise, readers = {rows}, Counter(parent for node in nodes for parent in node.inputs)
-    for node in nodes:
-        alike = (parent in rowwise or _uniform(parent) for parent in node.inputs)
-        if node.op in ("map", "lookup", "bucket") and node.shape == rows.shape and all(alike):
-            rowwise.add(node)
-
-    def leaving(roots: Sequence[Node]) -> list[Node]:
-        outer = [node for node in ancestors(roots, stop=rowwise) if node not in rowwise]
-        return [node for node in outer if not rowwise.isdisjoint(node.inputs)]
-
-    picks, sinks = leaving(question.secret_targets), leaving(question.outputs)
-    if not picks or not sinks or not rowwise.isdisjoint(question.targets):
-        return None
-    if any(node.op != "gather" for node in picks) or len({i for n in picks for i in n.param.flat}) != 1:
-        return None
-    if any(node.stochastic for node in ancestors(question.secret_targets, stop=picks)):
-        return None
-    orders = Counter(node.inputs[1] for node in sinks if shuffled(node))
-    for order, uses in orders.items():
-        (keys,) = order.inputs
-        if readers[order] != uses or readers[keys] != 1 or {order, keys} & set(question.targets):
-            return None
-    for node in sinks:
-        counts = node.op == "bincount" and all(x in rowwise or _uniform(x) for x in node.inputs)
-        if not (
-            counts or node.op == "sort" or node.op == "reduce" and node.applies(*_SYMMETRIC) or shuffled(node)
-        ):
-            return None
-    return picks, sinks
-
-
-def _uniform(node: Node) -> bool:
-    return node.op == "const" and len(np.unique(node.param)) == 1
-
-
-def _per_value(rows: Node, columns: Sequence[Node], values: Array) -> Reading:
-    """Each column's entry for a record with each of the values."""
-    draws = -(-len(values) // rows.size)
-    given = {rows: np.resize(values, (draws, rows.size))}
-    found = Plan(columns, given=[rows]).run(draws, np.random.default_rng(0), given)
-    return Reading({node: x.ravel()[: len(values)] for node, x in zip(columns, found)}, len(values))
-
-
-def _measured(
-    source: ProgramSource,
-    question: Question,
-    goal: Goal,
-    rows: Node,
-    groups: list[_Group],
-    picks: list[Node],
-    sinks: list[Node],
-) -> Crowd | None:
-    slot = picks[0].param.flat[0]
-    target = next((group for group in groups if slot in group.slots), None)
-    crowd = max(groups, key=lambda group: len(group.slots))  # to be told all other groups only helps
-    others = crowd.slots[crowd.slots != slot]
-    if target is None or not len(others):
-        return None
-    columns = list(dict.fromkeys(x for sink in sinks for x in sink.inputs[: 1 + (sink.op == "bincount")]))
-    columns = [node for node in columns if node.op != "const"]
-    values = np.r_[target.values, crowd.values]
-    table = _per_value(rows, columns, values)
-    kinds = np.unique(
-        np.column_stack([np.unique(table[node], return_inverse=True)[1] for node in columns]),
-        axis=0,
-        return_inverse=True,
-    )[1].ravel()
-    # Kinds that the target cannot be tell nothing, and are counted as one.
-    possible = np.unique(kinds[: len(target.values)])
-    kinds = np.where(np.isin(kinds, possible), possible.searchsorted(kinds), len(possible))
-    own, theirs = np.split(kinds, [len(target.values)])
-
-    picked = _per_value(rows, [node.inputs[0] for node in picks], target.values)
-    given = {n: np.repeat(picked[n.inputs[0]], n.size).reshape(-1, *n.shape) for n in picks}
-    targets = question.secret_targets
-    reading = Reading(dict(zip(targets, Plan(targets, picks).run(len(own), source.rng, given))), len(own))
-    secrets = reading.codes(question.secret)
-    if len(possible) * (secrets.max() + 1) > MOST_CELLS:
-        return None
-    joint = np.zeros((len(possible), secrets.max() + 1))
-    np.add.at(joint, (own, secrets), target.chances)
-    usual = np.bincount(theirs, crowd.chances, len(possible) + 1)
-    score, prior = goal.score_for(reading.examples(secrets)), joint.sum(axis=0)
-    odds = joint / np.maximum(usual[:-1], 1e-100)[:, None]
+    read = dict.fromkeys(x for sink in rows.sinks for x in sink.inputs if x in rows.columns)
+    kinds = _Kinds(target, list(read))
 
     def scores(draws: int) -> Array:
-        counts = source.rng.multinomial(len(others), usual / usual.sum(), draws)[:, :-1]
-        counts[np.arange(draws), source.rng.choice(own, draws, p=target.chances)] += 1
-        belief = counts @ odds
-        return score.expected_on_rows(belief / belief.sum(axis=1, keepdims=True), prior)
+        counts = source.rng.multinomial(len(target.others), kinds.usual / kinds.usual.sum(), draws)
+        counts[np.arange(draws), source.rng.choice(kinds.own, draws, p=target.own.chances)] += 1
+        return target.score.expected_on_rows(kinds.belief(counts), target.prior)
 
-    seconds = 1e-7 * (len(possible) + len(prior)) + 1e-9 * joint.size
-    bracket = averaged(source, goal, score, prior, scores, seconds)
-    whole = len(others) + 1 == sum(len(group.slots) for group in groups)
-    if whole and _shows_records(question, sinks):
+    seconds = 1e-7 * (kinds.count + len(target.prior)) + 1e-9 * kinds.odds.size
+    bracket = averaged(source, goal, target.score, target.prior, scores, seconds)
+    bracket = replace(bracket, high=bracket.high + margin)
+    if rows.symmetric and _shows_records(question, target):
         return Crowd(bracket, True)
-    kind_of = np.full(values.max() + 1, len(possible))
-    kind_of[values] = kinds
-    counted = build.gather(build.lookup(kind_of, rows), np.r_[slot, others])
-    missed = _misread(source, question, build.bincount(counted, len(possible))) * score.span(len(prior))
-    if missed > goal.wanted(bracket) / 2:
+    missed = _misread(source, question, target, kinds) * target.span
+    if missed <= goal.wanted(bracket) / 2:
+        return Crowd(replace(bracket, low=bracket.low - missed), True)
+    earned = _by_reading_rows(source, question, target)
+    if earned is None:
         return Crowd(bracket, False)
-    return Crowd(replace(bracket, low=bracket.low - missed), True)
+    mean, low = float(earned.mean()), float(earned.mean()) - Z * standard_error(earned)
+    if bracket.value - mean > max((bracket.value - bracket.least) / 2, goal.wanted(bracket)):
+        return Crowd(bracket, False)
+    low = min(low, bracket.interval[0]) + Z * bracket.stderr
+    value = min((mean + bracket.value) / 2, bracket.value)
+    return Crowd(replace(bracket, value=value, low=low, method="counts of each kind of record"), True)
 
 
-def _shows_records(question: Question, sinks: Sequence[Node]) -> bool:
-    """Whether the outputs hold every column that is read, in one shuffled order."""
-    shown = origins(question.outputs)
+def _target(source: ProgramSource, question: Question, goal: Goal, rows: Rows) -> _Target | None:
+    own = next((group for group in rows.groups if rows.slot in group.slots), None)
+    crowd = max(rows.groups, key=lambda group: len(group.slots))
+    if own is None or len(crowd.slots) < 2:
+        return None
+    picked = rows.entries([node.inputs[0] for node in rows.picks], own.values)
+    given = {n: np.repeat(x, n.size).reshape(-1, *n.shape) for n, x in zip(rows.picks, picked)}
+    targets, count = question.secret_targets, len(own.values)
+    reading = Reading(dict(zip(targets, Plan(targets, rows.picks).run(count, source.rng, given))), count)
+    secrets = reading.codes(question.secret)
+    if count * (secrets.max() + 1) > MOST_CELLS:
+        return None
+    score = goal.score_for(reading.examples(secrets))
+    return _Target(rows, own, crowd, secrets, np.bincount(secrets, own.chances), score)
+
+
+def _checks(source: ProgramSource, nodes: Sequence[Node]) -> float:
+    """As many runs as are needed and quick, or none."""
+    runs = min(source.settings.time_limit / 5 / seconds_each(source, nodes), CHECKS)
+    return runs if runs >= CHECKS / 8 and is_traced(nodes) else 0
+
+
+def _unlike_when_shuffled(source: ProgramSource, question: Question, rows: Rows) -> float:
+    """A limit on how often the output changes when the records are put in another order."""
+    order = build.argsort(build.random(UNIFORM, "order", (0.0, 1.0), rows.node.shape))
+    moved = build.replace(question.outputs, {rows.node: build.take(rows.node, order)})
+    nodes = [*question.outputs, *moved]
+    runs = _checks(source, nodes)
+    alike = StandIn(question, "shuffled", nodes, same_outputs(question.outputs, moved))
+    return alike.disagreement(source, runs)[1] if runs and alike.if_plausible(source) else 1.0
+
+
+def _shows_records(question: Question, target: _Target) -> bool:
+    """Whether the outputs hold every column that is read, in one shuffled order, of no other groups."""
+    shown, sinks = origins(question.outputs), target.rows.sinks
     together = all(shuffled(node) for node in sinks) and len({node.inputs[1] for node in sinks}) == 1
-    return together and all(node in shown and shown[node].all() for node in sinks)
+    alone = len(target.others) + 1 == sum(len(group.slots) for group in target.rows.groups)
+    return alone and together and all(node in shown and shown[node].all() for node in sinks)
 
 
-def _misread(source: ProgramSource, question: Question, counts: Node) -> float:
+def _misread(source: ProgramSource, question: Question, target: _Target, kinds: _Kinds) -> float:
     """A limit on how often the counts are not among the numbers of the output, each in its usual place."""
-    outputs = question.outputs
-    size = sum(node.size for node in outputs)
-    slow = CHECKS * seconds_each(source, outputs) > source.settings.time_limit / 4
-    if slow or not counts.size <= size <= 2000 or any(node.dtype == object for node in outputs):
+    outputs, runs = question.outputs, _checks(source, question.outputs)
+    if not runs or not kinds.count <= sum(node.size for node in outputs) <= 2000:
         return 1.0
-    pilot = draw(source, [counts, *outputs], CHECKS // 4)
+    kind_of = np.full(kinds.values.max() + 1, kinds.count)
+    kind_of[kinds.values] = kinds.of_values
+    counted = build.gather(build.lookup(kind_of, target.rows.node), np.r_[target.rows.slot, target.others])
+    counts = build.bincount(counted, kinds.count)
+    pilot = draw(source, [counts, *outputs], runs / 4)
     known = {column.tobytes(): i for i, column in enumerate(pilot.matrix(outputs).T.copy())}
     places = [known.get(column.tobytes()) for column in pilot.matrix([counts]).T.copy()]
     if None in places:
@@ -228,4 +193,23 @@ def _misread(source: ProgramSource, question: Question, counts: Node) -> float:
     def agrees(reading: Reading) -> Array:
         return np.asarray((reading.matrix(outputs)[:, np.array(places)] == reading[counts]).all(axis=1))
 
-    return StandIn(question, "counts", [counts, *outputs], agrees).disagreement(source, CHECKS)[1]
+    return StandIn(question, "counts", [counts, *outputs], agrees).disagreement(source, runs)[1]
+
+
+def _by_reading_rows(source: ProgramSource, question: Question, target: _Target) -> Array | None:
+    """The scores of an attacker who counts the released rows. Any attacker's mean is a lower bound."""
+    shown, runs = target.rows.reordered(question.outputs), _checks(source, question.outputs)
+    if not shown or not runs:
+        return None
+    kinds, code = _Kinds(target, list(shown.values())), build.gather(target.rows.node, target.rows.slot)
+    secret_of = np.zeros(target.own.values.max() + 1, int)
+    secret_of[target.own.values] = target.secrets
+    scores = []
+    for reading in batches(source, [code, *shown], runs):
+        entries = [reading[node].astype(column.dtype) for node, column in shown.items()]
+        found = kinds.of(_prints(entries)).reshape(reading.count, -1)
+        counts = np.array([np.bincount(row, minlength=kinds.count + 1) for row in found])
+        belief = kinds.belief(counts) + CAUTION * target.prior
+        earned = target.score.earned_on_rows(belief, target.prior)
+        scores.append(earned[np.arange(reading.count), secret_of[reading[code]]])
+    return np.concatenate(scores)

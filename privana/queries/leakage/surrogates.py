@@ -50,7 +50,7 @@ class StandIn:
         return self if self.disagreement(source, FIRST_CHECK)[0] <= 1 else None
 
 
-def _same_outputs(outputs: Sequence[Node], others: Sequence[Node]) -> Callable[[Reading], Array]:
+def same_outputs(outputs: Sequence[Node], others: Sequence[Node]) -> Callable[[Reading], Array]:
     prints = Fingerprints()
     return lambda reading: prints.of(reading, outputs) == prints.of(reading, others)
 
@@ -80,7 +80,7 @@ def stepwise(
         tuple(build.replace(question.secret, changes)) if secret_sources(question.secret) else question.secret
     )
     banded = Question(secret, outputs, question.continuous and not real_valued(secret).isdisjoint(secret))
-    agrees = _same_outputs(question.outputs, outputs)
+    agrees = same_outputs(question.outputs, outputs)
     return StandIn(banded, "checked bands", question.outputs + outputs, agrees)
 
 
@@ -240,7 +240,7 @@ def exchangeable(source: ProgramSource, question: Question) -> StandIn | None:
         build.replace(question.secret, {node: _rolled(new, shift) for node, new in moved.items()})
         for shift in range(min(records[0], MOST_COPIES))
     ]
-    agrees = _same_outputs(question.outputs, outputs)
+    agrees = same_outputs(question.outputs, outputs)
     return StandIn(
         question, "records checked to be alike", [*question.outputs, *outputs], agrees, copies
     ).if_plausible(source)

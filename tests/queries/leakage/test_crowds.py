@@ -20,13 +20,13 @@ def program(function, row=0, known=True):
     return pv.Program(dataset=[pv.Records("people", CELLS, SIZE, WEIGHTS, facts)], function=function)
 
 
-def truth(share=1 / 36):
+def truth(share=1 / 36, smallest=1):
     """The target's class has m others, of whom k are ill. Any member may be the target."""
     m, k = np.meshgrid(np.arange(SIZE), np.arange(SIZE), indexing="ij")
     mass = stats.binom.pmf(m, SIZE - 1, share) * stats.binom.pmf(k, m, 0.25)
     left = guess = 0.0
     for ill, prior in ((0, 0.75), (1, 0.25)):
-        belief = np.minimum((k + ill) / (m + 1), 1)
+        belief = np.where(m + 1 < smallest, 0.25, np.minimum((k + ill) / (m + 1), 1))
         left += prior * (mass * stats.bernoulli.entropy(belief)).sum()
         guess += prior * (mass * np.maximum(belief, 1 - belief)).sum()
     return (stats.bernoulli.entropy(0.25) - left) / np.log(2), guess
@@ -47,6 +47,16 @@ def test_shuffled_rows_and_counts_get_a_narrow_interval(function, row):
         assert found.half_width <= 0.02 and abs(found.value - value) <= 2 * found.half_width, found
 
 
+@pytest.mark.parametrize("smallest", [1, 4])
+def test_sorted_rows_with_small_classes_suppressed(smallest):
+    def release(people):
+        kept = people[people.groupby(["town", "band"])["ill"].transform("size") >= smallest]
+        return kept.sort_values(["town", "band", "ill"]).reset_index(drop=True)
+
+    found = pv.mutual_information(program(release), "people['ill'][0]", random_seed=1)
+    assert truth(smallest=smallest)[0] in found and found.half_width < 0.04, found
+
+
 def test_a_target_of_whom_nothing_is_known():
     found = pv.mutual_information(program(shuffle, known=False), "people['ill'][0]", random_seed=1)
     assert found.half_width <= 0.008 and abs(found.value - truth(1)[0]) <= 2 * found.half_width
@@ -65,6 +75,7 @@ def test_a_release_that_hides_the_counts_is_only_capped():
     "function",
     [
         lambda people: (shuffle(people), people["ill"][0]),
+        lambda people: people.sort_values(["town", "band"]).reset_index(drop=True),  # ties keep their order
         lambda people: (shuffle(people), (people["ill"] * 2.0 ** -np.arange(SIZE)).sum() >= 1),
         lambda people: (shuffle(people), people["ill"].cumsum().min()),
     ],
