@@ -62,7 +62,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--mark", action="append", default=[], metavar="TEXT", help="a further mark for a suppressed cell")
     add("--total", action="append", metavar="LABEL", help="a further label that stands for a total")
     add("--no-totals", action="store_const", const=[], dest="total", help="'All' and its like are categories")
-    add("--sheet", metavar="NAME", help="the only sheet of a workbook to read")
+    add("--nested", action="store_true", help="a label under only one other, like a town, occurs only there")
+    add("--sheet", action="append", metavar="NAME", help="read only this sheet; may be repeated")
     add("--encoding", default="utf-8-sig", metavar="NAME", help="of the CSV files (UTF-8)")
     return parser
 
@@ -99,7 +100,7 @@ def _audit(options: argparse.Namespace) -> int:
         )
     if options.output and options.output.resolve() in [file.resolve() for file in files]:
         raise SpecificationError(f"--output would overwrite the input {options.output}. Choose another name.")
-    reading = {"empty": options.empty, "sheet": options.sheet, "encoding": options.encoding}
+    reading = {name: getattr(options, name) for name in ("empty", "nested", "sheet", "encoding")}
     published = [
         (table, base)
         for file, base in zip(files, bases * len(files))

@@ -34,7 +34,7 @@ class _Piece:
 
 def solve_release(release: Release, deadline: float, progress: Progress) -> Solution:
     """Bounds for a release whose tables are known to agree in pairs."""
-    exact = [margin for margin in release.margins if np.array_equal(margin.low, margin.high)]
+    exact = [margin for margin in release.margins if margin.is_exact]
     pieces = _pieces(release, exact)
     solutions = _solve_pieces(release, exact, pieces, deadline, progress)
     # The arrays grow with each piece, so only the last step has the size of the full table.

@@ -65,7 +65,7 @@ def _bounds(lower: Integers, upper: Integers, sharp: Mask, unlimited: Mask) -> B
 
 def _equations(release: Release) -> tuple[System, list[_Block], Mask]:
     shape, size = release.shape, math.prod(release.shape)
-    sums = [margin for margin in release.margins if margin.low.size < size]
+    sums = _needed([margin for margin in release.margins if margin.low.size < size])
     if size * len(sums) > MAX_TERMS:
         raise TooLarge(
             f"This release needs integer programming, on {size:,} cells in each of {len(sums)} tables; the "
@@ -104,6 +104,16 @@ def _equations(release: Release) -> tuple[System, list[_Block], Mask]:
     matrix = sparse.csc_array((np.ones(places.shape[1], np.int64), tuple(places)), (rows, columns))
     floor = np.pad(lower.ravel().astype(np.int64), (0, columns - size))
     return System(matrix, np.concatenate(totals), floor, np.concatenate(uppers)), blocks, unlimited
+
+
+def _needed(margins: list[Margin]) -> list[Margin]:
+    """Leave out margins that are sums of an exact one. They have been checked against it."""
+    needed = list(margins)
+    for margin in margins[::-1]:
+        finer = (other for other in needed if other is not margin and margin.axes <= other.axes)
+        if not margin.suppressed.any() and any(other.is_exact for other in finer):
+            needed = [other for other in needed if other is not margin]
+    return needed
 
 
 def _numbered(chosen: Mask, first: int) -> Integers:

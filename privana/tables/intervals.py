@@ -9,7 +9,7 @@ import xarray as xr
 from ..errors import SpecificationError, TooLarge
 from .marks import is_total
 from .system import Floats, Mask
-from .variables import RANGE, describe_cell
+from .variables import RANGE, UNLISTED, describe_cell
 
 # With the limit on cells, this keeps every sum of bounds within 64 bits.
 MAX_TOTAL = 10**11
@@ -34,11 +34,12 @@ def intervals(
 ) -> tuple[Floats, Floats, Mask]:
     """The least and the greatest true count of each cell, and which cells are suppressed."""
     counts = _counts(title, table)
-    suppressed = np.isnan(counts)
+    unlisted = _coordinate(table, UNLISTED, False)
+    suppressed = np.isnan(counts) & ~np.asarray(unlisted)
     below, above = _rounding_error(title, table, counts, base, rule)
     least, most = _range(title, table, suppressed_range)
-    low = np.where(suppressed, least, np.maximum(counts - below, 0))
-    high = np.where(suppressed, most, counts + above)
+    low = np.where(suppressed, least, np.fmax(counts - below, 0))
+    high = np.where(suppressed, most, np.fmin(counts + above, np.inf))
     _refuse(title, table, low > high, "is suppressed with ranges that exclude each other. Correct them")
     if max(low.sum(), high[high < np.inf].max(initial=0)) > MAX_TOTAL:
         raise TooLarge(
@@ -98,11 +99,12 @@ def _range(title: str, table: xr.DataArray, stated: Any) -> tuple[Any, Any]:
         raise SpecificationError(
             f"suppressed_range is {stated!r} for {title}. Give two whole numbers in order, such as (1, 4)."
         ) from error
-    own = [
-        table[name].variable.set_dims(table.sizes).values if name in table.coords else np.nan
-        for name in RANGE
-    ]
+    own = [_coordinate(table, name, np.nan) for name in RANGE]
     return np.ceil(np.fmax(least, own[0])), np.floor(np.fmin(most, own[1]))
+
+
+def _coordinate(table: xr.DataArray, name: str, default: object) -> Any:
+    return table[name].variable.set_dims(table.sizes).values if name in table.coords else default
 
 
 def _refuse(title: str, table: xr.DataArray, where: Any, problem: str) -> None:

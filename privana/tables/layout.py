@@ -1,4 +1,4 @@
-"""Find the table in a sheet, long or two-way, and list its cells."""
+"""List the cells of a printed table, long or two-way, with their labels."""
 
 import re
 from dataclasses import dataclass
@@ -6,123 +6,83 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..errors import SpecificationError
-from .marks import is_label, is_number, is_total
+from .header import find_count_heading, find_end, find_header
+from .marks import is_number, is_total, may_be_total, without_total
 from .sheets import Sheet, Texts
-from .system import Integers, Mask
+from .system import Integers
 
-_COUNT = re.compile(r"counts?|freq|frequency")
 # These can also be labels in a grid: "n" stands beside "y".
-_MAYBE_COUNT = re.compile(r"n|value|obs_value|total|persons|people|population|cases|(count|number)\b.*")
-_NOTE = re.compile(r"[#*†]|(notes?|sources?|key)( ?:|$)|\S{1,3} [=:] ")
-_PROSE = re.compile(r"(\S+ ){3,}.*|.*:.*|.*\.")
-_NOTE_OR_COUNTS = "this may be a note or part of the table. Remove it, or write a count or x in each cell."
+_MAYBE_COUNT = re.compile(
+    r"n|value|obs_value|observation|total|persons|people|population|cases|patients|employees|students"
+    r"|respondents|households|headcount|(count|number)\b.*"
+)
+_SHARE = re.compile(r"(.*[^\d ] ?)?%.*|(.*[\W_])?(per ?cent(age)?|pct|proportion)s?([\W_].*)?")
 
 
 @dataclass(frozen=True)
 class Listing:
     """A line for each printed cell: its ``labels``, its ``text``, and its row in the sheet.
 
-    A variable that the sheet does not name has the name "".
+    A variable that the sheet does not name has the name "". The first ``down`` run down the side.
     """
 
     names: list[str]
     labels: list[Texts]
     texts: Texts
     rows: Integers
+    down: int
 
 
 def list_cells(sheet: Sheet) -> Listing:
     """The cells between the header and any footnotes."""
-    filled = sheet.cells != ""
-    top, count_column = _find_header(sheet, filled)
-    body = np.arange(top + 1, _find_end(sheet, filled, top))
+    cells, filled = sheet.cells, sheet.filled
+    top, count_column = find_count_heading(sheet) or (0, None)
+    band = find_header(sheet) if count_column is None else range(top, top + 1)
+    top = band[-1]
+    body = np.arange(top + 1, find_end(sheet, top))
     if not body.size:
         raise sheet.error(top, "there are no counts below this header. Give the table.")
     columns = [c for c in range(filled.shape[1]) if filled[top : body[-1] + 1, c].any()]
-    header = sheet.cells[top]
-    if not header[columns[0]] and count_column is not None and _is_row_number(sheet.cells[body, columns[0]]):
+    header = np.array([next(filter(None, texts[::-1]), "") for texts in cells[band].T], object)
+    if not header[columns[0]] and count_column is not None and _is_row_number(cells[body, columns[0]]):
         columns = columns[1:]
-    for column in columns[1:] if count_column is None else columns:
+    stub = _stub(sheet, header, body, columns) if count_column is None else 0
+    for column in columns[stub:]:
         if not header[column]:
             row = body[np.argmax(filled[body, column])]
-            raise sheet.error(row, f"{sheet.cells[row, column]!r} has no heading above it. Name its column.")
+            raise sheet.error(row, f"{cells[row, column]!r} has no heading above it. Name its column.")
+        if _SHARE.fullmatch(header[column].casefold()) and any(map(is_number, cells[body, column])):
+            raise sheet.error(
+                top,
+                f"the column {header[column]!r} holds shares, and only counts can be audited. Remove it, "
+                "and if it is to be published, check that it gives no suppressed count away.",
+            )
     if count_column is None:
-        stub = 1
-        while stub < len(columns) - 1 and _holds_labels(sheet.cells[body, columns[stub]]):
-            stub += 1
-        # Labels that are numbers look like counts, but in a long table the labels before them repeat.
-        repeats = pd.DataFrame(sheet.cells[body][:, columns[:stub]]).duplicated().any()
-        is_long = stub == len(columns) - 1 or (repeats and not is_total(header[columns[-1]]))
-        if is_long and _MAYBE_COUNT.fullmatch(header[columns[-1]].casefold()):
-            count_column = columns[-1]
-        elif stub >= len(columns) - 1:
+        if stub < len(columns) - 1:
+            return _grid(sheet, band, body, columns[:stub], columns[stub:])
+        count_column = columns[-1]
+        if not _MAYBE_COUNT.fullmatch(header[count_column].casefold()):
             raise sheet.error(
                 top, "no column is headed 'count'. Start with a header: the variables, then count."
             )
-        else:
-            return _grid(sheet, top, body, columns[:stub], columns[stub:])
     columns = [column for column in columns if column != count_column and filled[body, column].any()]
-    labels = _row_labels(sheet, body, columns)
-    return Listing(header[columns].tolist(), labels, sheet.cells[body, count_column], body)
+    labels = _spanned(sheet, cells[body][:, columns], body)
+    return Listing(header[columns].tolist(), labels, cells[body, count_column], body, len(columns))
 
 
-def _find_header(sheet: Sheet, filled: Mask) -> tuple[int, int | None]:
-    """The row of the header, and the column headed "count" if there is one."""
-    cells, entries = sheet.cells, filled.sum(axis=1)
-    for row in np.flatnonzero(entries[:100] >= min(2, entries.max())).tolist():
-        named = [c for c, text in enumerate(cells[row]) if _COUNT.fullmatch(text.casefold())]
-        if len(named) > 1:
-            raise sheet.error(row, "several columns are headed 'count'. Keep one, or make it a two-way grid.")
-        if named and not _holds_labels(cells[row + 1 :, named[0]]) and not any(map(is_number, cells[row])):
-            return row, named[0]
-    # Titles are narrower than the table, and a heading over all the columns leaves gaps.
-    ends = filled.shape[1] - np.argmax(filled[:, ::-1], axis=1)
-    if (entries > 1).any():
-        width = np.argmax(np.bincount(ends[entries > 1]))
-        for row in np.flatnonzero((entries > 1) & (ends >= width)).tolist():
-            is_caption = cells[row, np.argmax(filled[row])].endswith(":")
-            first = np.argmax(filled[row:][entries[row:] > 1].any(axis=0))
-            if filled[row, first + 1 : width].all() and not is_caption:
-                return row, None
-            if not is_caption and filled[row, first] and any(map(is_number, cells[row, first + 1 :])):
-                raise sheet.error(row, "the header is missing, or has a gap. Give each column a heading.")
-    raise SpecificationError(
-        f"{sheet.source} holds no table. Give a header with the variables and 'count', or a two-way grid, "
-        "separated by commas, semicolons or tabs."
-    )
-
-
-def _find_end(sheet: Sheet, filled: Mask, top: int) -> int:
-    """The row after the last of the table. Notes follow it: they say so, stand apart, or are prose."""
-    end, width = len(filled), filled[top].sum()
-    for row in range(len(filled) - 1, top, -1):
-        first, *others = sheet.cells[row][filled[row]]
-        follows_total = row > top + 2 and is_total(sheet.cells[row - 1, 0])
-        stands_apart = follows_total or sheet.rows[row] > sheet.rows[row - 1] + 1
-        is_short = len(others) < width - 1
-        is_prose = bool(_PROSE.fullmatch(first))
-        if _NOTE.match(first.casefold()) and (is_short or all(map(is_label, others))):
-            end = row
-        elif is_number(first) or not is_short or not all(map(is_label, others)):
-            if others and stands_apart and is_short and is_prose:
-                raise sheet.error(row, _NOTE_OR_COUNTS)
+def _stub(sheet: Sheet, header: Texts, body: Integers, columns: list[int]) -> int:
+    """How many columns hold labels. Numbers are labels too, while the labels before them repeat."""
+    cells = sheet.cells[body][:, columns]
+    stub = 1
+    while stub < len(columns) - 1:
+        labels = pd.DataFrame(cells[:, :stub])
+        repeats = labels.mask(labels == "").ffill()[cells[:, stub] != ""].duplicated()
+        # One repeat is more likely a slip, which is reported with its row.
+        is_factor = repeats.mean() > 0.3 and len(set(cells[:, stub])) < len(cells) and repeats.sum() > 1
+        if not sheet.holds_labels(cells[:, stub]) and not (is_factor and header[columns[stub]]):
             break
-        elif (stands_apart and not others) or (is_prose and (stands_apart or width > 2)):
-            end = row
-        elif is_prose and not _follows_note(sheet, row):
-            raise sheet.error(row, _NOTE_OR_COUNTS)
-    return end
-
-
-def _follows_note(sheet: Sheet, row: int) -> bool:
-    above = sheet.cells[row - 1]
-    return bool(_NOTE.match(above[0].casefold())) or not any(above[1:])
-
-
-def _holds_labels(column: Texts) -> bool:
-    texts = pd.unique(column)
-    return any(map(is_label, texts)) and not any(map(is_number, texts))
+        stub += 1
+    return stub
 
 
 def _is_row_number(column: Texts) -> bool:
@@ -130,44 +90,62 @@ def _is_row_number(column: Texts) -> bool:
     return any(all(text == str(number) for number, text in enumerate(column, first)) for first in (0, 1))
 
 
-def _grid(sheet: Sheet, top: int, body: Integers, stub: list[int], columns: list[int]) -> Listing:
-    header = sheet.cells[top]
-    names, across = header[stub].tolist(), ""
-    above = sheet.cells[top - 1] if top and sheet.rows[top - 1] == sheet.rows[top] - 1 else header
+def _grid(sheet: Sheet, band: range, body: Integers, stub: list[int], columns: list[int]) -> Listing:
+    corner, header = sheet.cells[band][:, stub], sheet.cells[band][:, columns]
+    across = [""] * len(band)
+    if len(band) > 1 and not sheet.filled[body[0], columns].any() and len(body) > 1:
+        # pandas names each level of the header in the corner, and the rows' variables below it.
+        across, corner, body = corner[:, -1].tolist(), sheet.cells[body[:1]][:, stub], body[1:]
+    names = [next(filter(None, texts[::-1]), "") for texts in corner.T]
     if len(both := re.split(r" ?\\ ?| ?/ ?", names[-1])) == 2:
-        names[-1], across = both
-    elif not any(above[stub]) and len(spanning := set(above[columns]) - {""}) == 1:
-        across = spanning.pop()
+        names[-1], across[-1] = both
+    levels = []
+    for level, row in enumerate(header):
+        spanning = {text for text in row if text and not is_total(text)}
+        if level == len(band) - 1 or len(spanning) > 1 or across[level] and not levels and level == 0:
+            levels.append(level)
+            continue
+        # One heading over all the columns names the level below it.
+        across[level + 1] = across[level + 1] or next(iter(spanning), "")
+        header[level + 1] = [below or row[c] * is_total(row[c]) for c, below in enumerate(header[level + 1])]
     texts = sheet.cells[body][:, columns]
     if (bare := (texts == "").all(axis=1)).any():
         raise sheet.error(
             body[np.argmax(bare)],
-            "there is a label but no counts. Remove the row, or write x or 0 in its cells.",
+            "there is a label but no counts. Remove the row, or write x or 0 in its cells. If it heads a "
+            "section, move it to a column of its own.",
         )
-    for column, entries in zip(columns, texts.T):
-        if all(map(is_label, entries)) and len(set(entries)) > 1:
+    for heading, entries in zip(header[-1], texts.T):
+        if all(map(sheet.is_label, entries)) and len(set(entries)) > 1:
             raise sheet.error(
-                top, f"the column {header[column]!r} holds text. Put labels first, then counts only."
+                band[-1],
+                f"the column {heading!r} holds text. Put labels first, then counts only, and any other table "
+                "below an empty row. List marks for suppression in marks= (--mark).",
             )
-    labels = [np.repeat(column, len(columns)) for column in _row_labels(sheet, body, stub)]
-    if (repeated := pd.Index(header[columns]).duplicated()).any():
-        raise sheet.error(top, f"{header[columns][repeated][0]!r} heads two columns. Give each label once.")
-    labels.append(np.tile(header[columns], len(body)))
-    names = ["" if name.casefold() in ("row labels", "column labels") else name for name in (*names, across)]
-    return Listing(names, labels, texts.ravel(), np.repeat(body, len(columns)))
+    headings = _spanned(sheet, header[levels].T, np.full(len(columns), band[-1]))
+    if (repeated := pd.DataFrame(headings).T.duplicated()).any():
+        raise sheet.error(band[-1], f"{headings[-1][repeated][0]!r} heads two columns. Give each label once.")
+    labels = [np.repeat(side, len(columns)) for side in _spanned(sheet, sheet.cells[body][:, stub], body)]
+    labels += [np.tile(heading, len(body)) for heading in headings]
+    names += [across[level] for level in levels]
+    names = ["" if name.casefold() in ("row labels", "column labels") else name for name in names]
+    return Listing(names, labels, texts.ravel(), np.repeat(body, len(columns)), len(stub))
 
 
-def _row_labels(sheet: Sheet, body: Integers, columns: list[int]) -> list[Texts]:
-    """Labels with the gaps of printed tables filled: after a total, and below a label that spans rows."""
-    labels = sheet.cells[body][:, columns]
-    for row, column in np.argwhere(labels == "").tolist():
-        printed = sheet.cells[body[row], columns]
-        if column and is_total(labels[row, column - 1]):
-            labels[row, column] = labels[row, column - 1]
-        elif row and not any(printed[:column]) and any(printed[column:]):
-            labels[row, column] = labels[row - 1, column]
+def _spanned(sheet: Sheet, printed: Texts, rows: Integers) -> list[Texts]:
+    """Each level of labels with the gaps of print filled: after a total, and where a label spans lines."""
+    labels = printed.copy()
+    for line, level in np.argwhere(printed == "").tolist():
+        outer = labels[line, level - 1] if level else ""
+        if is_total(outer) or may_be_total(outer):
+            # Pivot tables print "North Total" below the lines of North.
+            group = without_total(outer)
+            is_subtotal = not is_total(outer) and group in labels[:, level - 1] and group != outer
+            labels[line, level - 1 : level + 1] = group if is_subtotal else "Total", "Total"
+        elif line and not any(printed[line, :level]) and any(printed[line, level:]):
+            labels[line, level] = labels[line - 1, level]
         else:
             raise sheet.error(
-                body[row], "a label is missing. Write one, such as 'Unknown', or remove the row."
+                rows[line], "a label is missing. Write one, such as 'Total' or 'Unknown', or remove the row."
             )
     return list(labels.T)

@@ -10,7 +10,9 @@ _TOTAL = re.compile(
     r"((grand|row|col|col\.|column|overall)[ _]?)?(total|sum)s?"
     r"|totaal|totale|totalt|total général|gesamt|insgesamt|summe|zusammen|i alt|yhteensä|ogółem"
 )
-_MAYBE_TOTAL = re.compile(r"(all|both|overall)\b(?! other).*|ensemble|persons|_t|.*\b(sub)?totals?\b.*")
+_MAYBE_TOTAL = re.compile(r"(all|both|overall)\b(?! other).*|ensemble|persons|_t|.*\b(sub)?totals?(\b|\d).*")
+
+_FOOTNOTE = re.compile(r"(?<=.) ?(\[(note ?)?\w{1,2}\]|[¹²³⁰⁴-⁹†‡]+)$")
 
 _MARKS = re.compile(
     r"x+|\*+|\.+|…|#|[:?csd]|n\.?[ap]\.?|n/a|nan|null|none|supp(ressed)?|confidential|redacted|withheld"
@@ -22,18 +24,29 @@ _LIMIT = re.compile(r"(<=|>=|[<>≤≥]) ?([0-9]{1,12})")
 _BETWEEN = re.compile(r"([0-9]{1,12}) ?(?:-|–|to|\.\.) ?([0-9]{1,12})")
 
 
-def _plain(label: str) -> str:
-    return label.casefold().strip(" :*()[]")
+def _words(label: str) -> str:
+    return _FOOTNOTE.sub("", label.casefold()).strip(" :*()[]")
+
+
+def plain(label: object) -> str:
+    """What is left of a name or label without its case, spacing and footnote."""
+    text = _FOOTNOTE.sub("", str(label).casefold())
+    return re.sub(r"[\s_]+|(?<=\d)\.0$", "", _DASHES.sub("-", text))
+
+
+def without_total(label: str) -> str:
+    """ "North" for "North total"."""
+    return re.sub(r"(?i)\W*\b(sub-?)?totals?\b\W*", " ", label).strip()
 
 
 def is_total(label: str) -> bool:
     """Whether the label can only mean a total."""
-    return bool(_TOTAL.fullmatch(_plain(label)))
+    return bool(_TOTAL.fullmatch(_words(label)))
 
 
 def may_be_total(label: str) -> bool:
     """Whether the label often means a total, as "All ages" does, but can be a category."""
-    return bool(_MAYBE_TOTAL.fullmatch(_plain(label)))
+    return bool(_MAYBE_TOTAL.fullmatch(_words(label)))
 
 
 def is_number(text: str) -> bool:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Collection
-from itertools import product
+from dataclasses import dataclass, replace
+from itertools import permutations
 from os import PathLike
 from pathlib import Path
 
@@ -11,12 +12,14 @@ import pandas as pd
 import xarray as xr
 
 from ..errors import SpecificationError
+from .header import stacked_tables
 from .layout import Listing, list_cells
-from .marks import ASK_FOR_EMPTY, is_label, is_total, may_be_total, read_count
+from .marks import ASK_FOR_EMPTY, plain, read_count
 from .release import check_size
 from .sheets import Sheet, Texts, read_sheets
 from .system import Floats, Integers, Mask
-from .variables import PLACEHOLDERS, RANGE, UNNAMED, describe_cell
+from .totals import Counts, Doubt, find_totals
+from .variables import ANNOTATIONS, IMPOSSIBLE, RANGE, UNLISTED, UNNAMED, describe_cell
 
 
 def read_tables(
@@ -25,7 +28,8 @@ def read_tables(
     empty: str | None = None,
     marks: Collection[str] = (),
     totals: Collection[str] | None = None,
-    sheet: str | None = None,
+    nested: bool = False,
+    sheet: str | Collection[str] | None = None,
     encoding: str = "utf-8-sig",
 ) -> list[xr.DataArray]:
     """The table in a CSV or Excel file, then any totals printed with it; for a workbook, sheet by sheet.
@@ -35,172 +39,209 @@ def read_tables(
     ``at_least`` and ``at_most``.
 
     Args:
-        empty: what blank cells, dashes and combinations without a row are: ``"zero"`` or ``"suppressed"``.
-            By default a blank is suppressed, and the other two are refused as ambiguous.
+        empty: what blank cells, dashes, and combinations or labels without a row are: ``"zero"`` or
+            ``"suppressed"``. By default a blank is suppressed, and the others are refused as ambiguous.
         marks: further texts that mark a suppressed cell.
-        totals: the labels, besides "Total" and its like, that stand for a total. All others are categories.
-            By default "All" and its like are totals if the counts add up.
-        sheet: the only sheet to read.
+        totals: the labels, besides "Total" and its like, that stand for a total or a subtotal. All others
+            are categories. By default "All" and its like are totals if the counts add up.
+        nested: whether a label printed under only one other, as a town under its region, can occur only there.
+        sheet: the only sheet, or sheets, to read.
         encoding: that of a CSV file.
     """
     if empty not in (None, "zero", "suppressed"):
         raise SpecificationError(f'empty is "zero" or "suppressed", not {empty!r}.')
     if isinstance(marks, str) or isinstance(totals, str):
         raise SpecificationError('marks and totals are lists of texts. Write ["All"], not "All".')
-    sheets = [page for page in read_sheets(Path(path), encoding, sheet) if _has_counts(page)]
-    if not sheets:
+    chosen = [sheet] if isinstance(sheet, str) else sheet or []
+    pages = [replace(page, marks=marks) for page in read_sheets(Path(path), encoding, chosen)]
+    # Title pages and pages of notes hold nothing but labels.
+    pages = [page for page in pages if not all(map(page.is_label, filter(None, page.cells[1:].flat)))]
+    if not pages:
         raise SpecificationError(
             f"{path} holds no counts. Give a table, separated by commas, semicolons or tabs."
         )
-    return [table for page in sheets for table in _tables(page, empty, marks, totals)]
+    sheets = [part for page in pages for part in stacked_tables(page)]
+    return [table for part in sheets for table in _tables(part, empty, totals, nested)]
 
 
-def _has_counts(sheet: Sheet) -> bool:
-    """Whether the sheet is more than a title page or a page of notes."""
-    return any(text and not is_label(text) for text in map(str, sheet.cells[1:].flat))
+@dataclass(frozen=True)
+class _Variable:
+    """``codes`` holds the position of each line's label, or -1 for a total."""
+
+    name: str
+    is_named: bool
+    labels: Texts
+    codes: Integers
 
 
 def _tables(
-    sheet: Sheet, empty: str | None, marks: Collection[str], totals: Collection[str] | None
+    sheet: Sheet, empty: str | None, totals: Collection[str] | None, nested: bool
 ) -> list[xr.DataArray]:
     listing = list_cells(sheet)
-    names = _names(sheet, listing)
-    values = _values(sheet, listing, empty, marks)
-    labels, codes = [], np.zeros((len(listing.rows), len(names)), np.int64)
-    for axis, column in enumerate(listing.labels):
-        codes[:, axis], found = pd.factorize(column)
-        labels.append(np.asarray(found, object))
-    for axis, found in enumerate(labels):
-        is_sum = np.array([is_total(label) or label in (totals or ()) for label in found])
-        if totals is None and not is_sum.any():
-            is_sum = _totals_by_arithmetic(sheet, listing, found, codes, axis, values[:, 0])
-        elif totals is None:
-            _refuse_subtotals(sheet, found[~is_sum])
-        # From here on a total has the code -1.
-        codes[:, axis] = np.where(is_sum, -1, np.cumsum(~is_sum) - 1)[codes[:, axis]]
-        labels[axis] = found[~is_sum]
-    if (repeated := pd.Series(_group(codes)).duplicated()).any():
-        line = int(np.argmax(repeated))
-        first = listing.rows[np.argmax((codes == codes[line]).all(axis=1))]
-        cell = describe_cell({name: column[line] for name, column in zip(names, listing.labels)})
-        raise sheet.error(
-            listing.rows[line], f"{cell} is repeated from row {sheet.rows[first]}. Give each cell once."
-        )
-    tables: list[xr.DataArray] = []
-    patterns = _group((codes < 0).astype(np.int64))
+    values, size = _values(sheet, listing, empty), len(listing.rows)
+    printed = _variables(listing)
+    variables, hierarchies = [], set()
+    for variable in printed:
+        lines = _group([other.codes for other in printed if other is not variable], size)
+        counts = Counts.of(variable.codes, lines, values[:, 0], empty == "suppressed")
+        try:
+            is_sum, groups = find_totals(variable.labels, counts, totals)
+        except Doubt as doubt:
+            raise sheet.error(
+                listing.rows[np.argmax(variable.codes == doubt.position)],
+                f"{variable.labels[doubt.position]!r} may be a total or a category. List all totals and "
+                "subtotals with totals= (--total), or pass totals=[] (--no-totals). Subtotals must give each "
+                "category one group; for deeper ones, give each level a column of its own.",
+            ) from None
+        if groups is not None:
+            codes, labels = pd.factorize(groups)
+            outer = _Variable(f"{variable.name} group", True, labels, codes[variable.codes])
+            variables.append(_without(outer, labels == "Total"))
+            hierarchies.add((outer.name, variable.name))
+        variables.append(_without(variable, is_sum))
+    _refuse_repeats(sheet, listing, variables, printed)
+    impossible = _impossible(sheet, variables, hierarchies, nested, empty)
+    patterns = _group([(variable.codes < 0).astype(np.int64) for variable in variables], size)
     firsts = np.unique(patterns, return_index=True)[1].tolist()
-    for line in sorted(firsts, key=lambda line: ((codes[line] < 0).sum(), (codes[line] < 0).tolist())):
-        axes, lines = np.flatnonzero(codes[line] >= 0).tolist(), patterns == patterns[line]
-        if tables and (listing.texts[lines] == "").all():
+    summed_over = {line: [variable.codes[line] < 0 for variable in variables] for line in firsts}
+    tables: list[xr.DataArray] = []
+    for line in sorted(firsts, key=lambda line: (sum(summed_over[line]), summed_over[line])):
+        lines, is_blank = patterns == patterns[line], listing.texts == ""
+        if tables and is_blank[lines].all():
             continue  # A total left blank, as the corner of a grid often is, was not printed.
-        coords = {names[axis]: labels[axis] for axis in axes}
-        table = _table(sheet, coords, codes[lines][:, axes], values[lines], empty)
-        for axis in axes:
-            if not listing.names[axis]:
-                table[names[axis]].attrs[UNNAMED] = sheet.source
-        tables.append(table)
+        if tables and empty == "zero":
+            lines &= ~is_blank
+        own = [replace(v, codes=v.codes[lines]) for v in variables if v.codes[line] >= 0]
+        tables.append(_table(sheet, own, values[lines], impossible, empty, is_total=bool(tables)))
     return tables
 
 
-def _names(sheet: Sheet, listing: Listing) -> list[str]:
-    last = len(listing.names) - 1
-    names = [name or PLACEHOLDERS[axis == last] for axis, name in enumerate(listing.names)]
+def _variables(listing: Listing) -> list[_Variable]:
+    variables: list[_Variable] = []
+    size = len(listing.rows)
+    coded = [pd.factorize(column) for column in listing.labels]
+    for axis, (name, (codes, labels)) in enumerate(zip(listing.names, coded)):
+        # "male" is a slip for "Male", unless both are given a count, as "Aa" and "AA" might be.
+        merged = pd.factorize(np.array([plain(label) for label in labels], object))[0]
+        if merged.max() < len(labels) - 1:
+            others = [other for other, _ in coded if other is not codes]
+            if _group([*others, merged[codes]], size).max() == size - 1:
+                codes, labels = merged[codes], labels[np.unique(merged, return_index=True)[1]]
+        side, level = ("row", axis) if axis < listing.down else ("column", axis - listing.down)
+        placeholder = f"{side} {level + 1}" if level else side
+        variables.append(_Variable(name or placeholder, bool(name), np.asarray(labels, object), codes))
+    return variables
+
+
+def _without(variable: _Variable, is_sum: Mask) -> _Variable:
+    codes = np.where(is_sum, -1, np.cumsum(~is_sum) - 1)[variable.codes]
+    return replace(variable, labels=variable.labels[~is_sum], codes=codes)
+
+
+def _refuse_repeats(
+    sheet: Sheet, listing: Listing, variables: list[_Variable], printed: list[_Variable]
+) -> None:
+    names = [variable.name for variable in variables]
     for name in names:
-        if names.count(name) > 1 or name in RANGE:
+        if names.count(name) > 1 or name in ANNOTATIONS:
             raise SpecificationError(
                 f"{sheet.source}: the name {name!r} is already in use. Rename the column."
             )
-    return names
+    cells = _group([variable.codes for variable in variables], len(listing.rows))
+    if (repeated := pd.Series(cells).duplicated()).any():
+        line = int(np.argmax(repeated))
+        first = listing.rows[np.argmax(cells == cells[line])]
+        cell = describe_cell({v.name: v.labels[v.codes[line]] for v in printed})
+        raise sheet.error(
+            listing.rows[line], f"{cell} is repeated from row {sheet.rows[first]}. Give each cell once."
+        )
 
 
-def _values(sheet: Sheet, listing: Listing, empty: str | None, marks: Collection[str]) -> Floats:
+def _values(sheet: Sheet, listing: Listing, empty: str | None) -> Floats:
     """The count, the least and the most of each line."""
     codes, texts = pd.factorize(listing.texts)
     values = []
     for code, text in enumerate(texts):
         try:
-            values.append(read_count(text, empty, marks))
+            values.append(read_count(text, empty, sheet.marks))
         except ValueError as problem:
             raise sheet.error(listing.rows[np.argmax(codes == code)], f"{text!r} {problem}") from None
     return np.asarray(np.array(values, float)[codes])
 
 
-def _group(codes: Integers) -> Integers:
+def _group(columns: list[Integers], size: int) -> Integers:
     """A number for each line, the same for equal lines."""
-    groups = np.zeros(len(codes), np.int64)
-    for column in codes.T:
+    groups = np.zeros(size, np.int64)
+    for column in columns:
         groups = pd.factorize(groups * (column.max() + 2) + column + 1)[0]
     return groups
 
 
-def _totals_by_arithmetic(
-    sheet: Sheet, listing: Listing, labels: Texts, codes: Integers, axis: int, counts: Floats
-) -> Mask:
-    """Which label, if any, is a total under another name. In doubt the user is asked."""
-    is_sum = np.zeros(len(labels), bool)
-    if len(labels) == 1:
-        return np.array([may_be_total(labels[0])])
-    groups, shown = _group(np.delete(codes, axis, axis=1)), np.nan_to_num(counts)
-    sums, hidden = np.bincount(groups, shown), np.bincount(groups, np.isnan(counts))
-    largest = np.zeros_like(sums)
-    np.maximum.at(largest, groups, shown)
-    base = math.gcd(*map(int, pd.unique(shown)))
-    rounding_error = len(labels) * (base - 1) if base > 2 else 0
-    for code, label in enumerate(labels):
-        is_hinted = may_be_total(label)
-        if not is_hinted and code not in (0, len(labels) - 1):
+def _impossible(
+    sheet: Sheet, variables: list[_Variable], known: set[tuple[str, str]], nested: bool, empty: str | None
+) -> list[xr.Variable]:
+    """For each variable that is nested in another, the pairs of labels that cannot occur."""
+    found = []
+    for outer, inner in permutations(variables, 2):
+        both = (outer.codes >= 0) & (inner.codes >= 0)
+        home = np.full(len(inner.labels), -1)
+        home[inner.codes[both]] = outer.codes[both]
+        if len(outer.labels) < 2 or not both.any() or (home[inner.codes[both]] != outer.codes[both]).any():
             continue
-        lines = (codes[:, axis] == code) & ~np.isnan(counts)
-        own, is_whole = counts[lines], hidden[groups[lines]] == 0
-        excess = 2 * own - sums[groups[lines]]
-        slack = rounding_error * is_hinted
-        adds_up = (excess >= -slack).all() and (excess[is_whole] <= slack).all()
-        if is_hinted and adds_up and is_whole.any() and not is_sum.any():
-            is_sum[code] = True
-            continue
-        # One small sum can be chance.
-        is_striking = adds_up and len(labels) > 2 and np.count_nonzero(own[is_whole]) > 1 and own.sum() >= 40
-        is_largest = (own >= largest[groups[lines]]).all()
-        if is_striking or (is_hinted and (is_largest or "total" in label.casefold())):
-            raise sheet.error(listing.rows[np.argmax(codes[:, axis] == code)], _total_or_category(label))
-    return is_sum
-
-
-def _refuse_subtotals(sheet: Sheet, categories: Texts) -> None:
-    for label in categories:
-        if may_be_total(label) and "total" in label.casefold():
-            raise SpecificationError(f"{sheet.source}: {_total_or_category(label)}")
-
-
-def _total_or_category(label: str) -> str:
-    return (
-        f"{label!r} may be a total or a category. List the totals with totals= (--total), or pass totals=[] "
-        "(--no-totals). For a subtotal, give its groups a column of their own, with 'Total' in the other."
-    )
+        if nested or (outer.name, inner.name) in known:
+            check_size([len(outer.labels), len(home)])
+            elsewhere = (np.arange(len(outer.labels))[:, None] != home) & (home >= 0)
+            found.append(xr.Variable((outer.name, inner.name), elsewhere))
+        elif empty is None:
+            raise SpecificationError(
+                f"{sheet.source} lists each {inner.name} under one {outer.name} only. If it can occur under "
+                "no other, pass nested=True (--nested). If these are separate tables, put an empty row and a "
+                f"header between them. Otherwise the missing rows may be zero or suppressed. {ASK_FOR_EMPTY}"
+            )
+    return found
 
 
 def _table(
-    sheet: Sheet, coords: dict[str, Texts], codes: Integers, values: Floats, empty: str | None
+    sheet: Sheet,
+    variables: list[_Variable],
+    values: Floats,
+    impossible: list[xr.Variable],
+    empty: str | None,
+    is_total: bool,
 ) -> xr.DataArray:
-    shape = [len(labels) for labels in coords.values()]
-    if (missing := math.prod(shape) - len(codes)) and empty is None:
-        listed = set(map(tuple, codes.tolist()))
-        gap = next(place for place in product(*map(range, shape)) if place not in listed)
-        cell = describe_cell({name: labels[code] for (name, labels), code in zip(coords.items(), gap)})
-        raise SpecificationError(
-            f"{sheet.source} has no row for {cell}, one of {missing:,} such combinations. Remove any column "
-            f"that is not a variable. Otherwise they may be zero or suppressed. {ASK_FOR_EMPTY}"
-        )
+    sizes = {variable.name: len(variable.labels) for variable in variables}
+    dims, shape = list(sizes), list(sizes.values())
     check_size(shape)
     layers = np.full((3, math.prod(shape)), np.nan)
-    layers[0] = 0 if empty == "zero" else np.nan
-    layers[:, np.ravel_multi_index(tuple(codes.T), shape) if shape else [0]] = values.T
-    counts, *ends = layers.reshape(3, *shape)
-    ranges = {name: (list(coords), end) for name, end in zip(RANGE, ends) if not np.isnan(end).all()}
+    missing = np.ones(math.prod(shape), bool)
+    at = (
+        np.ravel_multi_index([variable.codes for variable in variables], shape) if shape else np.zeros(1, int)
+    )
+    layers[:, at], missing[at] = values.T, False
+    (counts, *ends), missing = layers.reshape(3, *shape), missing.reshape(shape)
+    notes = {name: xr.Variable(dims, end) for name, end in zip(RANGE, ends) if not np.isnan(end).all()}
+    for pairs in impossible:
+        if set(pairs.dims) <= set(dims):
+            notes[IMPOSSIBLE] = pairs | notes.get(IMPOSSIBLE, False)
+            excluded = pairs.set_dims(sizes).values
+            counts[excluded], missing[excluded] = 0, False
+    if missing.any() and empty != "suppressed":
+        if is_total:
+            notes[UNLISTED] = xr.Variable(dims, missing)
+        elif empty == "zero":
+            counts[missing] = 0
+        else:
+            gap = np.unravel_index(np.argmax(missing), shape)
+            cell = describe_cell({v.name: v.labels[code] for v, code in zip(variables, gap)})
+            raise SpecificationError(
+                f"{sheet.source} has no row for {cell} ({missing.sum():,} missing in all). Remove any column "
+                f"that is not a variable. Otherwise missing rows may be zero or suppressed. {ASK_FOR_EMPTY}"
+            )
+    coords = {v.name: (v.name, v.labels, {} if v.is_named else {UNNAMED: sheet.source}) for v in variables}
     return xr.DataArray(
         counts.astype(np.int64) if (counts < 2**53).all() else counts,
-        {**coords, **ranges},
-        list(coords),
+        {**coords, **notes},
+        dims,
         "count",
-        {"source": sheet.source},
+        {"source": sheet.source, "empty": empty or "unknown", "cells": counts.size},
     )

@@ -1,9 +1,9 @@
 """What was published, as an interval for each cell of some margins of one full table."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import combinations
 from numbers import Real
 from typing import Any
@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from ..errors import ImpossibleObservation, SpecificationError, TooLarge
 from .intervals import intervals, per_table
+from .marks import plain
 from .system import Floats, Mask
-from .variables import Variables, align, describe_cell
+from .variables import IMPOSSIBLE, Variables, align, describe_cell, missing_rows, tell_same_variable
 
 MAX_CELLS = 50_000_000
 MAX_VARIABLES = 32
@@ -33,6 +34,10 @@ class Margin:
     low: Floats
     high: Floats
     suppressed: Mask
+
+    @cached_property
+    def is_exact(self) -> bool:
+        return np.array_equal(self.low, self.high)
 
 
 @dataclass(frozen=True)
@@ -83,14 +88,18 @@ def make_release(
     ranges = dict(zip(titled, per_table(suppressed_range, len(titled), "suppressed_range", depth=1)))
     aligned, variables, notes = align(titled)
     check_size([len(labels) for labels in variables.values()])
-    margins = []
+    margins, structural = [], _structural(variables, structural_zeros)
     for title in titled:
         table = aligned[title]
         low, high, suppressed = intervals(title, table, bases[title], rounding_rule, ranges[title])
         axes = frozenset(list(variables).index(name) for name in table.dims)
-        low, high = _placed(variables, table, low, 0.0), _placed(variables, table, high, np.inf)
+        most = 0.0 if missing_rows(table) == "zero" else np.inf
+        low, high = _placed(variables, table, low, 0.0), _placed(variables, table, high, most)
         margins.append(Margin(title, axes, low, high, _placed(variables, table, suppressed, False)))
-    structural = _structural(variables, structural_zeros)
+        if IMPOSSIBLE in table.coords:
+            structural = structural | _structural(variables, table[IMPOSSIBLE])
+    from_files = all(missing_rows(table) for table in titled.values() if table.ndim)
+    notes += _namesakes(variables, margins, from_files)
     if structural.any():
         axes = frozenset(axis for axis, size in enumerate(structural.shape) if size > 1)
         high = np.where(structural, 0.0, np.inf)
@@ -100,6 +109,33 @@ def make_release(
     release = Release(variables, tuple(margins), structural, tuple(notes))
     _check_pairs(release)
     return release
+
+
+def _namesakes(variables: Variables, margins: list[Margin], refuse: bool) -> Iterator[str]:
+    """Notes on variables with the same labels. "Sex" and "Gender" taken as two would hide disclosures."""
+
+    def interval(axis: int, name: Hashable) -> tuple[Floats, Floats]:
+        own, keep = [margin for margin in margins if axis in margin.axes], frozenset([axis])
+        order = np.argsort([plain(label) for label in variables[name]])
+        low = np.max([summed(margin.low, keep) for margin in own], axis=0)
+        high = np.min([summed(margin.high, keep) for margin in own], axis=0)
+        return low.ravel()[order], high.ravel()[order]
+
+    for (i, first), (j, second) in combinations(enumerate(variables), 2):
+        is_apart = not any({i, j} <= margin.axes for margin in margins)
+        if is_apart and tell_same_variable(variables[first], variables[second]):
+            (low, high), (other_low, other_high) = interval(i, first), interval(j, second)
+            if (
+                refuse
+                and len(low) == len(other_low)
+                and (low <= other_high).all()
+                and (other_low <= high).all()
+            ):
+                raise SpecificationError(
+                    f"{first!r} and {second!r} have the same labels, and their counts agree. If they are one "
+                    "variable, give it one name. If not, give them different labels."
+                )
+            yield f"{first} and {second} have the same labels, but count as different variables."
 
 
 def check_size(shape: Sequence[int]) -> None:

@@ -8,6 +8,7 @@ from time import monotonic
 
 import numpy as np
 
+from .flow import as_network
 from .relaxation import Relaxation, propose_solution
 from .system import Floats, Integers, NoSolution, System
 
@@ -55,7 +56,13 @@ def solve(system: System, deadline: float, progress: Progress) -> Solved:
     for rows, columns, part in system.parts():
         if monotonic() > deadline:
             break
-        searches.append((columns, _Search(part, rows, deadline, rng, settled)))
+        if not (network := as_network(part)):
+            searches.append((columns, _Search(part, rows, deadline, rng, settled)))
+        elif (found := network.balance(rows, deadline)) is not None:
+            example[columns] = found
+            (lower[columns], upper[columns]), (least[columns], most[columns]) = network.explore(
+                deadline, settled
+            )
     for effort in count():
         unfinished = [search for _, search in searches if search.open.any()]
         if not unfinished or monotonic() > deadline:
@@ -78,6 +85,11 @@ def find_solution(system: System, near: Integers, deadline: float) -> Integers |
     solution = np.clip(near, system.lower, system.upper)
     for rows, columns, part in system.parts():
         if part.is_solved_by(solution[columns]):
+            continue
+        if network := as_network(part):
+            if (found := network.balance(rows, deadline)) is None:
+                return None
+            solution[columns] = found
             continue
         search = _Search(part, rows, deadline, np.random.default_rng(0), lambda bounds: None)
         for effort in count(1):

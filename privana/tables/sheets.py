@@ -3,11 +3,13 @@
 import csv
 import datetime
 import io
+import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,9 +19,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..errors import SpecificationError
-from .system import Integers
+from .marks import is_label, is_number
+from .system import Integers, Mask
 
 Texts = NDArray[np.object_]
+
+_FRONT_MATTER = re.compile(r"(?i)cover(.?sheet)?|(table.of.)?contents|notes|metadata|read.?me")
 
 
 @dataclass(frozen=True)
@@ -29,13 +34,42 @@ class Sheet:
     source: str
     cells: Texts
     rows: Integers
+    marks: Collection[str] = ()
+
+    @cached_property
+    def filled(self) -> Mask:
+        return np.asarray(self.cells != "")
+
+    @cached_property
+    def entries(self) -> Integers:
+        return np.asarray(self.filled.sum(axis=1))
+
+    @cached_property
+    def ends(self) -> Integers:
+        """The column after the last entry of each row."""
+        return np.asarray(self.filled.shape[1] - np.argmax(self.filled[:, ::-1], axis=1))
+
+    def is_joined(self, row: int) -> bool:
+        """Whether no empty row stood above this one."""
+        return bool(self.rows[row] == self.rows[row - 1] + 1)
+
+    def is_label(self, text: str) -> bool:
+        return is_label(text) and text not in self.marks
+
+    def holds_labels(self, column: Texts) -> bool:
+        texts = pd.unique(column)
+        return any(map(self.is_label, texts)) and not any(map(is_number, texts))
+
+    def has_counts(self, row: int) -> bool:
+        """Whether a number or a mark stands to the right of the first column."""
+        return not all(map(self.is_label, filter(None, self.cells[row, 1:])))
 
     def error(self, row: int, problem: str) -> SpecificationError:
         """An error about a row of ``cells``."""
         return SpecificationError(f"{self.source}, row {self.rows[row]}: {problem}")
 
 
-def read_sheets(path: Path, encoding: str, sheet: str | None) -> list[Sheet]:
+def read_sheets(path: Path, encoding: str, chosen: Collection[str]) -> list[Sheet]:
     """The one sheet of a text file, or those of a workbook."""
     suffix = path.suffix.lower()
     if suffix in (".xls", ".ods", ".numbers"):
@@ -44,7 +78,7 @@ def read_sheets(path: Path, encoding: str, sheet: str | None) -> list[Sheet]:
         )
     try:
         if suffix in (".xlsx", ".xlsm"):
-            return _workbook(path, sheet)
+            return _workbook(path, chosen)
         text = path.read_text(encoding)
         return [_sheet(str(path), list(_fields(text, _separator(text))))]
     except OSError as error:
@@ -72,14 +106,16 @@ def _separator(text: str) -> str:
     return max("\t;|,", key=regular_rows)
 
 
-def _workbook(path: Path, only: str | None) -> list[Sheet]:
+def _workbook(path: Path, chosen: Collection[str]) -> list[Sheet]:
     import openpyxl
 
     def load(data_only: bool) -> dict[str, list[Sequence[Any]]]:
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=data_only)
         for page in book.worksheets:
             page.reset_dimensions()  # Some programs write a size that would cut the sheet short.
-        return {page.title: list(page.values) for page in book.worksheets if only in (None, page.title)}
+        titles = [page.title for page in book.worksheets]
+        wanted = chosen or [title for title in titles if not _FRONT_MATTER.fullmatch(title)] or titles
+        return {title: list(book[title].values) for title in titles if title in wanted}
 
     content = path.read_bytes()
     try:
@@ -91,8 +127,8 @@ def _workbook(path: Path, only: str | None) -> list[Sheet]:
         raise SpecificationError(
             f"{path} is not a valid workbook ({error}). Save it again as .xlsx."
         ) from error
-    if not pages:
-        raise SpecificationError(f"{path} has no sheet called {only!r}. Check the name.")
+    if absent := [title for title in chosen if title not in pages]:
+        raise SpecificationError(f"{path} has no sheet called {absent[0]!r}. Check the name.")
     sheets = []
     for title, rows in results.items():
         source = f"{path}, sheet {title}" if len(pages) > 1 else str(path)

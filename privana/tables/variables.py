@@ -1,5 +1,6 @@
 """The variables of a release: which dimensions of which tables are the same thing, and their labels."""
 
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from itertools import combinations
 
@@ -8,14 +9,17 @@ import pandas as pd
 import xarray as xr
 
 from ..errors import SpecificationError
+from .marks import ASK_FOR_EMPTY, plain
 
 Variables = dict[Hashable, pd.Index]
 
 # Coordinates that give the range of each suppressed cell.
 RANGE = ("at_least", "at_most")
+# Coordinates that mark the cells that cannot occur, and those that are neither printed nor suppressed.
+IMPOSSIBLE, UNLISTED = "is_impossible", "is_unlisted"
+ANNOTATIONS = (*RANGE, IMPOSSIBLE, UNLISTED)
 # A grid need not name its variables. Their coordinates then carry this attribute, which holds the file.
 UNNAMED = "unnamed_in"
-PLACEHOLDERS = ("row", "column")
 
 _ANSWERS = {"y", "n", "yes", "no", "true", "false"}
 
@@ -25,9 +29,14 @@ def describe_cell(cell: Mapping[Hashable, object]) -> str:
     return " and ".join(f"{name} = {label}" for name, label in cell.items()) or "the total"
 
 
+def missing_rows(table: xr.DataArray) -> str | None:
+    """What a label is that a file leaves out: "zero", "suppressed" or "unknown". A slice leaves out more."""
+    return table.attrs.get("empty") if table.attrs.get("cells") == table.size else None
+
+
 def align(tables: dict[str, xr.DataArray]) -> tuple[dict[str, xr.DataArray], Variables, list[str]]:
     """The tables with one dimension for each variable, all labels of each, and what had to be assumed."""
-    tables, notes = _name_unnamed(_restore_slices(tables))
+    tables, notes = _name_unnamed(_same_names(_restore_slices(tables)))
     listed: dict[Hashable, dict[str, pd.Index]] = {}
     for title, table in tables.items():
         if len(set(table.dims)) < table.ndim or not table.size:
@@ -40,24 +49,38 @@ def align(tables: dict[str, xr.DataArray]) -> tuple[dict[str, xr.DataArray], Var
                 )
             listed.setdefault(name, {})[title] = labels
     variables = {name: _all_labels(name, found, tables, notes) for name, found in listed.items()}
-    for first, second in combinations(variables, 2):
-        if listed[first].keys() & listed[second].keys():
-            continue
-        if str(first).strip().casefold() == str(second).strip().casefold():
-            raise SpecificationError(
-                f"The variables {first!r} and {second!r} differ only in spelling. Spell them alike if they "
-                "are the same variable, and give them distinct names if not."
-            )
-        if _tell_same_variable(variables[first], variables[second]):
-            notes.append(f"{first} and {second} have the same labels, but count as different variables.")
     return tables, variables, notes
+
+
+def _same_names(tables: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
+    """Names that differ only in case or spacing are one variable, unless some table has both."""
+    spellings: dict[str, Hashable] = {}
+    renames = {
+        name: spellings.setdefault(plain(name), name)
+        for table in tables.values()
+        for name in table.indexes
+        if UNNAMED not in table[name].attrs
+    }
+    for table in tables.values():
+        for first, second in combinations(table.dims, 2):
+            if plain(first) == plain(second):
+                renames |= {first: first, second: second}
+    return {
+        title: table.rename(own)
+        if (own := {n: renames[n] for n in table.dims if renames.get(n, n) != n})
+        else table
+        for title, table in tables.items()
+    }
 
 
 def _all_labels(
     name: Hashable, listed: dict[str, pd.Index], tables: dict[str, xr.DataArray], notes: list[str]
 ) -> pd.Index:
+    """The labels of one variable. ``tables`` are respelled to match them."""
     fullest = max(listed, key=lambda title: len(listed[title]))
     labels = listed[fullest]
+    # Where all tables leave out their empty rows, none need list every label.
+    may_differ = all(missing_rows(tables[title]) == "zero" for title in listed)
     for title, own in listed.items():
         has_labels = {name in tables[title].coords, name in tables[fullest].coords}
         if has_labels != {True} and (True in has_labels or len(own) != len(labels)):
@@ -65,14 +88,35 @@ def _all_labels(
                 f"{name} cannot be matched between {fullest} and {title} without labels. "
                 "Give it coordinates in both."
             )
-        if not own.equals(labels) and (strays := own[labels.get_indexer(own) < 0].tolist()):
+        if own.equals(labels) or (labels.get_indexer(own) >= 0).all():
+            continue
+        listed[title] = own = _respelled(own, labels)
+        tables[title] = tables[title].assign_coords({name: own})
+        if len(strays := own[labels.get_indexer(own) < 0]) and not may_differ:
             raise SpecificationError(
-                f"{title} has {name} = {strays[0]!r}, which {fullest} lacks (it has {_some(labels)}). "
-                "Spell the labels alike, and let one table list them all."
+                f"{title} has {name} = {strays.tolist()[0]!r}, which {fullest} lacks (it has {_some(labels)})."
+                " Spell the labels alike, and let one table list them all."
             )
+        labels = labels.append(strays) if len(strays) else labels
+    for title, own in listed.items():
         if len(own) < len(labels):
-            notes.append(f"{title} is taken to say nothing of {name} = {_some(labels[~labels.isin(own)])}.")
+            lacking, empty = _some(labels[~labels.isin(own)]), missing_rows(tables[title])
+            if empty == "unknown":
+                raise SpecificationError(
+                    f"{title} has no row for {name} = {lacking}. That may mean zero, or that it is withheld "
+                    f"or not covered, which counts as suppressed. {ASK_FOR_EMPTY}"
+                )
+            verb = "count no one with" if empty == "zero" else "say nothing of"
+            notes.append(f"{title} is taken to {verb} {name} = {lacking}.")
     return labels
+
+
+def _respelled(own: pd.Index, labels: pd.Index) -> pd.Index:
+    """Each label as ``labels`` spell it, where case and spacing leave no doubt."""
+    spellings = dict(zip(map(plain, labels), labels))
+    if len(spellings) < len(labels) or len(set(map(plain, own))) < len(own):
+        return own
+    return pd.Index([spellings.get(plain(label), label) for label in own], tupleize_cols=False)
 
 
 def _some(labels: pd.Index) -> str:
@@ -84,7 +128,7 @@ def _restore_slices(tables: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
     chosen: dict[Hashable, dict[str, object]] = {}
     for title, table in tables.items():
         for name, coordinate in table.coords.variables.items():
-            if not coordinate.ndim and name not in RANGE:
+            if not coordinate.ndim and name not in ANNOTATIONS:
                 chosen.setdefault(name, {})[title] = coordinate.values[()]
     tables = dict(tables)
     for name, labels in chosen.items():
@@ -109,7 +153,8 @@ def _name_unnamed(tables: dict[str, xr.DataArray]) -> tuple[dict[str, xr.DataArr
     unnamed: dict[tuple[str, Hashable], list[str]] = {}
     for title, table in tables.items():
         for name in table.dims:
-            if name in PLACEHOLDERS and (source := table[name].attrs.get(UNNAMED)):
+            # A variable that the user has renamed since keeps the attribute, and is no longer unnamed.
+            if re.fullmatch(r"(row|column)( \d+)?", str(name)) and (source := table[name].attrs.get(UNNAMED)):
                 unnamed.setdefault((source, name), []).append(title)
             elif table.sizes[name] > len(known.get(name, ())):
                 known[name] = table.get_index(name)
@@ -117,13 +162,16 @@ def _name_unnamed(tables: dict[str, xr.DataArray]) -> tuple[dict[str, xr.DataArr
     for (source, placeholder), titles in unnamed.items():
         labels = max((tables[title].get_index(placeholder) for title in titles), key=len)
         beside = {name for title in titles for name in tables[title].dims if name != placeholder}
-        alike = [name for name in known if name not in beside and labels.isin(known[name]).any()]
-        if len(alike) == 1 and _tell_same_variable(labels, known[alike[0]]):
+        keys = set(map(plain, labels))
+        alike = [name for name in known if name not in beside and keys & set(map(plain, known[name]))]
+        if len(alike) == 1 and tell_same_variable(labels, known[alike[0]]):
             name = alike[0]
-            notes.append(f"The {placeholder}s of {source} are taken to be {name}, which has the same labels.")
+            notes.append(
+                f"The {placeholder} labels of {source} are taken to be {name}, which has the same ones."
+            )
         elif alike:
             raise SpecificationError(
-                f"{source} does not say which variable its {placeholder}s are; they might be {alike[0]}. "
+                f"{source} does not say which variable its {placeholder} labels are; they might be {alike[0]}. "
                 "Write both names in its top left cell, as in 'profession \\ department'."
             )
         else:
@@ -134,8 +182,8 @@ def _name_unnamed(tables: dict[str, xr.DataArray]) -> tuple[dict[str, xr.DataArr
     return tables, notes
 
 
-def _tell_same_variable(first: Iterable[object], second: Iterable[object]) -> bool:
+def tell_same_variable(first: Iterable[object], second: Iterable[object]) -> bool:
     """Equal labels suggest one variable, unless they are codes or answers that any variable might have."""
-    texts = [str(label) for label in first]
-    is_generic = all(text.isdigit() or text.casefold() in _ANSWERS for text in texts)
-    return not is_generic and set(texts) == {str(label) for label in second}
+    texts = list(map(plain, first))
+    is_generic = all(text.isdigit() or text in _ANSWERS for text in texts)
+    return not is_generic and set(texts) == set(map(plain, second))

@@ -33,7 +33,7 @@ class _Probability:
 
 
 def parse_bif(text: str) -> list[Node]:
-    scanner, declared = Scanner(text, r"//[^\n]*|/\*.*?(?:\*/|\Z)"), Declarations()
+    scanner, declared = Scanner(text, r"(?<!\w:)//[^\n]*|/\*.*?(?:\*/|\Z)"), Declarations()
     labels: dict[str, list[str]] = {}
     blocks = []
     while not scanner.done:
