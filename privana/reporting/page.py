@@ -52,6 +52,7 @@ _METHODS = {
     "Counting": "Counts how often each secret goes with each output, in many simulated releases.",
     "Monte Carlo": "Averages over many simulated releases.",
     "Exact posterior": "Averages the attacker's exact belief over many simulated releases.",
+    "Counts": "Works out what an attacker would learn from the number of records of each kind.",
     "Trained attacker": "Teaches a model to guess the secret, and tests it on fresh releases.",
 }
 _LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "pymc")

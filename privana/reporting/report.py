@@ -137,7 +137,7 @@ def report(
         found.append(findings.on_average(subject))
     found += hiding.findings_of(anonymity, asked, discreet=bool(discretion.records_of(program)))
     function = getattr(program.function, "__name__", "<lambda>")
-    title = title or "Privacy report" + ("" if function == "<lambda>" else f" on {function}")
+    title = title or "Privacy report" + ("" if function == "<lambda>" else f" on {function}()")
     return Report(
         str(title),
         copy.copy(program),
