@@ -122,7 +122,7 @@ def main(figures: Path) -> None:
     figures.mkdir(parents=True, exist_ok=True)
     ax.set(xlabel="Researcher's error, in percentage points", ylabel="Bits revealed about Alice's answer")
     ax.spines[["top", "right"]].set_visible(False)
-    ax.margins(0.12)
+    ax.margins(0.16)
     figure.savefig(figures / "survey.png", dpi=110)
     plt.close(figure)
 
