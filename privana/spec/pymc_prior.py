@@ -20,6 +20,8 @@ class Prior(Input):
     name: str
 
     def __init__(self, name: str, dist: Any, num_elements: int | None = None):
+        from pymc.printing import str_for_dist
+
         from privana.spec.pymc_import import imported
         from privana.spec.pymc_versions import is_distribution
 
@@ -35,6 +37,8 @@ class Prior(Input):
                 f"dist of {name!r} is the variable {dist.name!r} of a PyMC model. "
                 "Pass an unnamed distribution: write pm.Normal.dist(0, 1), not pm.Normal('x', 0, 1)."
             )
-        law = type(dist.owner.op).__name__.removesuffix("RV").lstrip("_")
+        law = str_for_dist(dist)
+        if "<constant>" in law or "f(" in law:  # PyMC shows only plain numbers
+            law = law.partition("(")[0]
         self.description = f"Prior({law}{f', num_elements={num_elements}' if copies else ''})"
         self.value = Value.of(imported(name, dist, copies))
