@@ -55,6 +55,7 @@ def main(figures: Path) -> None:
     )
     ax.set_ylim(top=0.28)
     ax.legend(ncols=3, loc="upper center", frameon=False)
+    figures.mkdir(parents=True, exist_ok=True)
     figure.savefig(figures / "average_age.png", dpi=120)
     plt.close(figure)
 
