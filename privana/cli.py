@@ -62,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--mark", action="append", default=[], metavar="TEXT", help="a further mark for a suppressed cell")
     add("--total", action="append", metavar="LABEL", help="a further label that stands for a total")
     add("--no-totals", action="store_const", const=[], dest="total", help="'All' and its like are categories")
-    add("--nested", action="store_true", help="a label under only one other, like a town, occurs only there")
+    add("--nested", action="store_true", help="the labels form a hierarchy, like towns in regions")
     add("--sheet", action="append", metavar="NAME", help="read only this sheet; may be repeated")
     add("--encoding", default="utf-8-sig", metavar="NAME", help="of the CSV files (UTF-8)")
     return parser

@@ -87,7 +87,7 @@ class Network:
                 needs[source], needs[sink] = needs[source] + sent, needs[sink] - sent
                 short ^= (not needs[sink]) << sink
         self._least = self._room.copy()
-        return self._system.lower + np.array(self._room[1::2])
+        return np.asarray(self._system.lower + self._room[1::2])
 
     def explore(self, deadline: float, settled: Callable[[int], None]) -> tuple[Integers, Integers]:
         """From a solution, drive each unknown to both ends. Gives the proven box and the extremes seen."""

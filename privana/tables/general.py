@@ -6,12 +6,13 @@ known only to lie in an interval gains one more unknown: how far it falls short 
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 from scipy import sparse
 
 from ..errors import ImpossibleObservation, TooLarge
+from ..factors import JunctionTree, junction_tree
 from .bounds import Bounds, Solution
 from .release import Margin, Release, summed
 from .search import Progress, Solved, find_solution, solve
@@ -33,8 +34,10 @@ class _Block:
 def solve_general(release: Release, deadline: float, progress: Progress) -> Solution:
     """Valid bounds, sharp as far as the time allows."""
     system, blocks, unlimited = _equations(release)
+    tree = junction_tree([margin.axes for margin in release.margins], dict(enumerate(release.shape)))
+    rearrange = partial(_rearranged, tree, release.shape) if len(tree.cliques) > 1 else None
     try:
-        solved = solve(system, deadline, progress)
+        solved = solve(system, deadline, progress, rearrange)
     except NoSolution as failure:
         raise _contradiction(release, blocks, failure.rows) from None
     shape, size = release.shape, unlimited.size
@@ -57,6 +60,20 @@ def solve_general(release: Release, deadline: float, progress: Progress) -> Solu
     may_be_empty = ((solved.most <= 0) & (lower == 0) & (upper > 0))[:size].reshape(shape)
     witness = partial(_witness, solved, shape)
     return Solution("integer programming", cells, may_be_empty, suppressed, witness)
+
+
+def _rearranged(
+    tree: JunctionTree[int], shape: tuple[int, ...], columns: Integers, values: Integers
+) -> Integers:
+    """Any table with the same sums on the cliques fits too, so one solution attains all their closed form."""
+    table, is_cell = np.zeros(shape, np.int64), columns < math.prod(shape)
+    table.flat[columns[is_cell]] = values[is_cell]
+    cliques = [summed(table, clique) for clique in tree.cliques]
+    overlap = sum(summed(counts, shared) for counts, shared in zip(cliques[1:], tree.separators[1:]))
+    extremes = np.stack([values, values])
+    for row, bound in zip(extremes, (np.maximum(sum(cliques) - overlap, 0), reduce(np.minimum, cliques))):
+        row[is_cell] = np.broadcast_to(bound, shape).flat[columns[is_cell]]
+    return extremes
 
 
 def _bounds(lower: Integers, upper: Integers, sharp: Mask, unlimited: Mask) -> Bounds:

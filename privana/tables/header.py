@@ -20,7 +20,7 @@ def stacked_tables(sheet: Sheet) -> Iterator[Sheet]:
     """The sheet, cut wherever an empty row is followed by a new header."""
     cells, wide = sheet.cells, np.flatnonzero(sheet.entries > 1)
     starts = [0]
-    for gap in np.flatnonzero(np.diff(sheet.rows) > 1) + 1:
+    for gap in (np.flatnonzero(np.diff(sheet.rows) > 1) + 1).tolist():
         first, next_ = np.searchsorted(wide, [starts[-1], gap])
         if next_ - first < 2 or not any(map(sheet.has_counts, wide[first:next_][::-1])):
             continue
@@ -46,9 +46,8 @@ def find_count_heading(sheet: Sheet) -> tuple[int, int] | None:
         named = [c for c, text in enumerate(cells[row]) if _COUNT.fullmatch(text.casefold())]
         if len(named) > 1:
             raise sheet.error(row, "several columns are headed 'count'. Keep one, or make it a two-way grid.")
-        if named and not sheet.holds_labels(cells[row + 1 :, named[0]]):
-            if not any(map(is_number, cells[row])):
-                return row, named[0]
+        if named and not (sheet.holds_labels(cells[row + 1 :, named[0]]) or any(map(is_number, cells[row]))):
+            return row, named[0]
     return None
 
 
@@ -66,13 +65,17 @@ def find_header(sheet: Sheet) -> range:
             continue  # A title, cut up by its own commas.
         follows = row > 0 and previous == row - 1 and sheet.is_joined(row)
         top, previous = top if follows else row, row
-        is_headed = filled[top : row + 1, left:width].any(axis=0).all() and (follows or filled[row, left])
-        if filled[row, side] and sheet.has_counts(row) and not _repeats(cells[row, left:width]):
+        # Labels down the side can be numbers, with nothing above them.
+        first = side + 1 + int(np.argmax(filled[top, side + 1 :]))
+        counts = slice(first if left < first < width - 1 else left, width)
+        is_headed = filled[top : row + 1, counts].any(axis=0).all()
+        if filled[row, side] and sheet.has_counts(row) and not _repeats(cells[row, counts]):
             # Headings can be numbers, but this row may as well be the first of the body.
-            if not is_headed or (follows and filled[row - 1, side]):
+            spans = row + 1 < len(cells) and _repeats(cells[row + 1, counts]) and not follows
+            if (follows and filled[row - 1, side]) or not (is_headed or spans):
                 raise sheet.error(top, "the header is missing, or has a gap. Give each column a heading.")
         if is_headed:
-            return _extended(sheet, top, row, side, slice(left, width))
+            return _extended(sheet, top, row, side, counts)
     raise SpecificationError(
         f"{sheet.source} holds no table. Give a header with the variables and 'count', or a two-way grid, "
         "separated by commas, semicolons or tabs."

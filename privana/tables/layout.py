@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .header import find_count_heading, find_end, find_header
-from .marks import is_number, is_total, may_be_total, without_total
+from .marks import ASK_FOR_EMPTY, is_number, is_total, may_be_total, without_total
 from .sheets import Sheet, Texts
 from .system import Integers
 
@@ -16,6 +16,7 @@ _MAYBE_COUNT = re.compile(
     r"n|value|obs_value|observation|total|persons|people|population|cases|patients|employees|students"
     r"|respondents|households|headcount|(count|number)\b.*"
 )
+_KEY = re.compile(r"(?i)year|(.*[ _])?(code|id)")
 _SHARE = re.compile(r"(.*[^\d ] ?)?%.*|(.*[\W_])?(per ?cent(age)?|pct|proportion)s?([\W_].*)?")
 
 
@@ -33,8 +34,8 @@ class Listing:
     down: int
 
 
-def list_cells(sheet: Sheet) -> Listing:
-    """The cells between the header and any footnotes."""
+def list_cells(sheet: Sheet, blank_rows: bool) -> Listing:
+    """The cells between the header and any footnotes. A grid's rows may be all blank if ``blank_rows``."""
     cells, filled = sheet.cells, sheet.filled
     top, count_column = find_count_heading(sheet) or (0, None)
     band = find_header(sheet) if count_column is None else range(top, top + 1)
@@ -59,7 +60,7 @@ def list_cells(sheet: Sheet) -> Listing:
             )
     if count_column is None:
         if stub < len(columns) - 1:
-            return _grid(sheet, band, body, columns[:stub], columns[stub:])
+            return _grid(sheet, band, body, columns[:stub], columns[stub:], blank_rows)
         count_column = columns[-1]
         if not _MAYBE_COUNT.fullmatch(header[count_column].casefold()):
             raise sheet.error(
@@ -79,7 +80,7 @@ def _stub(sheet: Sheet, header: Texts, body: Integers, columns: list[int]) -> in
         repeats = labels.mask(labels == "").ffill()[cells[:, stub] != ""].duplicated()
         # One repeat is more likely a slip, which is reported with its row.
         is_factor = repeats.mean() > 0.3 and len(set(cells[:, stub])) < len(cells) and repeats.sum() > 1
-        if not sheet.holds_labels(cells[:, stub]) and not (is_factor and header[columns[stub]]):
+        if not (is_factor or sheet.holds_labels(cells[:, stub]) or _KEY.fullmatch(header[columns[stub]])):
             break
         stub += 1
     return stub
@@ -90,10 +91,13 @@ def _is_row_number(column: Texts) -> bool:
     return any(all(text == str(number) for number, text in enumerate(column, first)) for first in (0, 1))
 
 
-def _grid(sheet: Sheet, band: range, body: Integers, stub: list[int], columns: list[int]) -> Listing:
+def _grid(
+    sheet: Sheet, band: range, body: Integers, stub: list[int], columns: list[int], blank_rows: bool
+) -> Listing:
     corner, header = sheet.cells[band][:, stub], sheet.cells[band][:, columns]
     across = [""] * len(band)
-    if len(band) > 1 and not sheet.filled[body[0], columns].any() and len(body) > 1:
+    is_uniform = len(band) > 1 and len({bool(text) for text in corner[:, -1]}) == 1
+    if is_uniform and not sheet.filled[body[0], columns].any() and len(body) > 1:
         # pandas names each level of the header in the corner, and the rows' variables below it.
         across, corner, body = corner[:, -1].tolist(), sheet.cells[body[:1]][:, stub], body[1:]
     names = [next(filter(None, texts[::-1]), "") for texts in corner.T]
@@ -102,18 +106,18 @@ def _grid(sheet: Sheet, band: range, body: Integers, stub: list[int], columns: l
     levels = []
     for level, row in enumerate(header):
         spanning = {text for text in row if text and not is_total(text)}
-        if level == len(band) - 1 or len(spanning) > 1 or across[level] and not levels and level == 0:
+        if level == len(band) - 1 or len(spanning) > 1 or across[level]:
             levels.append(level)
             continue
         # One heading over all the columns names the level below it.
         across[level + 1] = across[level + 1] or next(iter(spanning), "")
         header[level + 1] = [below or row[c] * is_total(row[c]) for c, below in enumerate(header[level + 1])]
     texts = sheet.cells[body][:, columns]
-    if (bare := (texts == "").all(axis=1)).any():
+    if (bare := (texts == "").all(axis=1)).any() and not blank_rows:
         raise sheet.error(
             body[np.argmax(bare)],
-            "there is a label but no counts. Remove the row, or write x or 0 in its cells. If it heads a "
-            "section, move it to a column of its own.",
+            "there is a label but no counts. If it heads a section, move it to a column of its own. "
+            f"Otherwise its cells may be zero or suppressed. {ASK_FOR_EMPTY}",
         )
     for heading, entries in zip(header[-1], texts.T):
         if all(map(sheet.is_label, entries)) and len(set(entries)) > 1:

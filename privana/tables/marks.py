@@ -12,7 +12,7 @@ _TOTAL = re.compile(
 )
 _MAYBE_TOTAL = re.compile(r"(all|both|overall)\b(?! other).*|ensemble|persons|_t|.*\b(sub)?totals?(\b|\d).*")
 
-_FOOTNOTE = re.compile(r"(?<=.) ?(\[(note ?)?\w{1,2}\]|[¹²³⁰⁴-⁹†‡]+)$")
+_FOOTNOTE = re.compile(r"(?<=.)( \[\w{1,2}\]| ?\[note ?\w{1,2}\]|[¹²³⁰⁴-⁹†‡]+)$")
 
 _MARKS = re.compile(
     r"x+|\*+|\.+|…|#|[:?csd]|n\.?[ap]\.?|n/a|nan|null|none|supp(ressed)?|confidential|redacted|withheld"
@@ -31,7 +31,7 @@ def _words(label: str) -> str:
 def plain(label: object) -> str:
     """What is left of a name or label without its case, spacing and footnote."""
     text = _FOOTNOTE.sub("", str(label).casefold())
-    return re.sub(r"[\s_]+|(?<=\d)\.0$", "", _DASHES.sub("-", text))
+    return re.sub(r"(?<!\d)[\s_]+|[\s_]+(?![\d\s_])|(?<=\d)\.0$", "", _DASHES.sub("-", text))
 
 
 def without_total(label: str) -> str:

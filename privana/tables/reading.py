@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from ..errors import SpecificationError
+from .banners import separate_tables
 from .header import stacked_tables
 from .layout import Listing, list_cells
 from .marks import ASK_FOR_EMPTY, plain, read_count
@@ -44,7 +45,7 @@ def read_tables(
         marks: further texts that mark a suppressed cell.
         totals: the labels, besides "Total" and its like, that stand for a total or a subtotal. All others
             are categories. By default "All" and its like are totals if the counts add up.
-        nested: whether a label printed under only one other, as a town under its region, can occur only there.
+        nested: whether the labels form a hierarchy, as towns in regions do, so that other pairs cannot occur.
         sheet: the only sheet, or sheets, to read.
         encoding: that of a CSV file.
     """
@@ -55,13 +56,17 @@ def read_tables(
     chosen = [sheet] if isinstance(sheet, str) else sheet or []
     pages = [replace(page, marks=marks) for page in read_sheets(Path(path), encoding, chosen)]
     # Title pages and pages of notes hold nothing but labels.
-    pages = [page for page in pages if not all(map(page.is_label, filter(None, page.cells[1:].flat)))]
+    pages = [page for page in pages if any(t and not page.is_label(t) for t in map(str, page.cells[1:].flat))]
     if not pages:
         raise SpecificationError(
             f"{path} holds no counts. Give a table, separated by commas, semicolons or tabs."
         )
-    sheets = [part for page in pages for part in stacked_tables(page)]
-    return [table for part in sheets for table in _tables(part, empty, totals, nested)]
+    tables = []
+    for part in (part for page in pages for part in stacked_tables(page)):
+        whole = list_cells(part, blank_rows=empty is not None)
+        for listing in separate_tables(whole, _values(part, whole, empty)[:, 0], nested):
+            tables += _tables(part, listing, empty, totals, nested)
+    return tables
 
 
 @dataclass(frozen=True)
@@ -75,9 +80,8 @@ class _Variable:
 
 
 def _tables(
-    sheet: Sheet, empty: str | None, totals: Collection[str] | None, nested: bool
+    sheet: Sheet, listing: Listing, empty: str | None, totals: Collection[str] | None, nested: bool
 ) -> list[xr.DataArray]:
-    listing = list_cells(sheet)
     values, size = _values(sheet, listing, empty), len(listing.rows)
     printed = _variables(listing)
     variables, hierarchies = [], set()
@@ -194,9 +198,10 @@ def _impossible(
             found.append(xr.Variable((outer.name, inner.name), elsewhere))
         elif empty is None:
             raise SpecificationError(
-                f"{sheet.source} lists each {inner.name} under one {outer.name} only. If it can occur under "
-                "no other, pass nested=True (--nested). If these are separate tables, put an empty row and a "
-                f"header between them. Otherwise the missing rows may be zero or suppressed. {ASK_FOR_EMPTY}"
+                f"{sheet.source} lists each {inner.name} under one {outer.name} only. If that is a "
+                f"hierarchy, like towns in regions, pass nested=True (--nested). If each {outer.name} "
+                "counts everyone again, like sex and then age, make them separate tables. Otherwise the "
+                f"missing rows may be zero or suppressed. {ASK_FOR_EMPTY}"
             )
     return found
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import partial
 from itertools import count
 from time import monotonic
 
@@ -13,6 +14,11 @@ from .relaxation import Relaxation, propose_solution
 from .system import Floats, Integers, NoSolution, System
 
 Progress = Callable[[int, int], None]
+Rearrange = Callable[[Integers, Integers], Integers]
+"""From some unknowns and their values in a solution, the least and greatest values in related solutions."""
+
+# A larger part would take gigabytes, and hours for each bound. It keeps what propagation proves.
+_MAX_SEARCHED_TERMS = 4_000_000
 
 # Both sides are minimised: side 0 is x, and side 1 is -x.
 _SIGNS = np.array([[1], [-1]])
@@ -37,7 +43,7 @@ class Solved:
     example: Integers | None
 
 
-def solve(system: System, deadline: float, progress: Progress) -> Solved:
+def solve(system: System, deadline: float, progress: Progress, rearrange: Rearrange | None = None) -> Solved:
     """Bound every unknown. Those that might be stuck at one value, such as zero, come first."""
     system = system.propagated(deadline)
     lower, upper = system.lower.copy(), system.upper.copy()
@@ -56,8 +62,11 @@ def solve(system: System, deadline: float, progress: Progress) -> Solved:
     for rows, columns, part in system.parts():
         if monotonic() > deadline:
             break
+        if part.matrix.nnz > _MAX_SEARCHED_TERMS:
+            continue
         if not (network := as_network(part)):
-            searches.append((columns, _Search(part, rows, deadline, rng, settled)))
+            extremes = partial(rearrange, columns) if rearrange else None
+            searches.append((columns, _Search(part, rows, deadline, rng, settled, extremes)))
         elif (found := network.balance(rows, deadline)) is not None:
             example[columns] = found
             (lower[columns], upper[columns]), (least[columns], most[columns]) = network.explore(
@@ -112,13 +121,14 @@ class _Search:
         deadline: float,
         rng: np.random.Generator,
         settled: Callable[[int], None],
+        extremes: Callable[[Integers], Integers] | None = None,
     ) -> None:
         self.proven = _SIGNS * np.stack([system.lower, system.upper])
         self.seen = 1 - self.proven[::-1]
         self.open = self.seen > self.proven
         self.example: Integers | None = None
         self._system, self._rows, self._deadline = system, rows, deadline
-        self._rng, self._settled = rng, settled
+        self._rng, self._settled, self._extremes = rng, settled, extremes
         self._packing_yield = 10.0
 
     def advance(self, effort: int, first_only: bool = False) -> None:
@@ -241,7 +251,9 @@ class _Search:
         if np.abs(x - whole).max() > 0.1 or not self._system.is_solved_by(whole):
             return False
         self.example = whole
-        np.minimum(self.seen, _SIGNS * whole, out=self.seen)
+        attained = _SIGNS * (self._extremes(whole) if self._extremes else whole)
+        # Only a cell that nothing limits can pass its box.
+        np.clip(attained, self.proven, self.seen, out=self.seen)
         self._recount()
         return True
 

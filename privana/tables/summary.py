@@ -14,7 +14,7 @@ _LISTED = 20
 _VERDICTS = {
     True: "SAFE: the tables allow no attribution, and pin down no suppressed cell.",
     False: "NOT SAFE: an intruder learns something for certain.",
-    None: "UNDECIDED: no disclosure is proven, but the time ran out before every bound was settled.",
+    None: "UNDECIDED: no disclosure is proven, but some bounds were not settled within the limits.",
 }
 
 

@@ -45,7 +45,7 @@ class Counts:
         """In how many lines the label is seen to be the sum of the members. ``None`` if it cannot be."""
         lines = ~np.isnan(self.values[label]) & self.listed[members].any(axis=0)
         excess = (self.values[label] - np.nansum(self.values[members], axis=0))[lines]
-        is_whole = ~self.hidden[members].any(axis=0)[lines]
+        is_whole = ~self.hidden[members][:, lines].any(axis=0)
         slack = self.rounding_error * (len(members) + 1)
         fits = len(members) and (excess >= -slack).all() and (excess[is_whole] <= slack).all()
         return int(is_whole.sum()) if fits else None
@@ -87,15 +87,16 @@ def _groups(labels: Texts, counts: Counts, order: Integers, subtotals: list[int]
     return groups
 
 
+def _running(rows: Floats) -> Floats:
+    return np.cumsum(np.pad(rows, ((1, 0), (0, 0))), axis=0)
+
+
 def _refuse_sums(counts: Counts, categories: Integers) -> None:
     """A category that is the sum of those next to it, more exactly than chance allows, may be their total."""
     size = len(categories)
     for order in (categories, categories[::-1]) if size > 2 else ():
         own = counts.values[order]
-        shown, hidden = (
-            np.cumsum(np.pad(layer, ((1, 0), (0, 0))), axis=0)
-            for layer in (np.nan_to_num(own), counts.hidden[order])
-        )
+        shown, hidden = _running(np.nan_to_num(own)), _running(counts.hidden[order].astype(float))
         for run in sorted({*range(2, min(size, _LONGEST_RUN)), size - 1}):
             excess = own[run:] - (shown[run:-1] - shown[: -run - 1])
             is_whole = hidden[run:-1] == hidden[: -run - 1]

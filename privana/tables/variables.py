@@ -20,6 +20,7 @@ IMPOSSIBLE, UNLISTED = "is_impossible", "is_unlisted"
 ANNOTATIONS = (*RANGE, IMPOSSIBLE, UNLISTED)
 # A grid need not name its variables. Their coordinates then carry this attribute, which holds the file.
 UNNAMED = "unnamed_in"
+_PLACEHOLDER = re.compile(r"(row|column)( \d+)?")
 
 _ANSWERS = {"y", "n", "yes", "no", "true", "false"}
 
@@ -94,8 +95,8 @@ def _all_labels(
         tables[title] = tables[title].assign_coords({name: own})
         if len(strays := own[labels.get_indexer(own) < 0]) and not may_differ:
             raise SpecificationError(
-                f"{title} has {name} = {strays.tolist()[0]!r}, which {fullest} lacks (it has {_some(labels)})."
-                " Spell the labels alike, and let one table list them all."
+                f"{title} has {name} = {strays.tolist()[0]!r}, which {fullest} lacks "
+                f"(it has {_some(labels)}). Spell the labels alike, and let one table list them all."
             )
         labels = labels.append(strays) if len(strays) else labels
     for title, own in listed.items():
@@ -153,8 +154,8 @@ def _name_unnamed(tables: dict[str, xr.DataArray]) -> tuple[dict[str, xr.DataArr
     unnamed: dict[tuple[str, Hashable], list[str]] = {}
     for title, table in tables.items():
         for name in table.dims:
-            # A variable that the user has renamed since keeps the attribute, and is no longer unnamed.
-            if re.fullmatch(r"(row|column)( \d+)?", str(name)) and (source := table[name].attrs.get(UNNAMED)):
+            # A variable that the user has renamed keeps the attribute.
+            if _PLACEHOLDER.fullmatch(str(name)) and (source := table[name].attrs.get(UNNAMED)):
                 unnamed.setdefault((source, name), []).append(title)
             elif table.sizes[name] > len(known.get(name, ())):
                 known[name] = table.get_index(name)
@@ -166,9 +167,7 @@ def _name_unnamed(tables: dict[str, xr.DataArray]) -> tuple[dict[str, xr.DataArr
         alike = [name for name in known if name not in beside and keys & set(map(plain, known[name]))]
         if len(alike) == 1 and tell_same_variable(labels, known[alike[0]]):
             name = alike[0]
-            notes.append(
-                f"The {placeholder} labels of {source} are taken to be {name}, which has the same ones."
-            )
+            notes.append(f"The {placeholder} labels of {source} are taken to be {name}, which they match.")
         elif alike:
             raise SpecificationError(
                 f"{source} does not say which variable its {placeholder} labels are; they might be {alike[0]}. "

@@ -194,3 +194,11 @@ def test_files_from_pyagrum_give_its_posteriors(tmp_path, suffix):
     for name, states in read_network(tmp_path / f"net.{suffix}").query({"d": "1"}).marginals().items():
         expected = gum.getPosterior(peer, evs={"d": 1}, target=name).toarray()
         np.testing.assert_allclose(list(states.values()), expected, atol=1e-5)
+
+
+def test_an_address_in_a_property_is_no_comment(tmp_path):
+    (tmp_path / "a.bif").write_text(
+        "network n { property source https://example.org/a ; }\n"
+        "variable A { type discrete [2] {y, n}; } // a comment\nprobability (A) { table 0.2, 0.8; }\n"
+    )
+    assert read_network(tmp_path / "a.bif").nodes["A"].table.tolist() == [0.2, 0.8]

@@ -227,3 +227,10 @@ def test_the_plot_writes_bounds_and_keeps_labels_as_text():
 def test_pymc_is_not_imported():
     code = "import sys, privana.tables; sys.exit(bool({'pymc', 'pytensor', 'matplotlib'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "variables"), [("Age group", "age_group", 1), ("x[1]", "x[2]", 2), ("q1_1", "q11", 2)]
+)
+def test_only_case_and_spacing_are_ignored_in_names(first, second, variables):
+    assert tables.audit([JOBS.rename(job=first), JOBS.rename(job=second)]).lower.ndim == variables

@@ -79,3 +79,30 @@ def test_a_solver_that_wrongly_says_infeasible_proves_nothing(monkeypatch):
     table = xr.DataArray(np.random.default_rng(0).poisson(9, (2, 2, 2, 2)), dims=list("ABCD"))
     audit = tables.audit(margins(table, PAIRS), time_limit=0.2)
     assert audit.safe is None and ((audit.lower <= table) & (table <= audit.upper)).all()
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    ("shape", "scopes"), [((4, 4), ["AB", "A", "B", ""]), ((2, 3, 2, 2), ["AB", "BC", "CD", ""])]
+)
+def test_flows_and_chains_agree_with_integer_programs(shape, scopes, seed):
+    rng, names, size = np.random.default_rng(seed), list("ABCD"[: len(shape)]), np.prod(shape)
+    units = xr.DataArray(np.eye(size).reshape(*shape, size), dims=[*names, "cell"])
+    matrix = np.vstack([m.values.reshape(-1, size) for m in margins(units, [(*s, "cell") for s in scopes])])
+    rounded = [3 * np.rint(m / 3) for m in margins(xr.DataArray(rng.poisson(4, shape), dims=names), scopes)]
+    published = [m.where(rng.random(m.shape) > 0.15 * m.ndim) for m in rounded]
+    shown = np.concatenate([m.values.ravel() for m in published])
+    fits = optimize.LinearConstraint(matrix, np.fmax(shown - 1, 0), np.fmin(shown + 1, np.inf))
+    audit = tables.audit(published, rounding=3)
+    assert audit.sharp.all()
+    for cell in rng.permutation(size)[:4]:
+        for sign, bound in (1, audit.lower), (-1, audit.upper):
+            peer = optimize.milp(sign * np.eye(size)[cell], constraints=fits, integrality=1)
+            assert bound.values.flat[cell] == round(sign * peer.fun)
+
+
+def test_a_two_way_table_needs_no_linear_program(monkeypatch):
+    monkeypatch.delattr(highspy, "Highs")
+    table = xr.DataArray(np.random.default_rng(0).poisson(6, (30, 30)), dims=list("AB"))
+    rows, columns, total = margins(table, ["A", "B", ""])
+    assert tables.audit([table.where(table > 4), rows.where(rows > 170), columns, total]).sharp.all()

@@ -1,0 +1,58 @@
+"""Tables printed as one: sex, then age, then smoking, each counting everyone again."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from .layout import Listing
+from .marks import is_total
+from .sheets import Texts
+from .system import Floats, Mask
+
+_LISTS_VARIABLES = re.compile(r"(?i)(characteristic|variable|question|breakdown)s?")
+
+
+def separate_tables(listing: Listing, counts: Floats, is_hierarchy: bool) -> list[Listing]:
+    """A listing for each label of a level whose labels are really the names of variables."""
+    for axis, (outer, inner) in enumerate(zip(listing.labels, listing.labels[1:])):
+        if axis + 1 == listing.down:
+            continue
+        is_grand, is_sum = _totals(outer), _totals(inner)
+        names = pd.unique(outer[~is_grand])
+        is_said = _LISTS_VARIABLES.fullmatch(listing.names[axis]) and len(names)
+        if is_said or (not is_hierarchy and _recounts(listing, axis, counts, ~is_grand & ~is_sum)):
+            return [
+                _part(listing, axis, name, own if is_sum[own].any() else own | is_grand & is_sum)
+                for name in names
+                for own in [outer == name]
+            ]
+    return [listing]
+
+
+def _totals(labels: Texts) -> Mask:
+    codes, distinct = pd.factorize(labels)
+    return np.asarray(np.array([is_total(label) for label in distinct])[codes])
+
+
+def _recounts(listing: Listing, axis: int, counts: Floats, lines: Mask) -> bool:
+    """Whether each label has inner labels of its own, and all have the same sums, beyond chance."""
+    labels = [column[lines] for column in listing.labels]
+    outer, inner = labels.pop(axis), labels.pop(axis)
+    if not lines.any() or (pd.Series(outer).groupby(inner).nunique() > 1).any():
+        return False
+    # A suppressed cell makes its sum infinite.
+    shown = pd.Series(np.nan_to_num(counts[lines], nan=np.inf))
+    sums = shown.groupby([np.zeros(len(outer)), *labels, outer]).sum().unstack().replace(np.inf, np.nan)
+    least, most, repeats = sums.min(axis=1), sums.max(axis=1), sums.count(axis=1) - 1
+    return bool(not (least < most).any() and (np.log1p(least) * repeats).sum() > np.log(200))
+
+
+def _part(listing: Listing, axis: int, name: str, lines: Mask) -> Listing:
+    return Listing(
+        [*listing.names[:axis], name, *listing.names[axis + 2 :]],
+        [column[lines] for other, column in enumerate(listing.labels) if other != axis],
+        listing.texts[lines],
+        listing.rows[lines],
+        listing.down - (axis < listing.down),
+    )
