@@ -247,4 +247,8 @@ class Tally:
         top = (side * self._extremes)[::-side][: min(_TAIL, self.count // 20)]
         if len(top) < 20 or top[-1] <= 0:
             return 0.0
-        return float(np.median(-np.diff(np.log(top)) * np.arange(1, len(top))) / math.log(2))
+        index = float(np.median(-np.diff(np.log(top)) * np.arange(1, len(top))) / math.log(2))
+        steps = np.flatnonzero(np.diff(top))
+        if not index and len(steps) > 4:  # most values are tied, so go by the slope between distinct ones
+            return float(np.median(-np.diff(np.log(top[steps])) / np.diff(np.log(steps + 1))))
+        return index

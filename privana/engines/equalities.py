@@ -13,7 +13,7 @@ from privana.graph import build
 from privana.graph.kernels import close
 from privana.graph.node import Array, Node, ancestors
 
-_STEPS = ("floor", "ceil", "trunc", "rint", "sign", "floor_divide", "heaviside")
+_STEPS = ("floor", "ceil", "trunc", "rint", "rint_product", "sign", "floor_divide", "heaviside")
 _NOWHERE_FLAT = (
     *("negative", "positive", "absolute", "fabs", "sqrt", "square", "exp", "log", "log1p", "reciprocal"),
     *("cast", "multiply", "divide", "power", "maximum", "minimum", "sum", "prod", "max", "min"),

@@ -105,6 +105,13 @@ def _power(a: Any, b: Any) -> Any:
     return pt.pow(a, b if a.dtype.startswith("float") else pt.maximum(b, 0))
 
 
+def _rint_product(x: Any, scale: Any) -> Any:
+    """In Python, since PyTensor's rewrites would cancel the terms that recover the rounding error."""
+    x, scale = pt.broadcast_arrays(x, scale)
+    step = PythonStep("round", lambda *given: [MAPS["rint_product"](*given)], [(x.type.shape, "float64")])
+    return step(x, scale)
+
+
 def _close(a: Any, b: Any) -> Any:
     least = pt.minimum(pt.minimum(abs(a), abs(b)), _number(1e9))
     scale = pt.switch(pt.eq(a, 0) | pt.eq(b, 0), _number(0.1), least)
@@ -131,6 +138,7 @@ _MAPS: dict[str, Callable[..., Any]] = {
     "remainder": _dividing(pt.mod, pt.mod),
     "fmod": _dividing(_fmod, _fmod),
     "power": _power,
+    "rint_product": _rint_product,
     "cbrt": lambda x: pt.sign(x) * abs(x) ** _number(1 / 3),
     "logaddexp": lambda a, b: (
         pt.switch(pt.eq(a, b), (a + b) / 2, pt.maximum(a, b))

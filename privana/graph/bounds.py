@@ -21,7 +21,7 @@ Interval = tuple[float, float]
 ANYTHING = (-math.inf, math.inf)
 _RISING = {"floor", "ceil", "trunc", "rint", "exp", "exp2", "positive", "sign", "tanh", "expit", "ndtr"}
 _NEVER_NAN = _RISING | set(
-    "add subtract multiply negative absolute square maximum minimum where cast".split()
+    "add subtract multiply negative absolute square maximum minimum where cast rint_product".split()
 )
 
 
@@ -53,19 +53,21 @@ def finite_values(node: Node, limit: int) -> Array | None:
     return None
 
 
-def may_be_nan(node: Node) -> bool:
-    """False only if no element of the node is ever NaN."""
+def may_be_nan(node: Node, known: dict[Node, bool] | None = None) -> bool:
+    """False only if no element of the node is ever NaN. ``known`` keeps the answers between calls."""
 
     def source(step: Node) -> bool:
-        if step.dtype.kind != "f":
-            return False
         if step.op in ("const", "lookup"):
             return not np.isfinite(step.param).all()
         if step.applies("divide"):
             return not (step.inputs[1].op == "const" and step.inputs[1].param.all())
         return step.op in ("input", "part") or (step.op == "map" and step.param not in _NEVER_NAN)
 
-    return node.dtype.kind == "f" and any(map(source, ancestors([node])))
+    known = {} if known is None else known
+    for step in ancestors([node], stop=known) if node.dtype.kind == "f" else ():
+        if step not in known:
+            known[step] = step.dtype.kind == "f" and (source(step) or any(map(known.get, step.inputs)))
+    return known.get(node, False)
 
 
 def _within_dtype(node: Node) -> Interval:
@@ -129,7 +131,7 @@ def _map_interval(node: Node, operands: list[Interval]) -> Interval:
         return (low, high) if node.dtype.kind == "f" else _corners(np.trunc, (low, high))
     if name == "multiply":
         return _corners(_times, *operands)
-    if name in _RISING or name in ("subtract", "negative", "maximum", "minimum"):
+    if name in _RISING or name in ("subtract", "negative", "maximum", "minimum", "rint_product"):
         return _corners(MAPS[name], *operands)
     if name in ("divide", "floor_divide") and (other_low > 0 or other_high < 0):
         return _corners(MAPS[name], *operands)

@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from privana.errors import TooLarge
 from privana.graph.families import Family, Law
 from privana.graph.kernels import MAPS, REDUCTIONS, kernel_of
 from privana.graph.node import Array, Call, Node, Shape, ancestors
 
 BOOL, INT, FLOAT, OBJECT = np.dtype(bool), np.dtype(np.int64), np.dtype(float), np.dtype(object)
 _WIDE = frozenset({BOOL, INT, FLOAT})
+
+
+MAX_ELEMENTS = 1 << 26
+"""In one draw of one node."""
+
+
+def _checked(shape: Shape) -> Shape:
+    if shape and (size := math.prod(map(int, shape))) > MAX_ELEMENTS:
+        raise TooLarge(f"One step would have {size:,} elements. The limit is {MAX_ELEMENTS:,}.")
+    return shape
 
 
 def const(value: Any, dtype: Any = None) -> Node:
@@ -43,7 +55,7 @@ def placeholder(name: str, shape: Shape, dtype: Any) -> Node:
 
 def random(family: Family, name: str, parameters: Sequence[Any], shape: Shape) -> Node:
     inputs = tuple(map(as_node, parameters))
-    return Node("random", inputs, Law(family, name), shape, INT if family.discrete else FLOAT)
+    return Node("random", inputs, Law(family, name), _checked(shape), INT if family.discrete else FLOAT)
 
 
 def blackbox(call: Call, arguments: Sequence[Node], parts: Sequence[tuple[Shape, Any]]) -> list[Node]:
@@ -53,7 +65,7 @@ def blackbox(call: Call, arguments: Sequence[Node], parts: Sequence[tuple[Shape,
 
 
 def _make(op: str, inputs: tuple[Node, ...], param: Any, shape: Shape, dtype: np.dtype[Any]) -> Node:
-    node = Node(op, inputs, param, shape, dtype)
+    node = Node(op, inputs, param, _checked(shape), dtype)
     for parent in inputs:
         if parent.op != "const":
             return node
@@ -161,7 +173,7 @@ def bucket(x: Node, edges: Array, side: str) -> Node:
 
 def positions(shape: Shape) -> Array:
     """The flat position of each element of an array of this shape."""
-    return np.arange(np.prod(shape, dtype=int)).reshape(shape)
+    return np.arange(np.prod(_checked(shape), dtype=int)).reshape(shape)
 
 
 def gather(x: Node, index: Any) -> Node:

@@ -44,6 +44,14 @@ def _power(base: Array, exponent: Array) -> Array:
     return np.asarray(np.power(base, exponent))
 
 
+def _rint_product(x: Array, scale: Array) -> Array:
+    """The whole number nearest to the exact product, which a float may have rounded to a half."""
+    product, high = x * scale, np.asarray(x, np.float32).astype(float)
+    error = (high * scale - product) + (x - high) * scale  # each half of x is multiplied exactly
+    tie = (product - np.floor(product) == 0.5) & (abs(error) > 0)
+    return np.asarray(np.rint(np.where(tie, product + np.sign(error) / 2, product)))
+
+
 def _special(name: str) -> Kernel:
     def kernel(*operands: Array) -> Array:
         from scipy import special
@@ -64,6 +72,7 @@ MAPS: dict[str, Kernel] = {
     **{name: getattr(np, name) for name in _UFUNCS.split()},
     **{name: _special(name) for name in ("expit", "logit", "erf", "erfc", "ndtr", "ndtri", "gammaln")},
     "power": _power,
+    "rint_product": _rint_product,
     "where": np.where,
     "close": close,
     "cast": np.asarray,  # to the node's dtype

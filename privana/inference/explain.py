@@ -11,8 +11,9 @@ from privana.engines.request import Request
 from privana.errors import ImpossibleObservation
 from privana.graph import build
 from privana.graph.node import Node
+from privana.inference.doubts import analyse_closely
 from privana.lifting.lift import BlackBoxNote, NoiseNote
-from privana.lifting.model import Model, analyse
+from privana.lifting.model import Model
 from privana.spec.expressions import Expression, describe
 from privana.spec.program import Program
 from privana.values.canonical import canonical
@@ -63,7 +64,7 @@ def explain(program: Program, secret: Expression | None = None) -> Explanation:
     The engines are asked for the belief about ``secret``. Without one, they are asked for draws given the
     observations or, if there are none, for the distribution of the output.
     """
-    return analyse(program, lambda model: _explained(model, secret))
+    return analyse_closely(program, lambda model: _explained(model, secret))
 
 
 def _explained(model: Model, secret: Expression | None) -> Explanation:

@@ -16,11 +16,12 @@ from privana.engines.request import Effort, Request
 from privana.errors import TooLarge
 from privana.graph.node import Array
 from privana.inference import versions
+from privana.inference.doubts import analyse_closely
 from privana.inference.progress import interruptible, progress_bar
 from privana.inference.settings import Settings, checked_count
 from privana.inference.trace import Encoding
 from privana.joint import Draws
-from privana.lifting.model import Model, analyse
+from privana.lifting.model import Model
 from privana.spec.program import Program
 
 _OBJECT_BYTES = 1000
@@ -52,7 +53,7 @@ def infer(
 
         return lift(program)
     with interruptible(), progress_bar(progressbar) as report:
-        return analyse(program, lambda model: _trace(model, chains, draws, settings, report))
+        return analyse_closely(program, lambda model: _trace(model, chains, draws, settings, report))
 
 
 def _trace(model: Model, chains: int, draws: int, settings: Settings, report: Callable[[float], None]) -> Any:

@@ -17,8 +17,9 @@ from privana.graph.families import LOCATION_SCALE
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.patterns import conjuncts
 from privana.graph.plan import Plan
+from privana.inference.doubts import analyse_closely
 from privana.inference.trace import Encoding
-from privana.lifting.model import Model, analyse
+from privana.lifting.model import Model
 from privana.spec.program import Program
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def lift(program: Program) -> pm.Model:
     observed noisy value is an observed variable, and other observations are ``Potential`` terms. A variable
     that stands for labels or other objects holds their positions in its ``tag.labels``.
     """
-    return analyse(program, _exported)
+    return analyse_closely(program, _exported)
 
 
 def _exported(model: Model) -> pm.Model:

@@ -99,7 +99,19 @@ class Stored(Mapping[Node, Array]):
                 raise SpecificationError(f"The trace's {self._name} group has no variable {name!r}.")
             values = self._dataset.variables[name].transpose("chain", "draw", ...).values
             self._arrays[name] = values.reshape(self.count, *values.shape[2:])
+            if values.dtype.kind in "fO":
+                self._refuse_blanks(self._arrays[name].reshape(self.count, -1)[:, :1])
         return self._arrays[name]
+
+    def _refuse_blanks(self, column: Array) -> None:
+        """xarray's ``where`` keeps the draws that it rejects, with NaN for every variable."""
+        missing = np.flatnonzero(column != column)
+        for row in missing[:: max(len(missing) // 16, 1)]:
+            draw = self._dataset.isel(chain=row // self.draws, draw=row % self.draws)
+            if len(draw) > 1 and all(array.isnull().all() for array in draw.values()):
+                raise SpecificationError(
+                    "Some draws of the trace are blank, as after where(). Condition with given() instead."
+                )
 
     def _shape(self, name: str) -> list[int] | None:
         sizes = self._dataset.variables[name].sizes if name in self._dataset else {}

@@ -20,26 +20,28 @@ from privana.graph import build
 from privana.graph.node import Array, Node
 from privana.lifting.probes import Probes
 from privana.lifting.reach import Generators, package_of, reach
+from privana.lifting.state import State
 from privana.lifting.traced.tracer import Untraceable
 from privana.lifting.workers import Workers
-from privana.values.equality import key
+from privana.values.equality import key, read_out
 from privana.values.inferred import Misfit, assemble, encode, layout_of, varying_leaves
 from privana.values.layouts import Layout, Opaque, Value
 
 EXAMPLES = 24
+_EXAMPLE_SECONDS = 5.0
 BLOCK = 64
 """Calls that share one seed. It is fixed, so that draws do not depend on the number of cores."""
 _GENERATORS_IN_USE = threading.RLock()
 
 
 class Surprise(Exception):
-    """A black box did something that its examples had not shown. Lifting starts again, knowing it."""
+    """Code did something that its examples had not shown. Lifting starts again, knowing it."""
 
     def __init__(self, site: Hashable, results: tuple[Any, ...]):
         super().__init__(site, results)
         self.site = site
         self.results = results
-        """A result that did not fit the layout, or none if the surprise was that it drew noise."""
+        """A result that did not fit the layout, none if it drew noise, or why its graph is wrong."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Setting:
     """The expression that the code is, if it is not the program."""
     relevant: Node = build.TRUE
     """Where this is false the code may raise."""
+    retry: Hashable = None
+    """If ``relevant`` has been left out, the site of the surprise that asks for it."""
 
     def at(self, step: Hashable) -> Setting:
         return replace(self, site=(*self.site, step))
@@ -69,17 +73,20 @@ class RealCall:
     by_keyword: bool = False
     text: str | None = None
     """The expression that the function is, if it is not the program."""
+    whole: bool = False
+    """Whether its result is the release, so that an iterator stands for its items."""
 
     def arguments(self, leaves: Sequence[Any]) -> list[Any]:
         remaining = iter(leaves)
         return [layout.read(remaining) for layout in self.layouts]
 
     def on(self, arguments: Sequence[Any]) -> Any:
-        return (
+        result = (
             self.function(**dict(zip(self.names, arguments)))
             if self.by_keyword
             else self.function(*arguments)
         )
+        return read_out(result) if self.whole else result
 
     def failure(self, leaves: Sequence[Any], error: Exception) -> PrivanaError:
         with np.printoptions(threshold=50, precision=17):
@@ -122,6 +129,7 @@ class Job:
     layout: Layout
     noisy: bool
     site: Hashable
+    retry: Hashable
 
     def __call__(self, columns: Sequence[Array], seeds: Sequence[int]) -> list[Array]:
         """The columns are the arguments' leaves, then whether to call, then whether a failure matters."""
@@ -133,12 +141,23 @@ class Job:
             for part in varying_leaves(self.layout)
             for shape, dtype in part.leaves
         ]
+        state = State(self.call.function)
         with real_calls(generators) as states:
-            for i in range(len(wanted)):
-                if self.noisy and (i % BLOCK == 0 or found.reseeds):
-                    generators.seed(seeds[i // BLOCK] + i % BLOCK)
-                if wanted[i]:
-                    self._fill(parts, i, [leaf[i] for leaf in leaves], relevant[i])
+            for stateful in (False, True):  # most code changes nothing, which one look at the end shows
+                try:
+                    for i in range(len(wanted)):
+                        if self.noisy and (i % BLOCK == 0 or found.reseeds):
+                            generators.seed(seeds[i // BLOCK] + i % BLOCK)
+                        if wanted[i]:
+                            self._fill(parts, i, [leaf[i] for leaf in leaves], relevant[i])
+                        if stateful:
+                            state.restore()
+                except (PrivanaError, Surprise):
+                    if not state.restore() or stateful:
+                        raise
+                else:
+                    if not state.restore():
+                        break
             if not self.noisy and generators.moved_from(states):
                 raise Surprise(self.site, ())
         return [*parts, np.ones(len(wanted), bool)]
@@ -147,6 +166,8 @@ class Job:
         try:
             result = self.call.on(self.call.arguments(row))
         except Exception as error:
+            if self.retry:
+                raise Surprise(self.retry, ()) from None
             if relevant:
                 raise self.call.failure(row, error) from error
             return
@@ -189,7 +210,7 @@ def black_box(
     its arguments as they were.
     """
     layouts = tuple(value.layout for value in arguments.values())
-    call = RealCall(function, tuple(arguments), layouts, by_keyword, setting.text)
+    call = RealCall(function, tuple(arguments), layouts, by_keyword, setting.text, whole=reached is None)
     probes, relevant = setting.probes, setting.relevant
     inputs = [
         *(node for value in arguments.values() for node in value.nodes),
@@ -198,28 +219,35 @@ def black_box(
     ]
     plan = probes.plan(inputs)
     count = EXAMPLES if reached in (None, build.TRUE) else 4 * EXAMPLES if plan.has_black_box else 1000
+    if relevant is not build.TRUE and not plan.has_black_box:
+        count = 20_000  # the code may raise on nearly every draw
     *leaves, wanted, matters = probes.sample(plan, max(min(count, 20_000_000 // max(plan.width, 1)), 3))
-    rows = [([leaf[i] for leaf in leaves], matters[i]) for i in np.flatnonzero(wanted)[:EXAMPLES]]
+    chosen = np.r_[np.flatnonzero(wanted & matters), np.flatnonzero(wanted & ~matters)][:EXAMPLES]
+    rows = [([leaf[i] for leaf in leaves], matters[i]) for i in chosen]
     found = reach(function, package_of(function))
     generators = Generators(found.generators)
     with real_calls(generators):
         generators.seed(0)
         states = generators.states()
-        examples, row, measured = _try(call, rows, in_trace=reached is not None)
+        state = State(function)
+        examples, row, measured = _try(call, rows, state)
         first, steps = _counted(call, row)
+        state.restore()
         noisy = found.may_be_noisy or generators.moved_from(states) or key(first) != key(examples[-1])
     past = setting.surprises.get(setting.site, [])
     noisy |= any(not surprise.results for surprise in past)
     examples += [result for surprise in past for result in surprise.results]
     layout = Opaque() if len(past) > 4 else layout_of(examples, labels=len(past) < 3)
-    box = BlackBox(Job(call, layout, noisy, setting.site), _steady_cost(steps, measured, inputs), measured)
+    box = BlackBox(
+        Job(call, layout, noisy, setting.site, setting.retry), _steady_cost(steps, measured, inputs), measured
+    )
     shapes = [leaf for part in varying_leaves(layout) for leaf in part.leaves]
     *parts, checked = build.blackbox(box, inputs, [*shapes, ((), bool)])
     return assemble(layout, parts), checked.inputs[0]
 
 
 def _try(
-    call: RealCall, rows: list[tuple[list[Any], bool]], in_trace: bool
+    call: RealCall, rows: list[tuple[list[Any], bool]], state: State
 ) -> tuple[list[Any], list[Any], float]:
     """Example results, the row of the last, and the time that a call takes."""
     examples, times, last = [], [], None
@@ -232,10 +260,14 @@ def _try(
             if relevant or (last is None and row is rows[-1][0]):
                 raise call.failure(row, error) from error
             continue
-        times.append(time.perf_counter() - start)
+        finally:
+            times.append(time.perf_counter() - start)
+            changed = state.restore()
         last = row
-        if in_trace and len(times) < 8 and key(arguments) != key(call.arguments(row)):
-            raise Untraceable("it changes its arguments")
+        if len(examples) > 2 and sum(times) > _EXAMPLE_SECONDS:
+            break
+        if not call.whole and (changed or (len(times) < 8 and key(arguments) != key(call.arguments(row)))):
+            raise Untraceable("it changes its arguments, or an object outside it")
     if last is None:
         raise Untraceable("it runs too seldom to be tried")
     return examples, last, float(np.median(times))

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 import privana.lifting.rules  # noqa: F401
-from privana.errors import PrivanaError
+from privana.errors import PrivanaError, TooLarge
 from privana.lifting.blackbox import Setting, Surprise
 from privana.lifting.boxing import Boxing
 from privana.lifting.callables import changed_by, is_own, is_pure, name_of, owner_of, unwrapped
@@ -154,6 +154,8 @@ class Calls(Tracer):
 
     def explained(self, error: BaseException) -> BaseException:
         """What went wrong while tracing, as a reason to fall back. The real function has the last word."""
+        if isinstance(error, TooLarge):
+            error = Untraceable("an array in it has too many elements")
         if isinstance(error, PrivanaError | Surprise | MemoryError):
             return error
         if not isinstance(error, Untraceable):

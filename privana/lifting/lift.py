@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import linecache
 import os
 from collections.abc import Callable, Collection, Hashable, Mapping
@@ -16,9 +17,10 @@ from privana.lifting.callables import name_of
 from privana.lifting.calls import Calls
 from privana.lifting.randomness import Drawn
 from privana.lifting.reach import Generators, package_of, reach
+from privana.lifting.state import State
 from privana.lifting.traced.convert import freeze, thaw
 from privana.lifting.traced.tracer import Place, Untraceable
-from privana.lifting.verify import verify
+from privana.lifting.verify import Doubt, verify
 from privana.values.layouts import Value
 
 MAX_ATTEMPTS = 6
@@ -57,6 +59,9 @@ class Lifted:
     black_boxes: tuple[BlackBoxNote, ...] = ()
     noise: tuple[NoiseNote, ...] = ()
     assumptions: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+    equalities: tuple[Node, ...] = ()
+    """Each ``==`` and ``!=`` that the code applied to numbers."""
 
 
 def lift_call(
@@ -70,18 +75,20 @@ def lift_call(
     """The result of a function of random values. ``taken`` are names that its noise may not have."""
     layouts = tuple(value.layout for value in arguments.values())
     call = RealCall(function, tuple(arguments), layouts, by_keyword, setting.text)
-    try:  # reading the conditions would tie every black box to them, so do without if the code never raises
-        return _lift(call, arguments, replace(setting, relevant=build.TRUE), taken)
-    except (ProgramError, SpecificationError):
-        if setting.relevant is build.TRUE:
-            raise
+    raised = (setting.site, "raised")
+    if setting.relevant is not build.TRUE and raised not in setting.surprises:
+        # Reading the conditions would tie every black box to them, so do without if the code never raises.
+        with contextlib.suppress(ProgramError, SpecificationError):
+            return _lift(call, arguments, replace(setting, relevant=build.TRUE, retry=raised), taken)
     return _lift(call, arguments, setting, taken)
 
 
 def _lift(call: RealCall, arguments: Mapping[str, Value], setting: Setting, taken: Collection[str]) -> Lifted:
     refused: dict[Hashable, Untraceable] = {}
     generators = Generators(reach(call.function, package_of(call.function)).generators)
-    for _ in range(MAX_ATTEMPTS):
+    disproofs = setting.surprises.get(setting.site, [])
+    cause = disproofs[0].results[0] if disproofs else None
+    for _ in range(0 if disproofs else MAX_ATTEMPTS):
         trace = Calls(call.function, setting, refused, taken)
         try:
             return _trace(call, list(arguments.values()), trace, generators, setting)
@@ -91,6 +98,7 @@ def _lift(call: RealCall, arguments: Mapping[str, Value], setting: Setting, take
         if site is None:
             break
         refused[site] = cause
+    assert cause is not None
     name = call.text or name_of(call.function)
     try:
         value, box = black_box(call.function, arguments, setting.at("whole"), by_keyword=call.by_keyword)
@@ -104,6 +112,7 @@ def _trace(
     call: RealCall, arguments: list[Value], trace: Calls, generators: Generators, setting: Setting
 ) -> Lifted:
     with real_calls(generators) as states:
+        state = State(call.function)
         try:
             with trace.active():
                 thawed = [thaw(value) for value in arguments]
@@ -113,10 +122,12 @@ def _trace(
                 value = freeze(result)
         except (Untraceable, Exception) as error:
             raise trace.explained(error) from None
+        finally:
+            state.restore()
         if generators.moved_from(states):
             raise Untraceable("library code that it calls draws noise of its own")
         generators.seed(0)
-        verify(call, arguments, value, trace, setting)
+        doubts = verify(call, arguments, value, trace, setting, generators, state)
     given = [node.inputs[0] for argument in arguments for node in argument.nodes if node.op == "part"]
     if boxes := list(dict.fromkeys([*given, *(box.node for box in trace.boxes)])):
         value = checked_by(value, boxes, set(ancestors(value.nodes)))
@@ -127,9 +138,8 @@ def _trace(
         KNOWN_SEED: bool(trace.randomness.fixed),
         DICT_ORDER: trace.orders_lost > 0,
     }
-    return Lifted(
-        value, notes, _noise_notes(drawn), tuple(words for words, holds in assumed.items() if holds)
-    )
+    assumptions = tuple(words for words, holds in assumed.items() if holds)
+    return Lifted(value, notes, _noise_notes(drawn), assumptions, doubts, tuple(trace.equalities))
 
 
 def _where(place: Place | None) -> str:

@@ -6,6 +6,7 @@ function that reads a global sees its present value.
 
 from __future__ import annotations
 
+import operator
 import reprlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -16,11 +17,12 @@ from privana.graph.node import Array, Node
 from privana.graph.patterns import conjuncts
 from privana.lifting.blackbox import Setting, Surprise
 from privana.lifting.lift import Lifted, lift_call
-from privana.lifting.observations import matches, with_reading_noise
+from privana.lifting.observations import matches, reading, up_to_rounding, with_reading_noise
 from privana.lifting.probes import Probes
+from privana.lifting.verify import Doubt
 from privana.spec.expressions import Expression, describe, parse
 from privana.spec.program import Observation, Program
-from privana.values.layouts import Items, Tensor, Value
+from privana.values.layouts import Items, OneOf, Tensor, Value
 
 T = TypeVar("T")
 Surprises = dict[Hashable, list[Surprise]]
@@ -34,6 +36,8 @@ class Scope:
         self.variables = dict(variables)
         self.lifted: list[Lifted] = []
         """All the code lifted so far. For a model, the program's function is first."""
+        self.doubts: list[tuple[Doubt, Setting]] = []
+        """What verification has left open."""
         self._probes = probes
         self._surprises = surprises
         self._relevant = build.TRUE  # the conditions so far; code may raise on a draw that they rule out
@@ -47,6 +51,7 @@ class Scope:
     ) -> Value:
         setting = Setting(self._probes, self._surprises, (len(self.lifted),), text, self._relevant)
         self.lifted.append(lift_call(function, arguments, setting, **options))
+        self.doubts += [(doubt, setting) for doubt in self.lifted[-1].doubts]
         return self.lifted[-1].value
 
     def apply(self, function: Callable[..., Any], *arguments: Value, text: str) -> Value:
@@ -65,11 +70,14 @@ class Scope:
         if parsed.text in self.variables:
             return self.variables[parsed.text]
         arguments = {name: self.variables[name] for name in parsed.variables}
-        return self._lift(parsed.function, arguments, text=parsed.text, by_keyword=parsed.by_keyword)
+        value = self._lift(parsed.function, arguments, text=parsed.text, by_keyword=parsed.by_keyword)
+        return up_to_rounding(value, self.lifted[-1].equalities)
 
     def number(self, expression: Expression) -> Node:
         """An expression that must give one number."""
         value = self.express(expression)
+        if isinstance(value.layout, OneOf):  # the conditions may have ruled out all that is no number
+            value = self.apply(operator.pos, value, text=describe(expression))
         if not isinstance(value.layout, Tensor) or value.nodes[0].size != 1:
             raise SpecificationError(
                 f"{describe(expression)!r} must give one number, but gives {self._example(value)}. "
@@ -143,12 +151,13 @@ class Model(Scope):
 
     def _condition(self, observation: Observation) -> Node:
         value = self.express(observation.expression)
+        read = reading(observation.precision, f"reading_{len(self.lifted)}")
         if observation.equals is None:
             condition = self._truth(observation.expression, value)
+            if observation.precision is not None:
+                condition = with_reading_noise(condition, self.lifted[-1].equalities, read, observation)
         else:
-            condition = matches(value, observation.equals[0])
-        if observation.precision is not None:
-            condition = with_reading_noise(condition, observation, f"reading_{len(self.lifted)}")
+            condition = matches(value, observation.equals[0], read)
         if any(part.op == "const" for part in conjuncts([condition])):
             example = (
                 f": the output has {self._example(self.output)}" if self._reads_output(observation) else ""

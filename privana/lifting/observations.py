@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,25 @@ from privana.values.layouts import (
     split,
 )
 
+Reading = Callable[[Node, Any], Node]
+"""The test that some numbers were read as the given ones."""
 
-def matches(value: Value, observed: Any) -> Node:
+
+def reading(precision: float | None, name: str) -> Reading:
+    """Exact, or with Normal noise."""
+    names = (f"{name}_{i}" if i else name for i in itertools.count())
+
+    def noisy(value: Node, seen: Any) -> Node:
+        shape = np.broadcast_shapes(value.shape, seen.shape)
+        noise = build.random(NORMAL, next(names), [0.0, float(precision or 0)], shape)
+        return build.same(build.apply("add", value, noise), seen)
+
+    return build.same if precision is None else noisy
+
+
+def matches(value: Value, observed: Any, read: Reading = build.same) -> Node:
     """A Boolean node, all of whose elements are true where the value is the observed one."""
-    condition = _matches(value.layout, value.nodes, observed)
+    condition = _matches(value.layout, value.nodes, observed, read)
     if condition.op != "const":
         return condition
     boxes = list(dict.fromkeys(node.inputs[0] for node in value.nodes if node.op == "part"))
@@ -70,13 +86,13 @@ def _elements(observed: Any, shape: tuple[int, ...]) -> Array | None:
     return np.array(parts, dtype=object).reshape(shape) if len(parts) == len(rows) else None
 
 
-def _leaf_matches(layout: Layout, node: Node, observed: Any) -> Node:
+def _leaf_matches(layout: Layout, node: Node, observed: Any, read: Reading) -> Node:
     elements = _elements(observed, node.shape)
     if elements is None:
         return build.FALSE
     flat = elements.ravel().tolist()
     if isinstance(layout, Opaque):
-        return _opaque_matches(node, elements if node.shape else flat[0])
+        return _opaque_matches(node, elements if node.shape else flat[0], read)
     if isinstance(layout, Labelled):
         codes = [layout.positions.get(label_key(x), -1) if isinstance(x, Hashable) else -1 for x in flat]
         return (
@@ -87,9 +103,13 @@ def _leaf_matches(layout: Layout, node: Node, observed: Any) -> Node:
     if not all(is_number(x) or is_missing(x) for x in flat):
         return build.FALSE
     numbers = np.array([np.nan if is_missing(x) else x for x in flat]).reshape(node.shape)
-    if numbers.dtype == object or (node.dtype.kind != "f" and (numbers != np.round(numbers * 1)).any()):
+    if read is not build.same and node.dtype != bool:
+        return _all([read(node, numbers.astype(float))])
+    if node.dtype.kind == "f":
+        return _all([build.same(node, numbers.astype(node.dtype))])
+    if numbers.dtype == object or not (np.isfinite(numbers) & (numbers == np.round(numbers * 1))).all():
         return build.FALSE
-    return _all([build.same(node, numbers.astype(node.dtype if node.dtype.kind == "f" else build.INT))])
+    return _all([build.same(node, numbers.astype(numbers.dtype if numbers.dtype.kind == "u" else build.INT))])
 
 
 class _Comparison:
@@ -111,37 +131,39 @@ class _Comparison:
         return [alike, numbers]
 
 
-def _opaque_matches(node: Node, observed: Any) -> Node:
+def _opaque_matches(node: Node, observed: Any, read: Reading) -> Node:
     comparison = _Comparison(observed)
     alike, numbers = build.blackbox(comparison, [node], [((), bool), ((len(comparison.numbers),), float)])
-    return _all([alike, build.same(numbers, comparison.numbers)] if comparison.numbers else [alike])
+    return _all([alike, read(numbers, np.array(comparison.numbers))] if comparison.numbers else [alike])
 
 
-def _rows_match(item: Layout, columns: Sequence[Node], rows: list[Any]) -> list[Node]:
+def _rows_match(item: Layout, columns: Sequence[Node], rows: list[Any], read: Reading) -> list[Node]:
     """Tests that the first slots of some stacked leaves hold the rows."""
     if not rows:
         return []
     if isinstance(item, Tensor | Labelled | Opaque):
-        return [_leaf_matches(item, build.rearrange(columns[0], lambda index: index[: len(rows)]), rows)]
+        return [
+            _leaf_matches(item, build.rearrange(columns[0], lambda index: index[: len(rows)]), rows, read)
+        ]
     places = [build.positions(column.shape) for column in columns]
     return [
-        _matches(item, [build.gather(c, p[i]) for c, p in zip(columns, places)], row)
+        _matches(item, [build.gather(c, p[i]) for c, p in zip(columns, places)], row, read)
         for i, row in enumerate(rows)
     ]
 
 
-def _matches(layout: Layout, nodes: Sequence[Node], observed: Any) -> Node:
+def _matches(layout: Layout, nodes: Sequence[Node], observed: Any, read: Reading) -> Node:
     if isinstance(layout, Tensor | Labelled | Opaque):
-        return _leaf_matches(layout, nodes[0], observed)
+        return _leaf_matches(layout, nodes[0], observed, read)
     if isinstance(layout, Fixed):
         return build.const(key(layout.value) == key(observed))
     if isinstance(layout, OneOf):
         options = enumerate(zip(layout.options, split(layout.options, nodes[1:])))
         return build.either(
-            *(_all([build.same(nodes[0], i), _matches(*option, observed)]) for i, option in options)
+            *(_all([build.same(nodes[0], i), _matches(*option, observed, read)]) for i, option in options)
         )
     if isinstance(layout, Frame):
-        return _frame_matches(layout, nodes, observed)
+        return _frame_matches(layout, nodes, observed, read)
     if isinstance(layout, Keyed):
         if not isinstance(observed, Mapping) or not set(observed) <= set(layout.keys):
             return build.FALSE
@@ -149,19 +171,23 @@ def _matches(layout: Layout, nodes: Sequence[Node], observed: Any) -> Node:
         parts = zip(layout.keys, layout.items, split(layout.items, nodes[len(layout.keys) :]))
         return _all(
             tests
-            + [_matches(item, leaves, observed[name]) for name, item, leaves in parts if name in observed]
+            + [
+                _matches(item, leaves, observed[name], read)
+                for name, item, leaves in parts
+                if name in observed
+            ]
         )
     rows = _listed(observed)
     if isinstance(layout, Items):
         if rows is None or len(rows) != len(layout.items):
             return build.FALSE
-        return _all(list(map(_matches, layout.items, split(layout.items, nodes), rows)))
+        return _all([_matches(*part, read) for part in zip(layout.items, split(layout.items, nodes), rows)])
     assert isinstance(layout, Ragged)
     if rows is None or len(rows) > layout.slots:
         return build.FALSE
     columns = nodes[1:] if layout.prefix else compacted(nodes[0], nodes[1:])[1]
     return _all(
-        [build.same(build.reduce("sum", nodes[0]), len(rows)), *_rows_match(layout.item, columns, rows)]
+        [build.same(build.reduce("sum", nodes[0]), len(rows)), *_rows_match(layout.item, columns, rows, read)]
     )
 
 
@@ -184,7 +210,7 @@ def _as_table(layout: Frame, observed: Any) -> Any:
     return pd.DataFrame(observed) if isinstance(observed, kind) else None
 
 
-def _frame_matches(layout: Frame, nodes: Sequence[Node], observed: Any) -> Node:
+def _frame_matches(layout: Frame, nodes: Sequence[Node], observed: Any, read: Reading) -> Node:
     """A frame is compared by its labels. A random order of its rows counts too, unless it is a dict."""
     rows, present, columns, keys, numbers = layout.parts(nodes)
     table = _as_table(layout, observed)
@@ -211,9 +237,9 @@ def _frame_matches(layout: Frame, nodes: Sequence[Node], observed: Any) -> Node:
     else:
         tests.append(build.same(rows, np.isin(np.arange(rows.size), placed)))
     for i, column in given.items():
-        tests += _rows_match(layout.columns[i], [build.gather(columns[i], placed)], column.tolist())
+        tests += _rows_match(layout.columns[i], [build.gather(columns[i], placed)], column.tolist(), read)
     for part, node in zip(layout.numbers, numbers) if is_pandas(observed, "Series", "DataFrame") else ():
-        tests += _rows_match(part, [build.gather(node, placed)], table.index.tolist())
+        tests += _rows_match(part, [build.gather(node, placed)], table.index.tolist(), build.same)
     if not packed and (naming or (keys and not isinstance(observed, Mapping))):
         seen = {columns[i]: column.to_numpy() for i, column in given.items()}
         tests.append(_rising([_as_seen(node, placed, seen) for node in keys], placed))
@@ -257,24 +283,27 @@ def _locate(labels: Any, wanted: Any) -> list[int] | None:
     return None if -1 in found or len(set(found)) < len(found) else found
 
 
-def with_reading_noise(condition: Node, observation: Observation, name: str) -> Node:
-    """Turn each equality of numbers into one that is read with Normal noise."""
-    tests, noised = [], 0
-    for test in conjuncts([condition]):
-        if not test.applies("equal", "close"):
-            tests.append(test)
-            continue
-        value, reading = sorted(test.inputs, key=lambda side: side.op == "const")
-        noise = build.random(
-            NORMAL,
-            f"{name}_{noised}" if noised else name,
-            [0.0, float(observation.precision or 0)],
-            test.shape,
-        )
-        tests.append(build.same(build.apply("add", value, noise), reading))
-        noised += 1
+def up_to_rounding(value: Value, equalities: Sequence[Node]) -> Value:
+    """An expression in which ``x == 0.3`` means what ``given(output=0.3)`` does."""
+    changes = {}
+    for test in equalities:
+        if any(x.dtype.kind == "f" for x in test.inputs) and any(
+            x.op == "const" and not np.isnan(x.param).any() for x in test.inputs
+        ):
+            same = build.same(*test.inputs)
+            changes[test] = same if test.applies("equal") else build.negate(same)
+    return Value(value.layout, tuple(build.replace(value.nodes, changes))) if changes else value
+
+
+def with_reading_noise(
+    condition: Node, equalities: Sequence[Node], read: Reading, observation: Observation
+) -> Node:
+    """Read each of the equalities of numbers with noise. The graph compares the codes of labels too."""
+    sides, tests = {test.inputs for test in equalities}, conjuncts([condition])
+    noised = [test for test in tests if test.applies("equal", "close") and test.inputs in sides]
     if not noised and not any(test.op == "const" for test in tests):
         raise SpecificationError(
             f"precision applies to an equality such as 'output == 44', not to {observation}."
         )
-    return _all(tests)
+    readings = {test: read(*sorted(test.inputs, key=lambda side: side.op == "const")) for test in noised}
+    return _all([readings.get(test, test) for test in tests])

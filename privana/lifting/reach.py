@@ -77,21 +77,34 @@ class Reach:
     """The random generators that live outside the code, in a fixed order."""
     may_be_noisy: bool = False
     reseeds: bool = False
-    writes_outside: bool = False
+    samples: bool = False
+    """Whether it names a sampler, as against anything that might be noise."""
+    assigned: list[tuple[types.FunctionType, str]] = field(default_factory=list)
+    """The outer variables that its functions assign to."""
+    objects: list[Any] = field(default_factory=list)
     holds_traced: bool = False
     modules: list[types.ModuleType] = field(default_factory=list)
     """The user's own modules that it comes from."""
 
+    @property
+    def writes_outside(self) -> bool:
+        return bool(self.assigned)
 
-def reach(start: Any, own_package: str = "") -> Reach:
-    """Follow the user's functions, classes and objects from ``start``. Libraries are not entered."""
+
+def reach(start: Any, own_package: str = "", own_only: bool = False) -> Reach:
+    """Follow the user's functions, classes and objects from ``start``.
+
+    Libraries' code is not entered, nor with ``own_only`` are their objects.
+    """
     found, seen, stack = Reach(), dict[int, Any](), [start]
     own_package = own_package if own_package not in _QUIET_PACKAGES else ""
     while stack and len(seen) < _MAX_OBJECTS:
         item = stack.pop()
-        if isinstance(item, int | float | str | bytes | None | np.generic | np.ndarray) or id(item) in seen:
+        if isinstance(item, int | float | str | bytes | None | np.generic) or id(item) in seen:
             continue
         seen[id(item)] = item
+        if isinstance(item, np.ndarray):
+            continue
         if isinstance(item, Traced):
             found.holds_traced = True
         elif isinstance(item, np.random.Generator | np.random.RandomState | random.Random):
@@ -103,8 +116,10 @@ def reach(start: Any, own_package: str = "") -> Reach:
             stack += [item.func, item.args, item.keywords]
         elif isinstance(item, property | staticmethod | classmethod):
             stack.append(item.fget if isinstance(item, property) else item.__func__)
-        else:
+        elif not (own_only and is_library(package_of(item))):
+            found.may_be_noisy |= isinstance(item, Iterator)  # each call finds it further on
             stack += _inside(item, found, own_package)
+    found.objects = list(seen.values())
     found.may_be_noisy |= bool(stack)
     return found
 
@@ -122,7 +137,7 @@ def _inside(item: Any, found: Reach, own_package: str) -> list[Any]:
         inner += [held.get("pyfunc"), held.get("dist")]
         inner += [held.get("_random_state")] if held.get("_random_state") is not GLOBAL else []
     elif not isinstance(item, type | types.ModuleType) and isinstance(getattr(item, "__dict__", None), dict):
-        inner += vars(item).values()
+        inner.append(vars(item))
     if is_library(package) and package != own_package:
         name = getattr(item, "__name__", "") if callable(item) or isinstance(item, types.ModuleType) else ""
         path = f"{getattr(item, '__module__', '')}.{name}".split(".")
@@ -150,7 +165,8 @@ def _used_by(function: types.FunctionType, found: Reach) -> list[Any]:
     names, loaded, imported, writes = _names_in(function.__code__)
     found.may_be_noisy |= not (IMPURE_NAMES - {"super"}).isdisjoint(names) or "random_state" in names
     found.reseeds |= "seed" in names
-    found.writes_outside |= writes
+    found.samples |= not {"random", "rvs", "sample", "urandom", "default_rng"}.isdisjoint(names)
+    found.assigned += [(function, name) for name in writes]
     used = [function.__globals__[name] for name in loaded if name in function.__globals__]
     used += [function.__defaults__, function.__kwdefaults__, *cells(function).values()]
     for name in imported:
@@ -175,23 +191,24 @@ def cells(function: types.FunctionType) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=512)
-def _names_in(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...], bool]:
-    """All names, the globals read, the modules imported, and whether it assigns to an outer variable."""
-    names, loaded, imported, writes = list(code.co_names), [], [], False
+def _names_in(code: types.CodeType) -> tuple[tuple[str, ...], ...]:
+    """All names, the globals read, the modules imported, and the outer variables assigned."""
+    names, loaded, imported, writes = list(code.co_names), [], [], []
     for step in dis.get_instructions(code):
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
             loaded.append(step.argval)
         elif step.opname == "IMPORT_NAME":
             imported.append(step.argval)
             names += step.argval.split(".")
-        writes |= step.opname == "STORE_GLOBAL" or (
+        elif step.opname == "STORE_GLOBAL" or (
             step.opname == "STORE_DEREF" and step.argval in code.co_freevars
-        )
+        ):
+            writes.append(step.argval)
     for inner in code.co_consts:
         if isinstance(inner, types.CodeType):
             more = _names_in(inner)
             names, loaded, imported = [*names, *more[0]], [*loaded, *more[1]], [*imported, *more[2]]
-    return tuple(names), tuple(loaded), tuple(imported), writes
+    return tuple(names), tuple(loaded), tuple(imported), tuple(writes)
 
 
 class Generators:

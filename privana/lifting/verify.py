@@ -7,27 +7,35 @@ import reprlib
 import types
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from privana.errors import PrivanaError
 from privana.graph import build
-from privana.graph.node import Array, Node
-from privana.lifting.blackbox import RealCall, Setting
+from privana.graph.node import Array, Node, ancestors
+from privana.lifting.blackbox import RealCall, Setting, real_calls
 from privana.lifting.callables import unwrapped
 from privana.lifting.calls import Calls
 from privana.lifting.probes import Probes
+from privana.lifting.reach import Generators
+from privana.lifting.state import State
 from privana.lifting.syntax.intercept import intercepted
 from privana.lifting.traced.tracer import Untraceable
 from privana.values.equality import is_number, is_pandas, key
 from privana.values.layouts import Value
 
+Batch = dict[Node, Array]
+
 TRIALS = 24
+RARE_TRIALS = 4
+"""Trials of each branch, and of each line that may fail."""
 POOL = 1_000
 """Draws of the graph among which unusual results are sought, ten times as many if it may raise."""
 _POOL_VALUES = 500_000
+_THRESHOLDS = "less less_equal greater greater_equal equal not_equal floor ceil rint rint_product".split()
+_SUMS = ("sum", "add", "subtract", "multiply", "divide", "sqrt")
 _CALL_BACK = (map, filter, sorted, min, max, functools.reduce)
 
 
@@ -120,18 +128,58 @@ def agree(traced: Any, real: Any) -> bool:
     return key(traced) == key(real)
 
 
+@dataclass(frozen=True)
+class Doubt:
+    """A branch, or a possible failure, that no trial met."""
+
+    event: Node
+    nodes: tuple[Node, ...]
+    trial: Callable[[Batch, int], None]
+    """Compares one draw of the nodes with the real code. Raises ``Untraceable``, or the user's error."""
+
+
+def _any(tests: Sequence[Node]) -> Node:
+    return build.overall("any", build.concat(tests))
+
+
+def _risks(trace: Calls) -> list[Node]:
+    """For each line that may fail, and each side of each branch, the event that a draw meets it."""
+    faults = defaultdict(list)
+    for fault in trace.faults:
+        faults[trace.fault_places[fault]].append(fault)
+    visits = ([path.condition for path in paths] for paths in trace.visits.values())
+    return [_any(tests) for tests in (*faults.values(), *visits)]
+
+
+def _ties(result: Value) -> Node:
+    """Whether a sum of fractions falls on a threshold, where the order of adding decides the result."""
+    tests = []
+    for node in reversed(ancestors(result.nodes)):
+        if node.applies(*_THRESHOLDS) and any(x.dtype.kind == "f" and x.applies(*_SUMS) for x in node.inputs):
+            x, *level = node.inputs
+            half = build.apply("divide", build.apply("rint", build.apply("multiply", x, 2)), 2)
+            tests.append(build.same(x, level[0] if level else half))
+            if len(tests) == TRIALS:
+                break
+    return _any(tests) if tests else build.FALSE
+
+
 def _trials(
-    probes: Probes, nodes: list[Node], result: Value, fault: Node
-) -> Iterator[tuple[dict[Node, Array], int, bool]]:
-    """Batches of draws with a row to try, and whether the row was drawn from the prior."""
+    probes: Probes, nodes: list[Node], result: Value, wanted: dict[Node, int], may_fail: bool
+) -> Iterator[tuple[Batch, int, bool]]:
+    """Batches of draws with a row to try, and whether the row was drawn from the prior.
+
+    ``wanted`` has events, each with the number of rows in which it should hold.
+    """
     plan = probes.plan(nodes)
     size = sum(node.size for node in nodes) + len(plan.nodes)
     size += sum(node.size for node in plan.nodes if node.op != "const") // 10  # what it takes to draw them
     trials = max(3, min(TRIALS, _POOL_VALUES // size))
-    more = 1 if fault is build.FALSE else 10
+    more = 10 if may_fail else 1
     pool = trials * more if plan.has_black_box else max(trials, min(POOL, _POOL_VALUES // size) * more)
     batch = dict(zip(nodes, probes.sample(plan, pool)))
-    rows = [*np.flatnonzero(batch[fault])[:4], *range(trials)]
+    rows = [row for event, count in wanted.items() for row in np.flatnonzero(batch[event])[:count]]
+    rows += range(trials)
     for node in result.nodes[: trials // 4]:
         if node.dtype != object and node.size:
             totals = np.nan_to_num(batch[node].reshape(pool, -1).sum(axis=1))
@@ -146,42 +194,64 @@ def _trials(
         yield from ((batch, row, False) for row in range(min(len(edges[0]), trials)))
 
 
-def verify(call: RealCall, arguments: Sequence[Value], result: Value, trace: Calls, setting: Setting) -> None:
+def verify(
+    call: RealCall,
+    arguments: Sequence[Value],
+    result: Value,
+    trace: Calls,
+    setting: Setting,
+    generators: Generators,
+    state: State,
+) -> tuple[Doubt, ...]:
     """Raise ``Untraceable`` on a mismatch, and the user's error if the function raises on a usual draw."""
-    probes, relevant = setting.probes, setting.relevant
-    fault = build.overall("any", build.concat(trace.faults)) if trace.faults else build.FALSE
     inputs = [node for value in arguments for node in value.nodes]
     noise = [
         node
         for event in trace.events
         for node in (event.reached, *event.result.nodes, *event.arguments.nodes)
     ]
-    nodes = list(dict.fromkeys([*inputs, *result.nodes, *noise, fault, relevant]))
-    replay = Replay(trace)
-    function = call.function
+    compared = tuple(dict.fromkeys([*inputs, *result.nodes, *noise]))
+    events, replay = trace.events, Replay(trace)
     run = (
-        replace(call, function=lambda *args, **kwargs: replay(None, function, *args, **kwargs))
-        if trace.events
+        replace(call, function=lambda *args, **kwargs: replay(None, call.function, *args, **kwargs))
+        if events
         else call
     )
 
-    for batch, row, from_prior in _trials(probes, nodes, result, fault):
-
-        def decoded(value: Value, batch: dict[Node, Array] = batch, row: int = row) -> Any:
+    def trial(batch: Batch, row: int) -> None:
+        def decoded(value: Value) -> Any:
             return value.layout.decode([batch[node][row] for node in value.nodes])
 
-        replay.noise = defaultdict(deque, {event.site: deque() for event in trace.events})
-        for event in trace.events:
+        replay.noise = defaultdict(deque, {event.site: deque() for event in events})
+        for event in events:
             if batch[event.reached][row]:
                 replay.noise[event.site].append((decoded(event.result), decoded(event.arguments)))
         leaves = [batch[node][row] for node in inputs]
         try:
             real = run.on(call.arguments(leaves))
         except Exception as error:
-            if from_prior and batch[relevant][row]:
-                raise call.failure(leaves, error) from error
+            raise call.failure(leaves, error) from error
+        else:
+            if not agree(traced := decoded(result), real):
+                raise Untraceable(
+                    f"on a trial it returns {reprlib.repr(real)}, but the graph gives {reprlib.repr(traced)}"
+                )
+        finally:
+            state.restore()
+
+    def later_trial(batch: Batch, row: int) -> None:
+        with real_calls(generators):
+            trial(batch, row)
+
+    unmet = _risks(trace)
+    wanted = dict.fromkeys(unmet, RARE_TRIALS) | {_ties(result): TRIALS}
+    nodes = list(dict.fromkeys([*compared, *wanted, setting.relevant]))
+    for batch, row, from_prior in _trials(setting.probes, nodes, result, wanted, bool(trace.faults)):
+        try:
+            trial(batch, row)
+        except PrivanaError:
+            if from_prior and batch[setting.relevant][row]:
+                raise
             continue
-        if not agree(traced := decoded(result), real):
-            raise Untraceable(
-                f"on a trial it returns {reprlib.repr(real)}, but the graph gives {reprlib.repr(traced)}"
-            )
+        unmet = [risk for risk in unmet if not batch[risk][row]]
+    return tuple(Doubt(risk, compared, later_trial) for risk in unmet)

@@ -19,11 +19,12 @@ from privana.engines.request import Effort, Request
 from privana.errors import InferenceError, SpecificationError
 from privana.graph.node import Node
 from privana.graph.plan import Plan
+from privana.inference.doubts import analyse_closely
 from privana.inference.progress import interruptible
 from privana.inference.settings import Options, Settings
 from privana.inference.stored import Stored
 from privana.joint import Draws, Gaussian, Table
-from privana.lifting.model import Model, Scope, analyse, analyse_draws
+from privana.lifting.model import Model, Scope, analyse_draws
 from privana.spec.program import Program
 from privana.values.layouts import Value
 
@@ -195,7 +196,9 @@ def ask(source: Any, work: Callable[[Source], T], options: Options) -> T:
     settings = Settings.of(options)
     if isinstance(source, Program):
         deadline = time.monotonic() + settings.time_limit
-        return analyse(source, lambda model: work(ProgramSource(model, model.conditions, settings, deadline)))
+        return analyse_closely(
+            source, lambda model: work(ProgramSource(model, model.conditions, settings, deadline))
+        )
     stored = Stored.open(source)
     if settings.method == "exact":
         raise InferenceError("A trace holds only draws. For an exact answer, ask the program itself.")

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 from privana.errors import SpecificationError
 from privana.graph import build, families
 from privana.graph.bounds import bounds
+from privana.graph.kernels import snap
 from privana.graph.node import Array, Node
 from privana.graph.plan import Plan
 from privana.spec.inputs import Input, checked_name, checked_shape
@@ -225,7 +226,12 @@ class Categorical(Distribution):
             raise SpecificationError(f"The labels of {name!r} must differ; got {_brief(listed)}.")
         self.description = f"{self.description[:-1]}, labels={_brief(listed)})"
         if all(map(is_number, listed)):
-            self.value = Value.of(build.lookup(np.array(listed), codes))
+            numbers = np.array(listed)
+            if numbers.dtype == object or len(np.unique(snap(numbers))) < len(listed):
+                raise SpecificationError(
+                    f"The labels of {name!r} are too large or too close to tell apart. Use strings."
+                )
+            self.value = Value.of(build.lookup(numbers, codes))
         else:
             self.value = Value(Labelled(codes.shape, distinct), (codes,))
 

@@ -14,7 +14,7 @@ from privana.errors import SpecificationError
 from privana.spec.expressions import Expression, describe, parse
 from privana.spec.inputs import Input, checked_name, with_parts
 from privana.spec.output_types import OutputType, checked_type
-from privana.values.equality import is_number
+from privana.values.equality import is_number, read_out
 
 _ABSENT: Any = object()
 
@@ -129,7 +129,7 @@ class Program:
         return self._with(condition, output, precision, assumed=True)
 
     def add_observation(self, condition: Expression, precision: float | None = None) -> None:
-        """``given``, in place. ``precision`` is the standard deviation of Normal reading noise on an equality."""
+        """``given``, in place. ``precision`` is the standard deviation of Normal noise on an equality."""
         self.observations = self.given(condition, precision=precision).observations
 
     def unobserved(self) -> Program:
@@ -148,7 +148,7 @@ class Program:
                 f"precision must be above 0, or None for an exact reading; got {precision!r}."
             )
         if condition is None:
-            observation = Observation(self.name, (copy.deepcopy(output),), precision, assumed)
+            observation = Observation(self.name, (copy.deepcopy(read_out(output)),), precision, assumed)
         else:
             parse(condition, [*self.inputs, self.name])
             observation = Observation(condition, None, precision, assumed)

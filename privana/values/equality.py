@@ -6,21 +6,26 @@ pandas objects with their labels, and floats up to rounding. Missing equals miss
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-import numbers
+import io
 import sys
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping, MappingView
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
+from privana.errors import SpecificationError
 from privana.graph.kernels import snap
 
 MISSING = ("privana", "missing")
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, bool | int | float | np.bool_ | np.integer | np.floating)
+    return isinstance(value, bool | int | float | np.bool_ | np.integer | np.floating) and (
+        not isinstance(value, np.timedelta64)
+    )
 
 
 def is_pandas(value: Any, *names: str) -> bool:
@@ -46,6 +51,12 @@ def label_key(label: Hashable) -> Hashable:
     return MISSING if is_missing(label) else label
 
 
+def read_out(value: Any) -> Any:
+    """A release that is an iterator, or a view of a dict, as the list of its items."""
+    lazy = isinstance(value, Iterator | MappingView) and not isinstance(value, io.IOBase)
+    return list(value) if lazy else value
+
+
 def key(value: Any) -> Hashable:
     """A hashable stand-in that is equal exactly when the values are the same."""
     return _walk(value, None)
@@ -62,8 +73,8 @@ def _walk(value: Any, found: list[float] | None) -> Hashable:
         return value
     if is_missing(value):
         return MISSING
-    if is_number(value) or isinstance(value, numbers.Rational):
-        if found is not None:
+    if is_number(value) or isinstance(value, Fraction):
+        if found is not None and not (isinstance(value, int | np.integer) and abs(int(value)) > 2**53):
             found.append(float(value))
             return float
         return (
@@ -95,11 +106,21 @@ def _walk(value: Any, found: list[float] | None) -> Hashable:
         return type(value).__name__, _walk(fields, found)
     if not hashes_by_value(value) and not callable(value):
         # Its identity would make every release look new. What an attacker sees is its state.
-        state = (
-            list(value) if hasattr(value, "__iter__") and hasattr(value, "__len__") else value.__getstate__()
-        )
-        return type(value).__name__, _walk(state, found)
+        return type(value).__name__, _walk(_state(value), found)
     return value  # type: ignore[no-any-return]
+
+
+def _state(value: Any) -> Any:
+    if hasattr(value, "__iter__") and hasattr(value, "__len__"):
+        return list(value)
+    if not isinstance(value, Iterator) or isinstance(value, io.IOBase):
+        with contextlib.suppress(TypeError):
+            parts = value.__reduce_ex__(2)[1:3]  # all that a copy would be made from
+            return [part for part in parts if (part if isinstance(part, dict) else part is not None)]
+    raise SpecificationError(
+        f"A result holds a {type(value).__name__}, whose contents cannot be compared. "
+        "Return its contents, such as a list."
+    )
 
 
 def _order(name: Hashable) -> tuple[int, Any]:

@@ -419,4 +419,4 @@ def test_tracing_leaves_no_stand_in_in_outside_objects():
         return n
 
     lifted(release)
-    assert kept and all(isinstance(value, np.integer) for value in kept)
+    assert kept == []

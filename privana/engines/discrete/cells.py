@@ -137,9 +137,10 @@ def continuous_outcomes(
     )
     lost = attempt.lose(log_add(lost, log_total(np.fmax(logs[~kept], LEAST_LOG))))
     cells = cells.taken(kept)
-    found = Outcomes(
-        owners[kept], cells.means() if wants_mean else values[kept], logs[kept], lost, None, cells
-    )
+    values = cells.means() if wants_mean else values[kept]
+    if (close(values, cells.low) | close(values, cells.high)).any():
+        raise Declined(f"the spread of {draw.param.name!r} is lost in rounding")
+    found = Outcomes(owners[kept], values, logs[kept], lost, None, cells)
     hits = [operands for probe, operands in asked if probe.param == ("hit",)]
     return _with_points(draw, found, parameters, hits, rows, attempt) if hits else found
 

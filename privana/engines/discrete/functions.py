@@ -15,7 +15,7 @@ from privana.graph.kernels import kernel_of
 from privana.graph.node import Array
 from privana.values.layouts import objects
 
-_JUMPS = ("floor", "ceil", "trunc", "rint", "floor_divide", "remainder", "fmod", "sign", "heaviside")
+_JUMPS = "floor ceil trunc rint rint_product floor_divide remainder fmod sign heaviside".split()
 _ROUNDING = 1e-13
 
 

@@ -20,7 +20,7 @@ MAX_VALUES = 100_000
 """The widest range of whole numbers that is listed."""
 _ELEMENTWISE = ("map", "lookup", "bucket")
 _MOVES = ("gather", "take", "sort")
-_WHOLE = ("rint", "floor", "ceil", "trunc", "floor_divide")
+_WHOLE = ("rint", "rint_product", "floor", "ceil", "trunc", "floor_divide")
 _KEEP_FINITE = "add subtract multiply negative absolute square where cast maximum minimum sum rint floor ceil"
 
 

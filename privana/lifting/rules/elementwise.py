@@ -13,7 +13,7 @@ import numpy as np
 from privana.graph import build
 from privana.graph.bounds import bounds
 from privana.graph.node import Node
-from privana.lifting.rules.registry import array, dense, rule
+from privana.lifting.rules.registry import array, dense, few_pairs, rule
 from privana.lifting.traced.arrays import Numeric, numeric
 from privana.lifting.traced.base import Traced, is_traced, operate
 from privana.lifting.traced.labels import Labels, from_table, relabelled
@@ -138,6 +138,7 @@ def _isin(element: Any, test_elements: Any, invert: bool = False) -> Any:
         return Selection(_isin(x.values, test_elements, invert), x.mask, x.prefix)
     if isinstance(x, Labels) and not is_traced(test_elements):
         return from_table(np.isin(x.table, test_elements, invert=invert), x.codes.node)
+    few_pairs(x, dense(test_elements))
     found = np.any(x[..., None] == dense(test_elements).ravel(), axis=-1)
     return ~found if invert else found
 
@@ -159,18 +160,20 @@ def scalar(value: Any) -> Node:
 
 
 def whole(node: Node) -> Numeric:
-    """Python's ``int`` of a float. It raises on NaN and infinity, which only division and logs produce."""
+    """Python's ``int`` of a float. It raises on NaN and infinity."""
     if node.dtype.kind == "f":
         low, high = bounds(node)
         if max(-low, high) >= 2**63 or node.applies("divide"):
             tracer().fault(build.negate(build.apply("less", build.apply("absolute", node), 2.0**63)))
+        else:
+            tracer().fault_at_nan(node)
     return Numeric(build.cast(node, build.INT), native=True)
 
 
 def _math(name: str, *args: Any) -> Any:
     nodes = [build.cast(scalar(arg), float) for arg in args]
     result = build.apply(name, *nodes)
-    if name.startswith(("log", "sqrt", "arc", "power")):  # math raises where NumPy gives NaN
+    if name.startswith(("log", "sqrt", "arc", "power", "exp", "fmod", "gammaln")):  # NumPy would not raise
         tracer().fault(build.negate(build.apply("isfinite", result)))
     return Numeric(result, native=True)
 
@@ -201,5 +204,22 @@ def _math_isclose(a: Any, b: Any, rel_tol: float = 1e-9, abs_tol: float = 0.0) -
 def _builtin_round(number: Any, ndigits: int | None = None) -> Any:
     if ndigits is None:
         return _to_whole("rint", number)
-    node, native = scalar(number), numeric(number).native
-    return Numeric(rounded(node, operator.index(ndigits)), native)
+    node, native, digits = scalar(number), numeric(number).native, operator.index(ndigits)
+    if native and node.dtype.kind == "f" and digits > 0 and not _has_density(node):
+        # Python rounds the exact value, so that round(0.15, 1) is 0.1. NumPy multiplies first, and gives 0.2.
+        scale = 10.0**digits
+        return Numeric(build.apply("divide", build.apply("rint_product", node, scale), scale), native)
+    return Numeric(rounded(node, digits), native)
+
+
+def _has_density(node: Node) -> bool:
+    """Whether a continuous draw reaches a float unrounded, so that it is never half-way between two steps."""
+    stack, seen = [node], {node}
+    while stack:
+        step = stack.pop()
+        if step.dtype.kind == "f" and not step.applies("rint", "rint_product", "floor", "ceil", "trunc"):
+            if step.op == "random":
+                return True
+            stack += (parent for parent in step.inputs if parent not in seen)
+            seen.update(step.inputs)
+    return False

@@ -102,6 +102,7 @@ def _sort_keys(keys: list[Any], reverse: bool) -> list[Node]:
     if isinstance(values, Selection) or values.ndim != 1:
         raise Untraceable("it sorts by a key that is no number, label or tuple of them")
     node = node_of(in_label_order(values))
+    tracer().fault_at_nan(node)
     return [
         build.apply("negative", build.cast(node, np.promote_types(node.dtype, build.INT)))
         if reverse
@@ -145,6 +146,7 @@ def _refuse_open_ties(source: Any, key: Any, keys: list[Any]) -> None:
 @rule(sorted, always=True)
 def sort_items(source: Any, key: Any = None, reverse: bool = False) -> list[Any]:
     if key is None and isinstance(source, Numeric) and _is_vector(source):
+        tracer().fault_at_nan(source.node)
         return collect(entries(np.sort(source)[:: -1 if reverse else 1]))
     items, keys, mask = _keyed(source, key)
     _refuse_open_ties(source, key, keys)
@@ -172,10 +174,11 @@ def _extremum(name: str, *args: Any, key: Any = None, default: Any = ABSENT) -> 
         return {"min": min, "max": max}[name](source, **({} if default is ABSENT else {"default": default}))
     if key is None and len(args) == 2 and all(kind(arg) is Numeric for arg in args):
         a, b = map(numeric, args)
+        tracer().fault_at_nan(b.node)
         return Numeric(build.apply(f"{name}imum", a.node, b.node), a.native and b.native)
     if key is None and _is_vector(source):
         node, mask = masked(source)
-        best: Any = Numeric(build.reduce(name, filled(node, mask, extreme(node.dtype, high=name == "min"))))
+        best: Any = Numeric(_furthest(name, node, mask))
     else:
         items, keys, mask = _keyed(source, key)
         _refuse_open_ties(source, key, keys)
@@ -194,12 +197,15 @@ def _extremum(name: str, *args: Any, key: Any = None, default: Any = ABSENT) -> 
     return merge(build.reduce("any", mask), best, default)
 
 
+def _furthest(name: str, node: Node, mask: Node | None) -> Node:
+    tracer().fault_at_nan(filled(node, mask, 0))
+    return build.reduce(name, filled(node, mask, extreme(node.dtype, high=name == "min")))
+
+
 def _best(name: str, items: list[Any], keys: list[Any], mask: Node | None, own_key: bool) -> Any:
     if own_key and all(kind(item) is Numeric for item in items):
         node, native = node_of(array(items)), all(numeric(item).native for item in items)
-        return Numeric(
-            build.reduce(name, filled(node, mask, extreme(node.dtype, high=name == "min"))), native
-        )
+        return Numeric(_furthest(name, node, mask), native)
     columns = _sort_keys(keys, reverse=name == "max")
     if len(columns) == 1 and mask is None:
         return select(build.reduce("argmin", columns[0]), items)

@@ -9,7 +9,7 @@ import numpy as np
 
 from privana.graph import build
 from privana.graph.node import Node
-from privana.lifting.rules.registry import array, dense, rule
+from privana.lifting.rules.registry import array, dense, few_pairs, rule
 from privana.lifting.traced import containers
 from privana.lifting.traced.arrays import Numeric, numeric, shadowed
 from privana.lifting.traced.base import Traced, is_traced
@@ -218,6 +218,7 @@ def _chosen(x: Numeric, key: Any, value: Any) -> tuple[Node, Any]:
         weights = None if mask is None else build.cast(mask, build.INT)
         chosen = build.truth(build.bincount(checked_index(index, x.shape[0]), x.shape[0], weights))
         if numeric(value).shape == index.shape and x.ndim == index.ndim == 1 and mask is None:
+            few_pairs(x, index)
             # The last write to each position wins.
             hits = Numeric(checked_index(index, x.size)) == np.arange(x.size)[:, None]
             return chosen, numeric(value)[np.max(hits * np.arange(index.size), axis=1)]

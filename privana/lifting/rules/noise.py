@@ -21,7 +21,7 @@ from privana.graph import build
 from privana.graph import families as f
 from privana.graph.bounds import bounds
 from privana.lifting.rules.registry import dense
-from privana.lifting.traced.arrays import Numeric, numeric
+from privana.lifting.traced.arrays import MAX_UNROLLED, Numeric, numeric
 from privana.lifting.traced.base import is_traced
 from privana.lifting.traced.cases import select
 from privana.lifting.traced.containers import certain, collect
@@ -91,9 +91,9 @@ def _positions(draw: Draw, count: int, size: Any, replace: bool, weights: Any) -
 
 
 def _choice(draw: Draw, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
-    population = _population(a)
-    chosen = _positions(draw, len(population), size, replace, p)
-    return chosen if isinstance(a, int | np.integer) else population[chosen]
+    if isinstance(a, int | np.integer):
+        return _positions(draw, int(a), size, replace, p)
+    return (population := dense(a))[_positions(draw, len(population), size, replace, p)]
 
 
 def _permutation(draw: Draw, x: Any) -> Any:
@@ -117,6 +117,8 @@ def _shuffle(draw: Draw, x: Any) -> Any:
 
 
 def _multinomial(draw: Draw, n: int, pvals: Any) -> Any:
+    if n > MAX_UNROLLED:
+        raise Untraceable("a multinomial has too many trials to draw one by one")
     chances: Any = numeric(pvals)
     chances = np.append(chances[:-1], np.maximum(1 - chances[:-1].sum(), 0))  # NumPy ignores the last
     return Numeric(build.bincount(draw(f.CATEGORICAL, chances, size=operator.index(n)).node, len(chances)))

@@ -12,12 +12,12 @@ from privana.graph import build
 from privana.graph.bounds import may_be_nan
 from privana.graph.node import Node
 from privana.lifting.rules.reductions import count, extreme, filled, reduction
-from privana.lifting.rules.registry import array, dense, from_rows, rule, to_rows
+from privana.lifting.rules.registry import array, dense, few_pairs, from_rows, rule, to_rows
 from privana.lifting.traced.arrays import Numeric, numeric
 from privana.lifting.traced.base import is_traced
 from privana.lifting.traced.labels import Labels
 from privana.lifting.traced.selections import Dense, Selection, like, node_of
-from privana.lifting.traced.tracer import Untraceable
+from privana.lifting.traced.tracer import Untraceable, tracer
 from privana.values.canonical import order_by
 from privana.values.equality import is_missing
 from privana.values.unify import recode
@@ -109,10 +109,17 @@ def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
         return Selection(_searchsorted(a, x.values, side), x.mask, x.prefix)
     if not is_traced(a):
         return Numeric(build.bucket(numeric(x).node, numeric(a).node.param, side))
+    few_pairs(dense(a), x)
+    tracer().fault(build.negate(numeric(np.all(dense(a)[:-1] <= dense(a)[1:])).node))
     return np.sum((np.less if side == "left" else np.less_equal)(dense(a), x.reshape(*x.shape, 1)), -1)
 
 
-rule(bisect.bisect_left)(lambda a, x: Numeric(_searchsorted(a, x, "left").node, native=True))
+@rule(bisect.bisect_left)
+def _bisect_left(a: Any, x: Any) -> Any:
+    tracer().fault_at_nan(numeric(x).node)
+    return Numeric(_searchsorted(a, x, "left").node, native=True)
+
+
 rule(bisect.bisect_right)(lambda a, x: Numeric(_searchsorted(a, x, "right").node, native=True))
 
 

@@ -65,6 +65,12 @@ def array(value: Any) -> Dense | Selection:
     return Selection(values, build.stack([there or build.TRUE for _, there in found]), is_prefix(value))
 
 
+def few_pairs(a: Any, b: Any) -> None:
+    """Refuse to compare every element of one large array with every element of another."""
+    if min(a.size, b.size) > 100 and a.size * b.size > 100_000:
+        raise Untraceable("it matches two large arrays against each other")
+
+
 def dense(value: Any) -> Dense:
     result = array(value)
     if isinstance(result, Selection):

@@ -141,6 +141,7 @@ class Expressions:
         test = self.test(node.test)
         if test.op == "const":
             return self.evaluate(node.body if test.param else node.orelse)
+        self.tracer.fork(test, node)
         return each_option([(test, node.body), (build.negate(test), node.orelse)], self.evaluate)
 
     def _chain(self, steps: Sequence[Callable[[], Any]], conjunction: bool) -> Any:

@@ -135,8 +135,8 @@ class Statements(Expressions):
         if test.op == "const":
             return yes() if test.param else no()
         (entry, variables), exits, states = self._state(), self._exits(), []
-        for positive, side in ((True, yes), (False, no)):
-            self.tracer.path, self.frame.variables = Path(entry, test, positive), dict(variables)
+        for path, side in zip(self.tracer.fork(test), (yes, no)):
+            self.tracer.path, self.frame.variables = path, dict(variables)
             if side():
                 states.append(self._state())
         return self._resume(states, entry, exits)
@@ -201,8 +201,8 @@ class Statements(Expressions):
                 raise Untraceable("the loop has no static bound")
             test = decided(self.test(node.test))
             if test.op != "const":
-                finished.append((Path(self.tracer.path, test, False), dict(self.frame.variables)))
-                self.tracer.path = Path(self.tracer.path, test)
+                self.tracer.path, left = self.tracer.fork(test)
+                finished.append((left, dict(self.frame.variables)))
             return self._block(node.body) if test.op != "const" or test.param else leave()
 
         return self._repeat(iter(lambda: one_round, None), finished, node.orelse)
@@ -350,8 +350,12 @@ class Statements(Expressions):
         containers.append(self._yielded, node.value and self.evaluate(node.value))
 
     def _With(self, node: ast.With) -> bool:
-        if not all(isinstance(self.evaluate(item.context_expr), np.errstate) for item in node.items):
-            raise Untraceable("with statements are not traced")
+        for manager in (self.evaluate(item.context_expr) for item in node.items):
+            if not isinstance(manager, np.errstate):
+                raise Untraceable("with statements are not traced")
+            with manager:
+                if "raise" in np.geterr().values():
+                    raise Untraceable("it has NumPy raise on floating-point errors")
         return self._Try(ast.Try(node.body, [], [], []))
 
     def _Try(self, node: ast.Try) -> bool:

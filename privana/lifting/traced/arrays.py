@@ -186,7 +186,12 @@ class Numeric(ArrayLike):
             inputs.append(operand.node)
         if (name in _LOGICAL or name == "invert") and all(build.as_node(x).dtype == bool for x in inputs):
             name = _LOGICAL.get(name) or (name if native else "logical_not")
-        return Numeric(_as_python(name, inputs) if native else build.apply(name, *inputs), native)
+        node = _as_python(name, inputs) if native else build.apply(name, *inputs)
+        if name in ("equal", "not_equal"):
+            tracer().equalities.append(node)
+        elif node.applies("power") and node.dtype.kind == "i" and bounds(node.inputs[1])[0] < 0:
+            tracer().fault(build.apply("less", node.inputs[1], 0))
+        return Numeric(node, native)
 
     def truth(self) -> Node:
         if self.shape and self.size != 1:
@@ -222,6 +227,8 @@ def _as_python(name: str, inputs: list[Any]) -> Node:
     result = build.apply(name, *nodes)
     if name in ("divide", "floor_divide", "remainder"):
         tracer().fault(build.apply("equal", nodes[1], 0))
+    elif name == "power" and result.dtype.kind == "f" and not (type(inputs[1]) is int and inputs[1] >= 0):
+        tracer().fault(build.negate(build.apply("isfinite", result)))
     elif result.dtype.kind == "i" and name in ("multiply", "power", "left_shift"):
         if name == "power" and bounds(nodes[1])[0] < 0:
             raise Untraceable("a whole number is raised to a power that may be negative")

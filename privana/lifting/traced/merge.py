@@ -79,8 +79,10 @@ class Either(Traced):
             for _, value in self.options
             if isinstance(value, Selection | Numeric | np.ndarray) and value.ndim
         ]
-        if None in arrays and len(arrays) > 1:
-            raise Untraceable("the result is one of several arrays that may have the same length")
+        lengths = [len(value) for _, value in self.options if isinstance(value, list | tuple)]
+        lengths += [shape[0] for shape in arrays if shape and len(shape) == 1]
+        if (None in arrays and len(arrays) > 1) or len(set(lengths)) < len(lengths):
+            raise Untraceable("the result is one of several sequences that may have the same length")
         tag = build.const(0)
         for i, (test, _) in enumerate(self.options[1:], 1):
             tag = build.where(test, i, tag)

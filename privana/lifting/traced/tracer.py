@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from privana.graph import build
+from privana.graph.bounds import may_be_nan
 from privana.graph.node import Node
 from privana.lifting.traced.paths import Path
 
 MAX_STEPS = 400_000
 """Statements, loop rounds and branches in one function, callees included."""
+_VISITS = 32
 
 
 class Untraceable(BaseException):
@@ -54,7 +56,13 @@ class Tracer:
         self.root = self.path = Path()
         self.place: Place | None = None
         self.faults: list[Node] = []
-        """Conditions under which the real function may raise."""
+        """Conditions under which the real function may raise, or may differ from the graph."""
+        self.fault_places: dict[Node, Place | None] = {}
+        self.visits: dict[Hashable, list[Path]] = {}
+        """For each side of each branch in the source, the first paths that took it, and the last."""
+        self.equalities: list[Node] = []
+        """Each ``==`` and ``!=`` that the code applied to numbers."""
+        self._nans: dict[Node, bool] = {}
         self.steps = 0
         self.shadows: dict[int, Any] = {}
         """By id, the buffer that stands for a real array since a random value was written to it."""
@@ -98,12 +106,27 @@ class Tracer:
         bad = build.both(self.path.condition, build.overall("any", bad))
         if bad.op != "const" or bad.param:
             self.faults.append(bad)
+            self.fault_places[bad] = self.place
+
+    def fault_at_nan(self, node: Node) -> None:
+        """Python's comparisons and conversions treat NaN otherwise than NumPy's do."""
+        if may_be_nan(node, self._nans):
+            self.fault(build.apply("isnan", node))
+
+    def fork(self, test: Node, site: Hashable = None) -> list[Path]:
+        """The two sides of a branch. ``site`` tells it from the others on its line."""
+        return [self._visit(Path(self.path, test, positive), site) for positive in (True, False)]
+
+    def _visit(self, path: Path, site: Hashable = "under") -> Path:
+        """Note a branch, so that verification can see to it that some trial takes it."""
+        self.visits.setdefault((self.place, site, path.positive), [])[_VISITS:] = [path]
+        return path
 
     @contextmanager
     def under(self, test: Node | None, positive: bool = True) -> Iterator[None]:
         """Run code only where the test holds. ``None`` always holds."""
         outer = self.path
-        self.path = outer if test is None else Path(outer, test, positive)
+        self.path = outer if test is None else self._visit(Path(outer, test, positive))
         try:
             yield
         except Raises as error:
@@ -151,10 +174,11 @@ class Tracer:
     def sealed(self, reason: str) -> Iterator[None]:
         """Let code change only the objects that it makes itself."""
         outer, self._seal = self._seal, (set(), reason)
+        visits, self.visits = self.visits, {}  # such code runs on a stand-in for any row, which has no draws
         try:
             yield
         finally:
-            self._seal = outer
+            self._seal, self.visits = outer, visits
 
     def guard(self, item: Any) -> Node | None:
         """The condition on a change to the object, or ``None`` if it happens wherever the object exists."""
