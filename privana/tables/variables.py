@@ -167,10 +167,10 @@ def _name_unnamed(tables: dict[str, xr.DataArray]) -> tuple[dict[str, xr.DataArr
         alike = [name for name in known if name not in beside and keys & set(map(plain, known[name]))]
         if len(alike) == 1 and tell_same_variable(labels, known[alike[0]]):
             name = alike[0]
-            notes.append(f"The {placeholder} labels of {source} are taken to be {name}, which they match.")
+            notes.append(f"By their labels, the {placeholder}s of {source} are taken to be {name}.")
         elif alike:
             raise SpecificationError(
-                f"{source} does not say which variable its {placeholder} labels are; they might be {alike[0]}. "
+                f"{source} does not say which variable its {placeholder}s are; they might be {alike[0]}. "
                 "Write both names in its top left cell, as in 'profession \\ department'."
             )
         else:
