@@ -29,6 +29,7 @@ def true_information(noise: float) -> float:
 
 
 def main(figures: Path) -> None:
+    figures.mkdir(parents=True, exist_ok=True)
     first, second, both = (
         pv.mutual_information(averages(0), "pay[0]", of=seen) for seen in ("output[0]", "output[1]", "output")
     )

@@ -38,6 +38,7 @@ def true_information(epsilon: float, step: float) -> float:
 
 
 def main(figures: Path) -> None:
+    figures.mkdir(parents=True, exist_ok=True)
     error = "abs(output - ill.sum())"
     leaks = {"NumPy, real noise": [], "OpenDP, whole noise": []}
     errors = {name: [] for name in leaks}

@@ -29,6 +29,7 @@ def constant_time(pin):
 
 
 def main(figures: Path) -> None:
+    figures.mkdir(parents=True, exist_ok=True)
     lengths = range(1, len(GUESS) + 1)
     leaks, guesses = {}, {}
     for name, check in [("early exit", early_exit), ("constant time", constant_time)]:

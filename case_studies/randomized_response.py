@@ -28,6 +28,7 @@ def bits(p: float) -> float:
 
 
 def main(figures: Path) -> None:
+    figures.mkdir(parents=True, exist_ok=True)
     honesties = np.linspace(0.1, 0.9, 9)
     curves = {"mutual information": [], "its worst case over priors": [], "min-entropy leakage": []}
     print("honesty  information  worst case  min-entropy  epsilon")

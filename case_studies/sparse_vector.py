@@ -53,6 +53,7 @@ def true_channel(epsilon: float, is_right: bool) -> np.ndarray:
 
 
 def main(figures: Path) -> None:
+    figures.mkdir(parents=True, exist_ok=True)
     epsilons = [0.25, 0.5, 1, 2]
     curves = {"right": [], "broken": []}
     for epsilon, (name, make) in itertools.product(epsilons, [("right", right), ("broken", broken)]):
