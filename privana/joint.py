@@ -6,6 +6,7 @@ Each holds one entry for each target of the request, in order.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
@@ -31,9 +32,14 @@ class Gaussian:
     """An exact Normal distribution over the flattened targets, end to end. It may be singular."""
 
     mean: NDArray[Any]
-    covariance: NDArray[Any]
+    root: NDArray[Any]
+    """A square root of the covariance, with a column for each number. It keeps small variances accurate."""
     sizes: tuple[int, ...]
     method: str = "gaussian"
+
+    @cached_property
+    def covariance(self) -> NDArray[Any]:
+        return self.root.T @ self.root
 
 
 @dataclass(frozen=True)

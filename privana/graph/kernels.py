@@ -46,7 +46,8 @@ def _power(base: Array, exponent: Array) -> Array:
 
 def _rint_product(x: Array, scale: Array) -> Array:
     """The whole number nearest to the exact product, which a float may have rounded to a half."""
-    product, high = x * scale, np.asarray(x, np.float32).astype(float)
+    x = np.asarray(x, float)
+    product, high = x * scale, x.astype(np.float32).astype(float)
     error = (high * scale - product) + (x - high) * scale  # each half of x is multiplied exactly
     tie = (product - np.floor(product) == 0.5) & (abs(error) > 0)
     return np.asarray(np.rint(np.where(tie, product + np.sign(error) / 2, product)))

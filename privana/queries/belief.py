@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from privana.errors import InferenceError
+from privana.errors import InferenceError, SpecificationError
 from privana.estimate import Tally
 from privana.graph import build
 from privana.graph.bounds import bounds
@@ -79,7 +79,9 @@ def belief(source: Any, secret: Expression | Sequence[Expression], **options: Un
     def work(after: Source) -> Belief:
         value, text = after.scope.express(secret), describe(secret)
         sources = [after.before(), after] if after.observed else [after.before()]
-        if isinstance(value.layout, Tensor | Labelled) and value.nodes[0].size > 1:
+        if isinstance(value.layout, Tensor | Labelled) and value.nodes[0].size != 1:
+            if not value.nodes[0].size:
+                raise SpecificationError(f"{text!r} is an empty array. Check the slice.")
             return _by_element(sources, value, text)
         joints = [_joint(opened, value) for opened in sources]
         if isinstance(value.layout, Tensor) and any(map(_spread_out, joints)):
@@ -246,7 +248,7 @@ def _elements(source: Source, node: Node, labels: int, text: str) -> tuple[Array
 
     exact = source.solve(
         [node],
-        gaussian=lambda engine, request: engine.joint(request),
+        gaussian=lambda engine, request: engine.means(request),
         discrete=lambda engine, *task: engine.marginals(*task)[0],
     )
     if isinstance(exact, Gaussian):

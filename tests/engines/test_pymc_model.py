@@ -48,7 +48,7 @@ def agree(cases, mode=Mode(linker="py", optimizer=None)):  # noqa: B008
 
 
 def map_cases(name, kinds=tuple(SAMPLES)):
-    arity = getattr(MAPS[name], "nin", {"power": 2, "close": 2, "where": 3}.get(name, 1))
+    arity = getattr(MAPS[name], "nin", {"power": 2, "close": 2, "rint_product": 2, "where": 3}.get(name, 1))
     mixed = [("int64", "float64", "bool")[:arity], ("bool", "uint8", "int64")[:arity]]
     for dtypes in dict.fromkeys([(kind,) * arity for kind in kinds] + mixed):
         rows = itertools.product(*(SAMPLES[dtype] for dtype in dtypes))

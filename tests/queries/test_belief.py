@@ -64,3 +64,9 @@ def test_it_prints_and_plots(program, secret):
         assert len(ax.get_legend().texts) == 2 and secret in repr(found)
         assert np.isfinite(found.posterior).all()
     plt.close("all")
+
+
+def test_the_means_of_many_normal_records_are_exact():
+    total = pv.Program(dataset=[pv.Normal("x", 0, 1, num_elements=5000)], function=lambda x: x.sum())
+    found = pv.belief(total.given(output=50), "x")
+    assert found.exact and found.posterior.to_numpy() == pytest.approx(0.01)

@@ -32,8 +32,14 @@ def joint(request: Request) -> Gaussian:
     if sum(sizes) > MAX_JOINT:
         raise Declined(f"a covariance matrix is given for up to {MAX_JOINT:,} numbers, not {sum(sizes):,}")
     posterior = _Posterior(request.targets, request.conditions)
-    root = posterior.root()
-    return Gaussian(posterior.mean, root.T @ root, sizes)
+    return Gaussian(posterior.mean, posterior.root(), sizes)
+
+
+def means(request: Request) -> Gaussian:
+    """The same for any number of targets, with the covariance left empty."""
+    _require(request.targets, _normal_nodes(request), "the quantity asked for")
+    sizes = tuple(target.size for target in request.targets)
+    return Gaussian(_Posterior(request.targets, request.conditions).mean, np.empty((0, 0)), sizes)
 
 
 def sample(request: Request, draws: int, rng: np.random.Generator) -> Draws:
