@@ -147,7 +147,7 @@ class Randomness:
             self.drawn.append(Drawn(node, tracer().place, outside))
             return Numeric(node, native=True)
 
-        unmasked = (lambda x: x) if name in _TAKE_POPULATIONS else extent.unmasked
+        unmasked: Callable[[Any], Any] = (lambda x: x) if name in _TAKE_POPULATIONS else extent.unmasked
         result = rule(draw, *map(unmasked, args), **{keyword: unmasked(x) for keyword, x in kwargs.items()})
         if isinstance(result, Numeric) and name not in ("integers", "choice", "rvs"):
             result = Numeric(result.node, native=True)
