@@ -80,10 +80,13 @@ class Bracket:
         """The same, with another's lower bound and value if that bound is the higher."""
         if other.low - Z * other.stderr <= self.low - Z * self.stderr:
             return self
+        if other.interval[0] > self.interval[1]:  # what the upper end rested on is disproved
+            return other.within(self.least, self.most)
         stderr = max(self.stderr, other.stderr)
         low = max(self.interval[0], other.interval[0]) + Z * stderr
         method = other.method if self.interval[1] >= self.most else self.method
-        return replace(self, value=max(other.value, self.low), low=low, stderr=stderr, method=method)
+        value = min(max(other.value, self.low), self.interval[1])
+        return replace(self, value=value, low=low, stderr=stderr, method=method)
 
 
 def summed(terms: Sequence[Bracket]) -> Bracket:

@@ -1,4 +1,8 @@
-"""Closed forms for jointly Normal quantities, in bits. Covariances may be singular."""
+"""Closed forms for jointly Normal quantities, in bits.
+
+Each is given by a root R of its covariance ``R.T @ R``, which may be singular. The covariance itself would
+round away the difference of two releases that share a large mask.
+"""
 
 from __future__ import annotations
 
@@ -8,46 +12,47 @@ import numpy as np
 
 from privana.measures.scores import Array
 
-ROUNDING = 1e-13
-"""A variance this small beside the largest is rounding error."""
+ROUNDING = 1e-12
+"""A standard deviation this small beside the largest is rounding error."""
 
 
-def _whitening(covariance: Array) -> tuple[Array, float]:
-    """Rows that map the quantity to independent standard Normals, and the rounding error of that map."""
-    scale = np.sqrt(np.maximum(np.diag(covariance), 0.0))
+def _whitening(root: Array) -> tuple[Array, Array, float]:
+    """An orthonormal basis of the root's columns, the map from them to it, and that map's rounding error."""
+    scale = np.linalg.norm(root, axis=0)
     inverse = np.divide(1.0, scale, out=np.zeros_like(scale), where=scale > 0)
-    variances, directions = np.linalg.eigh(covariance * np.outer(inverse, inverse))
-    largest = variances.max(initial=1.0)
-    kept = variances > ROUNDING * largest
-    rows = (directions[:, kept] / np.sqrt(variances[kept])).T * inverse
-    return rows, ROUNDING * largest / variances[kept].min(initial=1.0)
+    basis, spreads, directions = np.linalg.svd(root * inverse, full_matrices=False)
+    largest = spreads.max(initial=1.0)
+    kept = spreads > ROUNDING * largest
+    error = min(ROUNDING * largest / spreads[kept].min(initial=1.0), 1e-3)
+    return basis[:, kept], (directions[kept] * inverse).T / spreads[kept], error
 
 
-def mutual_information(covariance: Array, size: int) -> float:
-    """Between the first ``size`` coordinates and the rest, from their canonical correlations."""
-    (left, left_error), (right, right_error) = map(
-        _whitening, (covariance[:size, :size], covariance[size:, size:])
-    )
+def mutual_information(root: Array, size: int) -> float:
+    """Between the first ``size`` coordinates and the rest, from the angles between their spans."""
+    (left, _, left_error), (right, _, right_error) = map(_whitening, (root[:, :size], root[:, size:]))
     if not left.size or not right.size:
         return 0.0
-    explained = np.linalg.svd(left @ covariance[:size, size:] @ right.T, compute_uv=False) ** 2
-    if explained.max() > 1 - min(max(left_error, right_error), 1e-6):
-        return math.inf
-    return float(-np.log1p(-explained).sum() / math.log(4)) + 0.0
+    overlap = right.T @ left
+    cosines = np.linalg.svd(overlap, compute_uv=False)
+    if cosines.max() < 0.9:
+        return float(-np.log1p(-(cosines**2)).sum() / math.log(4)) + 0.0
+    sines = np.linalg.svd(left - right @ overlap, compute_uv=False)
+    return math.inf if sines.min() < max(left_error, right_error) else float(-np.log2(sines).sum())
 
 
-def differential_entropy(covariance: Array) -> float:
+def differential_entropy(root: Array) -> float:
     """1/2 log2 det(2 pi e covariance)."""
-    if len(_whitening(covariance)[0]) < len(covariance):
+    whitening = _whitening(root)[1]
+    if whitening.shape[1] < root.shape[1]:
         return -math.inf
-    return float(np.linalg.slogdet(2 * math.pi * math.e * covariance)[1] / math.log(4))
+    return float(np.linalg.slogdet(whitening / math.sqrt(2 * math.pi * math.e))[1] / -math.log(2))
 
 
-def divergence(mean: Array, covariance: Array, prior_mean: Array, prior_covariance: Array) -> float:
+def divergence(mean: Array, root: Array, prior_mean: Array, prior_root: Array) -> float:
     """The Kullback-Leibler divergence of a posterior from its prior."""
-    rows, error = _whitening(prior_covariance)
-    shift = rows @ (mean - prior_mean)
-    ratios = np.linalg.eigvalsh(rows @ covariance @ rows.T)
-    if ratios.min(initial=1.0) < min(error, 1e-6):
+    _, whitening, error = _whitening(prior_root)
+    shift = (mean - prior_mean) @ whitening
+    spreads = np.linalg.svd(root @ whitening, compute_uv=False)
+    if len(spreads) < len(shift) or spreads.min(initial=1.0) < error:
         return math.inf
-    return max(float((shift @ shift + np.sum(ratios - 1 - np.log(ratios))) / math.log(4)), 0.0)
+    return max(float((shift @ shift + np.sum(spreads**2 - 1 - 2 * np.log(spreads))) / math.log(4)), 0.0)

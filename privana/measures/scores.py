@@ -121,7 +121,8 @@ class Information(Score):
         return 0.0, math.log2(secrets)
 
     def span(self, secrets: int) -> float:
-        return math.log2(2 * secrets)
+        # A secret that never varied may have a value so rare that to see it tells much.
+        return math.log2(2 * secrets) if secrets > 1 else 16.0
 
 
 class OneGuess(Score):

@@ -99,13 +99,13 @@ def test_a_cut_support_never_proves_an_infinite_epsilon():
 
 def test_gaussian_closed_forms():
     mixing = np.array([[1.0, 0, 0], [1, 2, 0], [2e6, 4e6, 0], [0, 0, 0]])
-    assert gaussian.mutual_information(mixing @ mixing.T, 1) == pytest.approx(math.log2(1.25) / 2)
+    assert gaussian.mutual_information(mixing.T, 1) == pytest.approx(math.log2(1.25) / 2)
     differencing = np.array([[1.0, 0], [1, 300], [0, 300]])
-    assert gaussian.mutual_information(differencing @ differencing.T, 1) == math.inf
-    assert gaussian.differential_entropy(np.array([[4.0]])) == pytest.approx(
+    assert gaussian.mutual_information(differencing.T, 1) == math.inf
+    assert gaussian.differential_entropy(np.array([[2.0]])) == pytest.approx(
         math.log2(8 * math.pi * math.e) / 2
     )
     one, zero = np.ones((1, 1)), np.zeros(1)
     expected = (math.log(2) + 1.25 / 2 - 0.5) / math.log(2)
-    assert gaussian.divergence(zero + 1, one / 4, zero, one) == pytest.approx(expected)
+    assert gaussian.divergence(zero + 1, one / 2, zero, one) == pytest.approx(expected)
     assert gaussian.divergence(zero, 0 * one, zero, one) == math.inf

@@ -61,6 +61,7 @@ def _epsilon(source: Source, question: Question, secret: Secret) -> Bracket:
         # The ratio between any two values is a lower bound, and the farthest apart are likely the best.
         (values,) = draw(source, question.secret, 20_000).matrix(question.secret).T
         ends = np.nan_to_num(bounds(question.secret[0]), neginf=values.min(), posinf=values.max())
+        ends += 1e-9 * (ends[::-1] - ends)  # the very ends never occur, and may act like nothing that does
         found = _epsilon(source, on_grid(question, np.unique([*ends, np.median(values)])), secret)
         return (
             found if found.value == math.inf else ratios.at_least(found.value, "three values of the secret")

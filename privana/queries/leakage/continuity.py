@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,10 +10,12 @@ from privana.graph.kernels import snap
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.plan import Plan
 from privana.measures.learning import ranks
-from privana.queries.leakage.readings import Features, draw, seconds_each
+from privana.queries.leakage.readings import Features, Reading, draw, seconds_each
 from privana.queries.source import Source
 
-_STEPS = ("floor", "ceil", "trunc", "rint", "sign", "floor_divide", "heaviside")
+BLUR_DRAWS = 2000
+_ROUNDINGS = ("floor", "ceil", "trunc", "rint", "rint_product", "floor_divide")
+_STEPS = (*_ROUNDINGS, "sign", "heaviside")
 _FOLDS = ("remainder", "fmod", "sin", "cos", "tan")
 _UNSEEN = ("part", "input")
 
@@ -38,7 +40,7 @@ def is_traced(nodes: Sequence[Node]) -> bool:
     return not any(node.op in _UNSEEN for node in ancestors(nodes))
 
 
-def is_continuous(source: Source, nodes: Sequence[Node]) -> bool:
+def is_continuous(source: Source, nodes: Sequence[Node], reading: Reading | None = None) -> bool:
     """From the graph where it tells, and otherwise from draws that keep giving new, long fractions."""
     real = real_valued(nodes)
     nodes = [node for node in nodes if node in real]
@@ -46,19 +48,19 @@ def is_continuous(source: Source, nodes: Sequence[Node]) -> bool:
         return False
     if folds_nothing(nodes):
         return True
-    draws = np.clip(0.2 / max(seconds_each(source, nodes), 1e-4), 100, 2000)
-    reading = draw(source, nodes, draws)
+    reading = reading or draw(source, nodes, np.clip(0.2 / max(seconds_each(source, nodes), 1e-4), 100, 2000))
     groups = np.arange(reading.count) if reading.groups is None else reading.groups
     return any(_keeps_changing(snap(column), groups) for column in Features(nodes).of(reading).T)
 
 
 def _keeps_changing(values: Array, groups: Array) -> bool:
-    """Whether there are many long fractions, of which only a few recur in independent draws."""
+    """Whether there are long fractions of which none recur in independent draws, or only a few of many."""
     with np.errstate(all="ignore"):
         long = np.isfinite(values) & (snap(np.round(values, 6)) != values)
     pairs = np.unique(np.column_stack([values, groups])[long], axis=0)
     counts = np.unique(pairs[:, 0], return_counts=True)[1]
-    return bool(len(counts) >= min(0.9 * len(values), 20) and (counts > 1).sum() <= 3 + len(counts) / 100)
+    allowed = 3 + len(counts) / 100 if len(counts) >= min(0.9 * len(values), 20) else 0
+    return bool(len(counts) and (counts > 1).sum() <= allowed)
 
 
 def folds_nothing(nodes: Sequence[Node]) -> bool:
@@ -67,7 +69,7 @@ def folds_nothing(nodes: Sequence[Node]) -> bool:
     if not is_traced(nodes):
         return False
     return not any(
-        node.applies(*_FOLDS, *_STEPS) and not real.isdisjoint(node.inputs) or _truncates(node, real)
+        node.applies(*_FOLDS, *_ROUNDINGS) and not real.isdisjoint(node.inputs) or _truncates(node, real)
         for node in ancestors(nodes)
     )
 
@@ -76,23 +78,49 @@ def _truncates(node: Node, real: set[Node]) -> bool:
     return node.applies("cast") and node.dtype.kind in "iu" and node.inputs[0] in real
 
 
-def smooth_axis(outputs: Sequence[Node], rng: np.random.Generator) -> Node | None:
-    """The one continuous number in the outputs, if fine bins of it lose next to nothing.
+def breaks(roots: Sequence[Node]) -> list[Node]:
+    """The nodes at which a small change in a real number may make a large one."""
+    real = real_valued(roots)
+    return [
+        node
+        for node in ancestors(roots)
+        if node.op == "part"
+        or (
+            node.op != "random"
+            and not real.isdisjoint(node.inputs)
+            and (node not in real or node.applies(*_FOLDS))
+        )
+    ]
 
-    With every discrete choice held, what is continuous must still move the number across many bins.
-    Otherwise its density is a comb, and the secret could sit between the teeth.
-    """
+
+def lone_axis(outputs: Sequence[Node], secret: Sequence[Node]) -> Node | None:
+    """The one continuous number in the outputs, unless it or the secret is made of low-order digits."""
     real = real_valued(outputs)
     axes = [node for node in outputs if node in real]
-    if len(axes) != 1 or axes[0].size != 1 or not folds_nothing(axes):
-        return None
-    choices = list({parent: None for node in ancestors(axes) if node in real for parent in node.inputs})
+    digits = real_valued(secret) and any(node.applies(*_FOLDS, "bitwise_and") for node in ancestors(secret))
+    plain = not digits and is_traced(secret) and folds_nothing(axes)
+    return axes[0] if plain and len(axes) == 1 and axes[0].size == 1 else None
+
+
+def is_blurred(axis: Node, rng: np.random.Generator, held: Mapping[Node, Array] | None = None) -> bool:
+    """Whether fine bins of a number lose next to nothing.
+
+    With every discrete choice and the ``held`` nodes fixed, what is continuous must still move the number
+    across many bins. Otherwise its density has spikes, and the secret could sit in their places.
+    """
+    real, held = real_valued([axis]), held or {}
+    choices = list({parent: None for node in ancestors([axis]) if node in real for parent in node.inputs})
     choices = [node for node in choices if node not in real and node.op != "const"]
-    draws = int(np.clip(2e7 / (1 + sum(node.size for node in choices)), 100, 2000))
-    first, *held = Plan([axes[0], *choices]).run(draws, rng)
-    (second,) = Plan(axes, given=choices).run(draws, rng, dict(zip(choices, held)))
+    draws = int(np.clip(2e7 / (1 + sum(node.size for node in choices)), 300, BLUR_DRAWS))
+    given = {node: np.resize(values, (draws, *node.shape)) for node, values in held.items()}
+    first, *chosen = Plan([axis, *choices], given=list(given)).run(draws, rng, given)
+    given |= dict(zip(choices, chosen))
+    (second,) = Plan([axis], given=list(given)).run(draws, rng, given)
     shift = np.abs(np.subtract(*ranks(np.r_[first.ravel(), second.ravel()]).reshape(2, -1)))
-    return axes[0] if np.mean((shift > 0) & (shift < 1 / 256)) < 0.1 else None
+    moved, near, nearer = (
+        np.count_nonzero((shift > 0) & (shift < reach)) for reach in (1, 1 / 256, 1 / 3000)
+    )
+    return bool(moved and near < 0.1 * draws and nearer <= 5 + near / 4)
 
 
 def bin_edges(values: Array, count: int) -> Array:

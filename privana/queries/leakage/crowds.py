@@ -71,8 +71,7 @@ class _Target:
 
 def _prints(columns: Sequence[Array]) -> Array:
     """A number for each record, equal where all its entries are."""
-    cells = {build.placeholder("entry", (), column.dtype): column.ravel() for column in columns}
-    return Fingerprints().of(Reading(cells, columns[0].size), list(cells))
+    return Fingerprints().of_columns([column.reshape(-1, 1) for column in columns])
 
 
 class _Kinds:

@@ -85,8 +85,8 @@ def from_joint(source: Source, question: Question, goal: Goal) -> Bracket | None
             np.concatenate([np.empty(0, int), *(spans[node] for node in targets_of(nodes))])
             for nodes in (question.secret, question.outputs)
         )
-        covariance = joint.covariance[np.ix_(np.r_[left, right], np.r_[left, right])]
-        return Bracket.exactly(gaussian.mutual_information(covariance, len(left)), joint.method)
+        root = joint.root[:, np.r_[left, right]]
+        return Bracket.exactly(gaussian.mutual_information(root, len(left)), joint.method)
     if joint is None:
         return None
     found = Tabulated.of(question, joint)

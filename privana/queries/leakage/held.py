@@ -16,20 +16,22 @@ from privana.measures.bracket import Bracket
 from privana.measures.nested import counted_densities, nested_information, noisy_densities
 from privana.measures.scores import dense
 from privana.queries.leakage.continuity import (
+    BLUR_DRAWS,
     atoms,
     bin_edges,
     binned,
     folds_nothing,
+    is_blurred,
     is_continuous,
     is_traced,
+    lone_axis,
     real_valued,
-    smooth_axis,
 )
 from privana.queries.leakage.noise import Split
 from privana.queries.leakage.question import Goal, Question
 from privana.queries.leakage.readings import Fingerprints, Reading, draw, out_of_time, seconds_each
 from privana.queries.leakage.reductions import Masks, decided_by, patched, secret_sources, selected
-from privana.queries.leakage.sampled import MOST_ROWS, by_counting, is_cheap, next_sizes, with_remainder
+from privana.queries.leakage.sampled import MOST_ROWS, by_counting, cheap_draws, next_sizes, with_remainder
 from privana.queries.source import ProgramSource
 
 BLOCK_VALUES = 1 << 22
@@ -65,12 +67,17 @@ class _Held:
     def __init__(self, source: ProgramSource, sources: Masks, nodes: Sequence[Node]):
         self.source, self.nodes, self.secret = source, nodes, selected(sources)
         self._slot = build.placeholder("secret", (sum(node.size for node in self.secret),), float)
-        self._plan = Plan(with_sources(nodes, sources, self._slot), given=[self._slot])
+        self._fed = with_sources(nodes, sources, self._slot)
+        self._plan = Plan(self._fed, given=[self._slot])
         self.seconds = seconds_each(source, nodes)
 
     def secrets(self, count: int) -> Array:
         reading = draw(self.source, self.secret, count)
         return reading.matrix(self.secret)[self.source.rng.permutation(reading.count)[:count]]
+
+    def blurs(self, axis: Node) -> bool:
+        secrets = self.secrets(min(BLUR_DRAWS, BLOCK_VALUES // self._slot.size))
+        return is_blurred(self._fed[self.nodes.index(axis)], self.source.rng, {self._slot: secrets})
 
     def replicates(self, count: int, runs: int) -> Iterator[Array]:
         """Independent sets of secrets, each with one from every stratum. Time may cut them short."""
@@ -108,7 +115,8 @@ def by_holding(source: ProgramSource, question: Question, goal: Goal, split: Spl
             return Bracket(
                 math.inf, math.inf if traced else 0.0, math.inf, "the output repeats the secret", least=0
             )
-        if (axis := smooth_axis(question.outputs, source.rng)) is None:
+        axis = lone_axis(question.outputs, question.secret)
+        if axis is None or not held.blurs(axis):
             return None
     return _refined(held, goal, lambda count, runs: _counted(held, axis, count, runs), 0.0)
 
@@ -125,9 +133,8 @@ def by_banding(source: ProgramSource, question: Question, goal: Goal) -> Bracket
         by_counting(source, Question((band,), question.outputs, False), goal.tightened(0.5))
         for band in (build.bucket(question.secret[0], cuts, "left") for cuts in (edges, edges[1::4]))
     )
-    # Bands that still gain much by being divided say nothing of where the gains end.
-    unsettled = fine.value - coarse.value > 0.1 * fine.value + 2 * goal.wanted(fine)
-    return None if unsettled else replace(with_remainder(fine, coarse), most=math.inf)
+    found = with_remainder(fine, coarse)
+    return replace(found, most=math.inf) if found.high < math.inf else None
 
 
 def _refined(held: _Held, goal: Goal, attempt: Callable[[int, int], Bracket], extra: float) -> Bracket:
@@ -136,8 +143,9 @@ def _refined(held: _Held, goal: Goal, attempt: Callable[[int, int], Bracket], ex
     count, runs = 256, int(np.clip(2e-4 / seconds, 8, 200))
     while True:
         bracket = attempt(count, runs)
-        wanted = goal.wanted(bracket, is_cheap(4 * count * runs, seconds))
-        room = most / (count * runs)
+        cheap = bracket.half_width <= goal.wanted(bracket)
+        wanted = goal.wanted(bracket, cheap)
+        room = min(most, cheap_draws(seconds) / 2 if cheap else most) / (count * runs)
         hopeless = room < 100 and bracket.high == math.inf
         if bracket.half_width <= wanted or room < 1.5 or hopeless or out_of_time(held.source):
             return bracket
@@ -150,11 +158,11 @@ def _noisy(held: _Held, split: Split, count: int, runs: int) -> Bracket:
     rng, prints, rows = held.source.rng, Fingerprints(), []
     for secrets in held.replicates(count, runs):
         pool = held.run(held.secrets(3 * runs), 1)
-        pooled, found = (split.read(pool), prints.of(pool, split.tags)), []
+        pooled, found = (split.read(pool), split.tagged(pool, prints)), []
         for block in held.blocks(secrets, runs):
             own = held.run(block, runs)
             signals = split.read(own).reshape(len(block), runs, -1)
-            tags = prints.of(own, split.tags).reshape(-1, runs)
+            tags = split.tagged(own, prints).reshape(-1, runs)
             found.append(
                 noisy_densities(signals, tags, pooled, split.noise, min(TESTS, runs), rng).information()
             )

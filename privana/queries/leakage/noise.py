@@ -19,9 +19,10 @@ from privana.graph.dependence import Dependence
 from privana.graph.families import LAPLACE, NORMAL
 from privana.graph.node import Array, Node
 from privana.measures.mixtures import Mixture, Noise
+from privana.measures.scores import dense
 from privana.queries.leakage.continuity import real_valued
 from privana.queries.leakage.question import Question
-from privana.queries.leakage.readings import Reading
+from privana.queries.leakage.readings import Fingerprints, Reading
 from privana.queries.leakage.reductions import fixed_law, origins, patched, selected
 
 MOST_COORDINATES = 1000
@@ -38,10 +39,21 @@ class Split:
     noise: Noise
 
     def read(self, reading: Reading) -> Array:
-        return np.asarray(reading.matrix(self.signals) @ self.unmixing.T)
+        signals = np.nan_to_num(reading.matrix(self.signals), posinf=0.0, neginf=0.0)
+        return np.asarray(signals @ self.unmixing.T)
+
+    def tagged(self, reading: Reading, prints: Fingerprints) -> Array:
+        """What is seen without noise. No noise hides a NaN, such as the mean of an empty group."""
+        signals, found = reading.matrix(self.signals), prints.of(reading, self.tags)
+        odd = ~np.isfinite(signals).all(axis=1)
+        if odd.any():
+            blanks = np.where(np.isfinite(signals[odd]), 0.0, signals[odd])
+            found[odd] += prints.of_columns([blanks])
+        return found
 
     def mixture(self, reading: Reading, secrets: Array, weights: Array) -> tuple[Mixture, Array]:
-        return Mixture.of(self.read(reading), reading.codes(self.tags), secrets, weights, self.noise)
+        tags = dense(self.tagged(reading, Fingerprints()))
+        return Mixture.of(self.read(reading), tags, secrets, weights, self.noise)
 
 
 def split(question: Question, conditions: Sequence[Node]) -> Split | None:

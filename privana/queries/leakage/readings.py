@@ -98,9 +98,13 @@ class Fingerprints:
         self._objects: dict[Hashable, int] = {}
 
     def of(self, reading: Reading, nodes: Sequence[Node]) -> Array:
-        prints = np.zeros(reading.count, np.uint64)
-        for node in nodes:
-            for column in self._bits(reading.flat(node)).T:
+        return self.of_columns([np.empty((reading.count, 0), bool), *map(reading.flat, nodes)])
+
+    def of_columns(self, blocks: Sequence[Array]) -> Array:
+        """Each block is rows by columns."""
+        prints = np.zeros(len(blocks[0]), np.uint64)
+        for block in blocks:
+            for column in self._bits(block).T:
                 prints += column
                 for _ in range(2):
                     prints ^= prints >> np.uint64(32)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from privana.errors import InferenceError
 from privana.graph.node import ancestors
 from privana.measures.bracket import Bracket
@@ -53,12 +55,9 @@ def _of_program(source: ProgramSource, question: Question, goal: Goal) -> Bracke
     crowd = None if found or source.settings.method != "auto" else in_crowd(source, question, goal)
     if crowd and crowd.attained:
         return crowd.bracket
-    if found is None and not question.continuous:
-        if noise:
-            found = sampled.by_pooling(source, question, goal, noise)
-        else:
-            found = exact.from_parts(source, question, goal)
-    if found is None and not noise:
+    if found is None and not (question.continuous or noise):
+        found = exact.from_parts(source, question, goal)
+    if found is None and not (noise and is_traced(question.outputs)):
         found = _through_stand_in(source, question, goal)
     found = found or _drawn(source, question, goal)
     found = crowd.capping(found) if crowd else found
@@ -71,26 +70,25 @@ def _simplest(source: ProgramSource, question: Question, goal: Goal) -> Question
 
 
 def _drawn(source: ProgramSource, question: Question, goal: Goal) -> Bracket:
+    noise = split(question, source.conditions)
+    if noise and not question.continuous:
+        return sampled.by_pooling(source, question, goal, noise)
     if question.continuous:
-        noise = split(question, source.conditions)
         found = by_convolution(source, question, goal, noise) if noise else None
         found = found or by_holding(source, question, goal, noise) or by_banding(source, question, goal)
         if found is None or found.value < math.inf and found.half_width > 3 * goal.wanted(found):
             bound = sampled.by_learning(source, question, goal)
             return bound if found is None else found.within(0.0, bound.most).raised(bound)
         return found
-    if goal.information and not is_continuous(source, question.outputs):
+    if is_continuous(source, question.outputs):
+        return sampled.by_counting(source, question, goal)
+    if goal.information:
         many = question.kinds > 2000 and is_traced(question.secret)
         many = many and lonely_share(draw(source, question.secret, 2000).codes(question.secret)) > 0.5
         if many and (found := by_holding(source, question, goal, None)):
             return found
     slow = seconds_each(source, question.targets) > SLOW
-    alike = (
-        surrogates.exchangeable(source, question)
-        if slow and not is_continuous(source, question.outputs)
-        else None
-    )
-    if alike:
+    if slow and (alike := surrogates.exchangeable(source, question)):
         found = sampled.by_counting(source, question, goal.tightened(1 - MARGIN_SHARE), alike.copies)
         if checked := _checked(source, question, goal, alike, found):
             return checked
@@ -126,7 +124,7 @@ def _checked(
     most = source.settings.time_limit / 3 / seconds_each(source, stand_in.needs)
     trials = max(min(3.1 * span / room, most), 300)
     differed, rate = stand_in.disagreement(with_time_left(source, 0.2), trials)  # unchecked, it is worthless
-    if differed and rate * span > 5 * wanted:
+    if differed and (rate * span > 5 * wanted or stand_in.question.continuous):
         return None
     widened = found.widened(rate * span, f"{found.method}, on {stand_in.name}")
     # The stand-in's trivial bound may be that of a banded secret, which the program could exceed.
@@ -139,4 +137,5 @@ def _span(source: ProgramSource, question: Question, goal: Goal) -> float:
         return CONTINUOUS_SPAN
     reading = draw(source, question.secret_targets, 2000)
     codes = reading.codes(question.secret)
-    return goal.score_for(reading.examples(codes)).span(int(codes.max()) + 1)
+    span = goal.score_for(reading.examples(codes)).span(int(codes.max()) + 1)
+    return max(span, math.log2(len(codes) / np.bincount(codes).min())) if goal.information else span

@@ -14,7 +14,7 @@ from privana.measures.bracket import RULE_OF_THREE, Bracket, standard_error
 from privana.measures.counting import counted, counted_entropy, lonely_share
 from privana.measures.nested import pooled_scores
 from privana.measures.scores import Information, Score, dense
-from privana.queries.leakage.continuity import atoms, bin_edges, binned, is_continuous, smooth_axis
+from privana.queries.leakage.continuity import atoms, bin_edges, binned, is_blurred, is_continuous, lone_axis
 from privana.queries.leakage.noise import Split
 from privana.queries.leakage.question import Goal, Question
 from privana.queries.leakage.readings import (
@@ -32,23 +32,39 @@ from privana.queries.source import ProgramSource, Source
 
 MOST_ROWS = 12_000_000
 """Counted at once."""
-CHEAP_SECONDS = 0.5
-CHEAP_BOX_SECONDS = 4.0
+FEWEST_ROWS = 1000
+ROW_SECONDS = 2.5e-6
+"""What counting a row can cost, over all the rounds. It cannot be cut short."""
+CHEAP_SECONDS = 1.0
+CHEAP_BOX_SECONDS = 6.0
 LEARNING_SECONDS = 5.0
 
 
 def affordable(source: Source, seconds: float, most: float = MOST_ROWS) -> float:
     """The most draws that the time limit allows, at this cost for each."""
-    return min(source.settings.time_limit / seconds, most) if seconds else most
+    return min(source.settings.time_limit / max(seconds, ROW_SECONDS), most) if seconds else most
 
 
-def is_cheap(draws: float, seconds: float) -> bool:
-    return draws * seconds < (CHEAP_BOX_SECONDS if seconds > 2e-5 else CHEAP_SECONDS)
+def cheap_draws(seconds: float) -> float:
+    """The draws, at this cost for each, that may be spent on more precision than is required."""
+    return (CHEAP_BOX_SECONDS if seconds > 2e-5 else CHEAP_SECONDS) / max(seconds, 1e-9)
 
 
 def growth(shortfall: float) -> float:
     """By how much to multiply the work when the half-width is this many times too wide."""
     return float(np.clip(1.15 * shortfall**1.6, 1.4, 8))
+
+
+def more_draws(bracket: Bracket, goal: Goal, count: int, seconds: float, most: float) -> float:
+    """The draws to add to ``count``: 0 if they would be too few to matter."""
+    required, wished = (
+        count * growth(shortfall)
+        if (shortfall := bracket.half_width / goal.wanted(bracket, cheap)) > 1
+        else 0
+        for cheap in (False, True)
+    )
+    total = min(max(required, min(wished, cheap_draws(seconds)), FEWEST_ROWS), most)
+    return total - count if total > 1.2 * count else 0
 
 
 class _Runs:
@@ -100,12 +116,20 @@ class _Runs:
             of(dense(outputs * (count + len(own) + 1) + binned(values, cuts, own)))
             for cuts in (edges, edges[1::4])
         )
-        return with_remainder(fine, coarse), 0.0
+        blind = None if goal.information else score.blind(np.bincount(secrets) / len(secrets))
+        return with_remainder(fine, coarse, blind), 0.0
 
 
-def with_remainder(fine: Bracket, coarse: Bracket) -> Bracket:
-    """Finer bins would add less than the last fourfold refinement did."""
+def with_remainder(fine: Bracket, coarse: Bracket, blind: float | None = None) -> Bracket:
+    """Finer bins would add less than the last fourfold refinement did, once that added little.
+
+    ``blind`` is the score of an attacker who sees nothing, unless the score is in bits. Bins that are still
+    far too wide gain two bits from the refinement, however many they tell already.
+    """
     gain = max(fine.value - coarse.value, 0.0)
+    learnt = min(fine.value, 3.0) if blind is None else fine.value - blind
+    if gain > 0.3 * learnt + fine.chance + coarse.chance:
+        return replace(fine, high=math.inf, method="lower bound from bins")
     return replace(
         fine, value=fine.value + gain / 5, high=fine.high + gain, method=f"{fine.method} in refined bins"
     )
@@ -115,25 +139,26 @@ def by_counting(
     source: Source, question: Question, goal: Goal, copies: Sequence[Sequence[Node]] = ()
 ) -> Bracket:
     """``copies`` are secrets that stand to the output as the real one does, and come from the same run."""
-    axis = smooth_axis(question.outputs, source.rng) if isinstance(source, ProgramSource) else None
+    axis = lone_axis(question.outputs, question.secret) if isinstance(source, ProgramSource) else None
+    axis = axis if axis and is_blurred(axis, source.rng) else None
     runs = _Runs(question, copies, axis)
     seconds = seconds_each(source, runs.targets)
     most = affordable(source, seconds, MOST_ROWS / len(runs.copies))
     endless = axis is None and is_continuous(source, question.outputs)
-    more = np.clip(0.05 / max(seconds, 1e-9), 200, 20_000)
+    more: float = np.clip(0.05 / max(seconds, 1e-9), 200, 20_000)
     while True:
         for reading in batches(source, runs.targets, more):
             runs.add(reading)
         bracket, lonely = runs.counted(goal)
         count = runs.count
-        shortfall = bracket.half_width / goal.wanted(bracket, is_cheap(count, seconds))
+        more = more_draws(bracket, goal, count, seconds, most)
         # Outputs that still do not repeat will not do so in the time that is left.
+        unsettled = lonely > 0.7 or axis is not None and bracket.high == math.inf
         hopeless = (
-            endless or count > most / 30 and lonely > 0.7 or count > min(most / 100, 20_000) and lonely > 0.99
+            endless or count > most / 30 and unsettled or count > min(most / 100, 20_000) and lonely > 0.99
         )
-        if shortfall <= 1 and count >= 1000 or hopeless or count >= most or out_of_time(source):
+        if not more or hopeless or out_of_time(source):
             break
-        more = min(count * growth(shortfall), most) - count
     if (
         bracket.high - bracket.low <= 3 * max(goal.wanted(bracket), bracket.chance)
         or lonely < 0.02
@@ -167,7 +192,9 @@ def by_learning(source: Source, question: Question, goal: Goal) -> Bracket:
         found = counted(Information(), outputs, dense(edges.searchsorted(column)), reading.groups)
         value = min(found.value, found.low + found.chance)
         bound = bound.raised(replace(found, value=value, high=math.inf, method="lower bound by counting"))
-    # The information cannot exceed the entropy of the output.
+    if is_continuous(source, question.outputs, reading):
+        return bound
+    # The information cannot exceed the entropy of a discrete output.
     return bound.within(0.0, counted_entropy(outputs, reading.groups).interval[1])
 
 
@@ -184,7 +211,7 @@ def by_pooling(source: ProgramSource, question: Question, goal: Goal, split: Spl
         bracket = Bracket((low + high) / 2, low, max(low, high), "nested Monte Carlo", stderr, unseen)
         bracket = bracket.within(*score.limits())
         work = pools * pool * (seconds + 1e-8 * tests * math.sqrt(len(split.unmixing)))
-        wanted = goal.wanted(bracket, work < CHEAP_SECONDS / 4)
+        wanted = goal.wanted(bracket, work < CHEAP_SECONDS / 8)
         larger, more = next_sizes(bracket, wanted)
         if (
             bracket.half_width <= wanted

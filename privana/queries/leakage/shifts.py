@@ -15,7 +15,7 @@ from privana.queries.leakage.noise import Split
 from privana.queries.leakage.question import Goal, Question
 from privana.queries.leakage.readings import draw, joined, out_of_time, seconds_each
 from privana.queries.leakage.reductions import Masks, decided_by, secret_sources
-from privana.queries.leakage.sampled import affordable, growth, is_cheap
+from privana.queries.leakage.sampled import affordable, more_draws
 from privana.queries.source import ProgramSource
 
 
@@ -34,10 +34,9 @@ def by_convolution(source: ProgramSource, question: Question, goal: Goal, split:
         found = shift_information(shifts, rests, split.noise.laws[0], reading.groups)
         if found is None:
             return None
-        shortfall = found.half_width / goal.wanted(found, is_cheap(2 * reading.count, seconds))
-        if shortfall <= 1 or reading.count > most / 1.5 or out_of_time(source):
+        more = more_draws(found, goal, reading.count, 2 * seconds, most)
+        if not more or out_of_time(source):
             return found
-        more = min(reading.count * growth(shortfall), most) - reading.count
         reading = joined([reading, draw(source, terms, more)])
 
 

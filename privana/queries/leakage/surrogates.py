@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from privana.graph.plan import Plan
 from privana.queries.leakage.continuity import real_valued
 from privana.queries.leakage.question import Question
 from privana.queries.leakage.readings import Features, Fingerprints, Reading, batches, draw, targets_of
-from privana.queries.leakage.reductions import MOST_KINDS, fixed_law, record_codes, secret_sources
+from privana.queries.leakage.reductions import MOST_KINDS, fixed_law, origins, record_codes, secret_sources
 from privana.queries.source import ProgramSource, Source
 
 MOST_FEATURES = 400
@@ -127,39 +128,57 @@ def _steps(
 
 
 def additive(source: ProgramSource, question: Question, banded: Question, seconds: float) -> StandIn | None:
-    """The output as a sum over the records, or as a linear function of the box's arguments."""
+    """What the boxes give as a sum over the records, or as a linear function of their arguments."""
     boxes = [node for node in ancestors(banded.outputs) if node.op == "blackbox"]
     arguments = targets_of(*(box.inputs for box in boxes))
     if any(node.op == "blackbox" for node in ancestors(arguments)) or not arguments:
         return None
-    numbers = Features(question.outputs)
+    parts = [node for node in ancestors(question.outputs) if node.op == "part"]
+    # Traced steps that follow the boxes, such as noise or rounding, are kept as they are.
+    followed = any(node.op != "part" for node in origins(question.outputs))
+    followed = followed and all(node.dtype != object for node in parts)
+    fitted = parts if followed else question.outputs
     for terms in _term_sets(source, arguments):
         draws = 2 * terms.size + 30
         if terms.size > MOST_FEATURES or draws * seconds > source.settings.time_limit / 10:
             continue
-        reading = draw(source, [terms, *question.outputs], draws)
+        numbers, reading = Features(fitted), draw(source, [terms, *fitted, *question.outputs], draws)
         fit = _fit(reading[terms].astype(float), numbers.of(reading), terms.dtype.kind != "f")
         if fit is None:
             continue
-        weights, offset, units, slack = fit
-        output = build.reduce("sum", build.apply("multiply", weights[weights.any(axis=1)], terms))
-
-        def agrees(reading: Reading, terms: Node = terms, fit: tuple[Array, ...] = fit) -> Array:
-            weights, offset, units, slack = fit
-            return np.asarray(
-                (abs(reading[terms] @ weights.T / units + offset - numbers.of(reading)) <= slack).all(1)
-            )
-
-        outputs = (output,) if weights.any() else ()
-        found = StandIn(
-            replace(question, outputs=outputs),
-            "a checked linear stand-in",
-            [terms, *question.outputs],
-            agrees,
-        )
+        weights, offset, units = fit
+        totals = build.reduce("sum", build.apply("multiply", weights, terms))
+        guesses = [build.apply("add", build.apply("divide", totals, units), offset)]
+        outputs = [build.gather(totals, np.flatnonzero(weights.any(axis=1)))] if weights.any() else []
+        if followed:
+            outputs = guesses = build.replace(question.outputs, _shared_out(guesses[0], parts))
+            numbers = Features(question.outputs)
+        agrees = partial(_within, numbers, guesses, _slack(numbers.of(reading)))
+        simpler = replace(question, outputs=tuple(outputs))
+        found = StandIn(simpler, "a checked linear stand-in", [*guesses, *question.outputs], agrees)
         if found.if_plausible(source):
             return found
     return None
+
+
+def _shared_out(numbers: Node, parts: Sequence[Node]) -> dict[Node, Node]:
+    """For each part in turn, the next of the numbers."""
+    starts = np.cumsum([0, *(part.size for part in parts)])
+    pieces = (build.gather(numbers, at + build.positions(part.shape)) for part, at in zip(parts, starts))
+    return {
+        part: build.cast(piece if part.dtype.kind == "f" else build.apply("rint", piece), part.dtype)
+        for part, piece in zip(parts, pieces)
+    }
+
+
+def _slack(outputs: Array) -> Array:
+    return np.asarray(
+        np.minimum(1e-11 * np.abs(np.nan_to_num(outputs, posinf=0, neginf=0)).max(axis=0) + 1e-300, 0.25)
+    )
+
+
+def _within(numbers: Features, guesses: Sequence[Node], slack: Array, reading: Reading) -> Array:
+    return np.asarray((np.abs(reading.matrix(guesses) - numbers.of(reading)) <= slack).all(axis=1))
 
 
 def _term_sets(source: ProgramSource, arguments: Sequence[Node]) -> Iterator[Node]:
@@ -187,17 +206,18 @@ def _term_sets(source: ProgramSource, arguments: Sequence[Node]) -> Iterator[Nod
     yield build.concat(arguments)
 
 
-def _fit(terms: Array, outputs: Array, whole: bool) -> tuple[Array, Array, Array, Array] | None:
-    """``outputs = terms @ weights.T / units + offset``, to within a slack. Whole terms get whole weights."""
+def _fit(terms: Array, outputs: Array, whole: bool) -> tuple[Array, Array, Array] | None:
+    """``outputs = terms @ weights.T / units + offset``, to within rounding. Whole terms get whole weights."""
     rows = np.flatnonzero(np.isfinite(outputs).all(axis=1))
     if len(rows) < terms.shape[1] + 10:
         return None
     spread = np.where(np.ptp(terms, axis=0) > 0, terms.std(axis=0), 1.0)
     design = np.column_stack([(terms - terms.mean(axis=0)) / spread, np.ones(len(terms))])
-    largest = np.abs(outputs[rows]).max(axis=0)
-    if largest.max(initial=0.0) > 2.0**48:  # a float could lose the last digit of such an integer
+    if (
+        np.abs(outputs[rows]).max(initial=0.0) > 2.0**48
+    ):  # a float could lose the last digit of such an integer
         return None
-    slack = np.minimum(1e-11 * largest + 1e-300, 0.25)
+    slack = _slack(outputs[rows])
     for _ in range(3):  # a run or two may be exceptions
         solution = np.linalg.lstsq(design[rows], outputs[rows], rcond=1e-10)[0]
         misfit = (np.abs(design[rows] @ solution - outputs[rows]) / slack).max(axis=1, initial=0.0)
@@ -212,7 +232,7 @@ def _fit(terms: Array, outputs: Array, whole: bool) -> tuple[Array, Array, Array
         units = np.array([_common_denominator(row) for row in weights], float)
         weights = np.rint(weights * units[:, None]).astype(np.int64)
     offset = np.median(outputs[rows] - terms[rows] @ weights.T / units, axis=0)
-    return weights, offset, units, slack
+    return weights, offset, units
 
 
 def _common_denominator(row: Array) -> int:

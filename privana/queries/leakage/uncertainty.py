@@ -66,7 +66,7 @@ def _entropy(source: Source, question: Question) -> Bracket:
         return Bracket.exactly(known, "differential entropy")
     joint = solved(source, question)
     if isinstance(joint, Gaussian):
-        return Bracket.exactly(gaussian.differential_entropy(joint.covariance), "differential entropy")
+        return Bracket.exactly(gaussian.differential_entropy(joint.root), "differential entropy")
     if joint is not None:
         return Bracket.exactly(scores.entropy(Tabulated.of(question, joint).prior), joint.method)
     seconds, width = seconds_each(source, question.secret), sum(node.size for node in question.secret)
@@ -141,7 +141,7 @@ def _divergence(source: Source, question: Question) -> Bracket:
     after = source.exact(nodes)
     prior = before.exact(nodes) if after else None
     if isinstance(after, Gaussian) and isinstance(prior, Gaussian):
-        value = gaussian.divergence(after.mean, after.covariance, prior.mean, prior.covariance)
+        value = gaussian.divergence(after.mean, after.root, prior.mean, prior.root)
         return Bracket.exactly(value, after.method)
     real = real_valued(nodes)
     axes = [node for node in nodes if node in real and node.dtype != object]

@@ -24,7 +24,7 @@ from privana.measures.scores import Array, Information, OneGuess, dense
 from privana.queries.leakage.channels import ordered_labels
 from privana.queries.leakage.continuity import bin_edges, is_continuous, real_valued
 from privana.queries.leakage.exact import LARGEST_QUADRATURE, known_prior, silenced, tabulated
-from privana.queries.leakage.grids import lone_source, on_grid
+from privana.queries.leakage.grids import lone_source, on_grid, stretches
 from privana.queries.leakage.noise import split
 from privana.queries.leakage.question import Question, Secret, information_goal, posed
 from privana.queries.leakage.readings import Features, Reading, draw, out_of_time, seconds_each
@@ -38,6 +38,7 @@ from privana.values.layouts import Tensor
 MEASURES = {"mutual_information": True, "shannon": True, "min_entropy_leakage": False, "bayes": False}
 """Whether each name means Shannon's capacity, or else the Bayes capacity."""
 GRIDS = (9, 17, 33, 65, 129, 257, 513)
+MOST_STRETCHES = 128
 SAMPLING_SECONDS = 3.0
 MOST_VALUES = 1_000_000
 
@@ -173,14 +174,15 @@ def _on_grids(
     whole = node not in real_valued([node])
     if whole and not 1 <= math.floor(high) - math.ceil(low) < MOST_VALUES:
         raise SpecificationError(f"bounds must hold from 2 to {MOST_VALUES:,} whole numbers; got {bounds!r}.")
+    if whole:
+        posed_on_grid = on_grid(question, np.arange(math.ceil(low), math.floor(high) + 1))
+        return posed_on_grid, _capacity(source, posed_on_grid, shannon)
     gains: list[float] = []
-    previous = 0.0
+    previous, marks = 0.0, stretches(source, question, low, high)
     for size in GRIDS:
-        grid = np.arange(math.ceil(low), math.floor(high) + 1) if whole else np.linspace(low, high, size)
+        grid = np.union1d(np.linspace(low, high, size), marks[:MOST_STRETCHES])
         posed_on_grid = on_grid(question, grid)
         found = _capacity(source, posed_on_grid, shannon)
-        if whole:
-            return posed_on_grid, found
         gains.append(max(found.leakage.value - previous, 0.0))
         previous = found.leakage.value
         wanted = information_goal(source).wanted(found.leakage)
@@ -188,7 +190,7 @@ def _on_grids(
         if converged or size >= 33 and not found.leakage.exact or out_of_time(source):
             break
     # While each halving of the step gains at most about half of the last, the rest is no more than their sum.
-    settled = len(gains) > 2 and max(gains[-2:]) < wanted
+    settled = len(gains) > 2 and max(gains[-2:]) < wanted and len(marks) <= MOST_STRETCHES
     leakage = found.leakage
     high = leakage.high + 2 * sum(gains[-2:]) if settled else math.inf
     method = f"{'' if high < math.inf else 'lower bound from '}a grid of {len(grid)} values"

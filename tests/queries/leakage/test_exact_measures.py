@@ -249,3 +249,34 @@ def test_a_whole_vector_acts_through_its_count():
 def test_epsilon_of_a_continuous_secret_is_a_lower_bound():
     noisy = program(lambda x: x + np.random.laplace(0, 4), pv.Uniform("x", 0, 2))
     assert pv.epsilon(noisy, "x", random_seed=0).interval == pytest.approx((0.5, math.inf))
+
+
+def test_a_large_shared_mask_hides_nothing():
+    def shares(x):
+        mask = np.random.normal(0, 1e8)
+        return x + mask, mask + np.random.normal()
+
+    masked = pv.Program(dataset=[pv.Normal("x", 0, 1)], function=shares)
+    assert pv.mutual_information(masked, "x").value == pytest.approx(0.5)
+
+
+def test_noise_does_not_hide_a_nan():
+    missing = pv.Program(
+        dataset=[pv.Bernoulli("x", 0.5)], function=lambda x: np.where(x, np.nan, 0.0) + np.random.laplace()
+    )
+    assert pv.epsilon(missing, "x").value == math.inf
+    assert pv.mutual_information(missing, "x").value == pytest.approx(1)
+    assert pv.worst_case_prior(missing, "x").leakage.value == pytest.approx(1)
+
+
+@pytest.mark.parametrize("function", [lambda x: abs(x - 373) < 0.5, lambda x: int(x) % 2])
+def test_the_worst_prior_finds_what_an_even_grid_steps_over(function):
+    narrow = pv.Program(dataset=[pv.Uniform("x", 0, 1024)], function=function)
+    assert pv.worst_case_prior(narrow, "x", random_seed=0).leakage.value == pytest.approx(1)
+
+
+def test_epsilon_ignores_the_very_end_of_a_range():
+    floored = pv.Program(
+        dataset=[pv.Uniform("x", 0, 2)], function=lambda x: np.floor(x) + 0 * x + np.random.laplace()
+    )
+    assert pv.epsilon(floored, "x", random_seed=0).value == pytest.approx(1)

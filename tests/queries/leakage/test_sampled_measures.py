@@ -8,6 +8,8 @@ import pytest
 from scipy import integrate, special, stats
 
 import privana as pv
+from privana.measures.counting import counted
+from privana.measures.scores import Information
 
 
 def program(function, *inputs):
@@ -224,3 +226,41 @@ def test_the_last_digit_of_a_large_sum_is_not_taken_for_rounding(scale):
     boxed = program(opaque(release), pv.Bernoulli("x", num_elements=40))
     truth = stats.entropy([1, 3], base=2) - 0.5
     holds(pv.mutual_information(boxed, "x[0]", random_seed=0, tolerance=0.02), truth, 0.02)
+
+
+def seldom_precise(x):
+    return x + np.random.normal(0, 1e-7) if np.random.random() < 0.05 else np.random.normal()
+
+
+@pytest.mark.parametrize(
+    ("measure", "function", "secret", "truth"),
+    [
+        (pv.mutual_information, lambda x: 2 * x, "int(x * 10_000) % 2", 1.0),
+        (pv.bayes_vulnerability, lambda x: x, "x // 0.001", 1.0),
+        (pv.mutual_information, seldom_precise, "x", 0.87),  # or more
+        (pv.mutual_information, lambda x: np.maximum(x, 4.0), "x", math.inf),
+        (pv.mutual_information, opaque(lambda x: float(x) if x > 3 else 0.0), "x", math.inf),
+    ],
+)
+def test_bins_claim_no_upper_bound_on_what_is_finer_than_they_are(measure, function, secret, truth):
+    found = measure(program(function, pv.Normal("x", 0, 1)), secret, random_seed=0, time_limit=2)
+    assert found.interval[0] <= truth <= found.interval[1] + 1e-6
+
+
+def test_a_rare_value_that_was_never_drawn_may_still_leak():
+    never = np.zeros(1000, int)  # the likeliest draws of a bit that is 1 once in 2,000, and is published
+    assert stats.bernoulli(0.0005).entropy() / math.log(2) in counted(Information(), never, never).estimate()
+
+
+def test_noise_after_a_linear_black_box():
+    noisy = program(lambda x: stats.trim_mean(x, 0.0) + np.random.normal(0, 0.3), pv.Normal("x", 0, 1, 10))
+    holds(pv.mutual_information(noisy, "x[0]", random_seed=0), -math.log2(1 - 0.01 / 0.19) / 2, 0.01)
+
+
+def test_laplace_noise_from_its_inverse_distribution_function():
+    def release(x):
+        u = np.random.random() - 0.5
+        return x - np.sign(u) * np.log(1 - 2 * abs(u))
+
+    found = pv.bayes_vulnerability(program(release, pv.Bernoulli("x", 0.5)), "x", random_seed=0)
+    holds(found, 1 - math.exp(-0.5) / 2, 0.025)
