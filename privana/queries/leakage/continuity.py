@@ -69,13 +69,14 @@ def folds_nothing(nodes: Sequence[Node]) -> bool:
     if not is_traced(nodes):
         return False
     return not any(
-        node.applies(*_FOLDS, *_ROUNDINGS) and not real.isdisjoint(node.inputs) or _truncates(node, real)
+        node.applies(*_FOLDS) and not real.isdisjoint(node.inputs) or _rounds(node, real)
         for node in ancestors(nodes)
     )
 
 
-def _truncates(node: Node, real: set[Node]) -> bool:
-    return node.applies("cast") and node.dtype.kind in "iu" and node.inputs[0] in real
+def _rounds(node: Node, real: set[Node]) -> bool:
+    truncates = node.applies("cast") and node.dtype.kind in "iu"
+    return (truncates or node.applies(*_ROUNDINGS)) and not real.isdisjoint(node.inputs)
 
 
 def breaks(roots: Sequence[Node]) -> list[Node]:
@@ -93,12 +94,26 @@ def breaks(roots: Sequence[Node]) -> list[Node]:
     ]
 
 
+def _reads_digits(nodes: Sequence[Node]) -> bool:
+    """Whether a real number is folded, or is rounded and then combined, as in ``x - floor(x)``."""
+    real = real_valued(nodes)
+    rounded: set[Node] = set()
+    for node in ancestors(nodes):
+        varying = [parent for parent in node.inputs if parent.op != "const"]
+        if node.applies(*_FOLDS, "bitwise_and") and node.dtype != bool and real:
+            return True
+        if not rounded.isdisjoint(varying) and node.op == "map" and len(varying) > 1:
+            return True
+        if not rounded.isdisjoint(varying) or _rounds(node, real):
+            rounded.add(node)
+    return False
+
+
 def lone_axis(outputs: Sequence[Node], secret: Sequence[Node]) -> Node | None:
     """The one continuous number in the outputs, unless it or the secret is made of low-order digits."""
     real = real_valued(outputs)
     axes = [node for node in outputs if node in real]
-    digits = real_valued(secret) and any(node.applies(*_FOLDS, "bitwise_and") for node in ancestors(secret))
-    plain = not digits and is_traced(secret) and folds_nothing(axes)
+    plain = is_traced(secret) and not _reads_digits(secret) and folds_nothing(axes)
     return axes[0] if plain and len(axes) == 1 and axes[0].size == 1 else None
 
 

@@ -236,6 +236,7 @@ def seldom_precise(x):
     ("measure", "function", "secret", "truth"),
     [
         (pv.mutual_information, lambda x: 2 * x, "int(x * 10_000) % 2", 1.0),
+        (pv.mutual_information, lambda x: 2 * x, "np.round(x, 5) > x", 1.0),
         (pv.bayes_vulnerability, lambda x: x, "x // 0.001", 1.0),
         (pv.mutual_information, seldom_precise, "x", 0.87),  # or more
         (pv.mutual_information, lambda x: np.maximum(x, 4.0), "x", math.inf),
