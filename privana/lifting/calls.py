@@ -24,6 +24,7 @@ from privana.errors import PrivanaError, TooLarge
 from privana.lifting.blackbox import Setting, Surprise
 from privana.lifting.boxing import Boxing
 from privana.lifting.callables import changed_by, is_own, is_pure, name_of, owner_of, unwrapped
+from privana.lifting.estimators import Estimator
 from privana.lifting.randomness import Entangled, Randomness
 from privana.lifting.reach import PURE_PACKAGES, cells, is_library, package_of
 from privana.lifting.rules.elementwise import ufunc
@@ -118,8 +119,10 @@ class Calls(Tracer):
         return self._library(rule, function, args, kwargs)
 
     def box(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        cause = Untraceable("it reads the irregular result of a black box")
-        return self._boxing.call(self._site, function, args, kwargs, cause)
+        return self.boxed(function, args, kwargs, "it reads the irregular result of a black box")
+
+    def boxed(self, function: Any, args: Arguments, kwargs: Keywords, reason: str) -> Any:
+        return self._boxing.call(self._site, function, args, kwargs, Untraceable(reason))
 
     def mark(self) -> Mark:
         return Mark(len(self.faults), len(self.events), len(self.randomness.drawn))
@@ -225,6 +228,8 @@ class Calls(Tracer):
             if traced or self.guard(root_of(changed) if isinstance(changed, np.ndarray) else changed):
                 raise Untraceable(f"{name} changes an object in place, which is not traced here")
         if not traced:
+            if isinstance(function, type) and package_of(function) == "sklearn" and hasattr(function, "fit"):
+                return Estimator(self, function(*args, **kwargs))
             if not is_pure(function, args, kwargs):
                 return self.without_rule(
                     function, args, kwargs, f"{name} may draw noise or have side effects"
@@ -264,4 +269,4 @@ class Calls(Tracer):
         tabulable = is_traced((args, kwargs)) and is_pure(function, args, kwargs)
         if tabulable and (result := tabulate(function, args, kwargs)) is not NotImplemented:
             return result
-        return self._boxing.call(self._site, function, args, kwargs, Untraceable(reason))
+        return self.boxed(function, args, kwargs, reason)

@@ -62,6 +62,8 @@ def package_of(thing: Any) -> str:
 @functools.cache
 def is_library(package: str) -> bool:
     """Whether a package is installed or part of Python, as against the user's own code."""
+    if package == "privana":  # wherever it is run from
+        return True
     if package in sys.stdlib_module_names and package != "test" and package not in sys.modules:
         return True
     module = sys.modules.get(package)
@@ -116,7 +118,7 @@ def reach(start: Any, own_package: str = "", own_only: bool = False) -> Reach:
             stack += [item.func, item.args, item.keywords]
         elif isinstance(item, property | staticmethod | classmethod):
             stack.append(item.fget if isinstance(item, property) else item.__func__)
-        elif not (own_only and is_library(package_of(item))):
+        elif not (own_only and is_library(package := package_of(item)) and package != "privana"):
             found.may_be_noisy |= isinstance(item, Iterator)  # each call finds it further on
             stack += _inside(item, found, own_package)
     found.objects = list(seen.values())
@@ -146,17 +148,12 @@ def _inside(item: Any, found: Reach, own_package: str) -> list[Any]:
     module = sys.modules.get(
         item.__name__ if isinstance(item, types.ModuleType) else getattr(item, "__module__", "")
     )
-    if (
-        module is not None
-        and module not in found.modules
-        and not is_library(package)
-        and package != "privana"
-    ):
+    if module is not None and module not in found.modules and not is_library(package):
         found.modules.append(module)
     if isinstance(item, types.FunctionType):
         return inner + _used_by(item, found)
     if isinstance(item, type):
-        return [*vars(item).values(), *item.__bases__] if package != "privana" else []
+        return [*vars(item).values(), *item.__bases__]
     slots = [getattr(item, name, None) for name in getattr(type(item), "__slots__", ())]
     return [] if isinstance(item, types.ModuleType) else [*inner, *slots, type(item)]
 
