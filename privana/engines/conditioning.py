@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from functools import cached_property
 
+from privana.engines.affine_boxes import straightened
 from privana.engines.equalities import point_masses, simplified
 from privana.engines.forward import forward
 from privana.engines.latent import Latent
@@ -27,9 +28,12 @@ LARGE_SMOOTH_MODEL = 200
 class Conditioned:
     """Remembers from one batch to the next which sampler worked."""
 
-    def __init__(self, request: Request, method: str, effort: Effort, nuts_first: bool):
+    def __init__(self, request: Request, method: str, effort: Effort, for_trace: bool):
         self._method, self._effort = method, effort
-        self._nuts_first = nuts_first
+        self._for_trace = for_trace
+        request = straightened(
+            request, effort, lambda near, count: Conditioned(near, "auto", effort, False).sample(1, count)
+        )
         conditions = conjuncts(simplified(request.conditions))
         masses = point_masses(conditions)
         self._request = request
@@ -37,7 +41,7 @@ class Conditioned:
         if masses != conditions:
             with suppress(ImpossibleObservation):
                 self._likelier = Conditioned(
-                    Request(request.targets, tuple(masses)), method, effort, nuts_first
+                    Request(request.targets, tuple(masses)), method, effort, for_trace
                 )
         self._model = weighted(request)
         self._rejects = method != "mcmc"
@@ -66,11 +70,13 @@ class Conditioned:
         if self._method == "forward":
             return self._by_rejection_alone(chains * draws)
         many = sum(term.value.size for term in self._model.terms) >= LARGE_SMOOTH_MODEL
-        worthwhile = self._nuts_first or (many and self._latent.part_count == 1)
+        worthwhile = self._for_trace or (many and self._latent.part_count == 1)
         if self._model.only_noise and worthwhile and (found := self._by_nuts(chains, draws)):
             return found
         if self._rejects:
-            each = 6 if self._latent.results else 40
+            # Chains fill a trace with fewer runs of a black box, but with a noisy one add little precision.
+            chained = self._latent.results and (self._for_trace or not self._latent.noisy)
+            each = 6 if chained else 40
             tries = max(each * chains * draws, REJECTION_SECONDS / self._rejection.seconds)
             if found := self._by_rejection(chains * draws, tries):
                 return found

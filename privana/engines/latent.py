@@ -19,6 +19,7 @@ from privana.graph.plan import Plan
 
 BOX_SECONDS = 1e-4
 """The cost assumed for a black box when planning. A measured one would make seeded draws differ."""
+_MOST_COLUMNS = 3
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,14 @@ class Latent:
         self.site_of = np.repeat(np.arange(len(sites)), np.diff(ends))
         self.records = _records([(group[0], masks[group[0]], end) for group, end in zip(members, ends)])
         """For each length that several inputs share, the rows of each record."""
+        self.discrete = np.array([site.param.family.discrete for site in sites], bool)[self.site_of]
+        self.labelled = [
+            (rows, label)
+            for table in self.records
+            for rows in table.T[~self.discrete[table[0]]][:_MOST_COLUMNS]
+            for label in table.T[self.discrete[table[0]]][:_MOST_COLUMNS]
+        ]
+        """Each continuous column of some records, with each discrete one that may put them in groups."""
         factors = self.model.factors
         self.weights = [*map(_readers, self.model.terms), *self.model.log_jacobians]
         """Stand-ins, element for element, for the log weights."""
@@ -87,6 +96,8 @@ class Latent:
         boxes = {node for node, part in self.parts.items() if node.op == "blackbox" and part >= 0}
         everything = ancestors([*factors, *self.model.request.targets])
         self.results = [node for node in everything if node.op == "part" and node.inputs[0] in boxes]
+        self.noisy = list({part.inputs[0]: None for part in self.results if part.inputs[0].param.noisy})
+        """The touched black boxes that draw noise of their own."""
         self.known = frozenset([*self.sites, *self.results])
         self.part_of_row = labels(self.parts, self.sites)
         self.part_count = 1 + max(int(part.max(initial=-1)) for part in self.parts.values())
@@ -137,7 +148,8 @@ class Latent:
                     term.family, x, *(draws_last(term.family, p, next(values)) for p in term.parameters)
                 )
             )
-        return np.concatenate([*found, *(np.fmax(value.T, -np.inf) for value in values)])
+        # An infinite Jacobian comes from a factor of zero, which cannot give the observed product.
+        return np.concatenate([*found, *(np.where(value < np.inf, value, -np.inf).T for value in values)])
 
     def select(self, state: State, columns: Array) -> State:
         """Draws made from, for each independent part, its own row of ``columns``."""

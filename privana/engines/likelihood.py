@@ -164,6 +164,7 @@ def _spreads(system: Linear, continuity: Continuity) -> tuple[Array, Array]:
         and term not in read
         and (term.param.family.scipy or term.param.family.density)
         and not _may_collapse(term, continuity)
+        and not _spiked(term)
     ]
     spreads, discrete = np.zeros(system.matrix.shape[1]), np.zeros(system.matrix.shape[1], bool)
     for term, draws in zip(free, Plan(free).run(24, np.random.default_rng(0))):
@@ -171,18 +172,38 @@ def _spreads(system: Linear, continuity: Continuity) -> tuple[Array, Array]:
         discrete[system.columns[term]] = term.param.family.discrete
         # A bounded element leaves a hard edge behind, which every sampler likes less.
         spreads[system.columns[term]] = (spread + 1e-300) * (1 if np.isinf(bounds(term)).all() else 0.05)
+        # Solved, it could not follow its scale towards zero, and the neck of that funnel would be missed.
+        if (scale := _scale(term)) is not None and not bounds(scale)[0] > 0:
+            spreads[system.columns[term]] *= 1e-6
     return spreads, discrete
+
+
+def _scale(node: Node) -> Node | None:
+    if node.param.family is families.UNIFORM:
+        return build.apply("subtract", *node.inputs[::-1])
+    return node.inputs[-1] if node.param.family in _SCALED else None
 
 
 def _may_collapse(node: Node, continuity: Continuity) -> bool:
     """Whether continuous noise may have a scale of zero, and so a point mass."""
-    if node.param.family is families.UNIFORM:
-        scale = build.apply("subtract", *node.inputs[::-1])
-    elif node.param.family in _SCALED:
-        scale = node.inputs[-1]
-    else:
+    if (scale := _scale(node)) is None:
         return False
     return not (bounds(scale)[0] > 0 or scale in continuity.certain or scale in Continuity([scale]).certain)
+
+
+def _spiked(node: Node) -> bool:
+    """Whether mass crowds so close to an end of the support that a difference of floats cannot reach it."""
+    family, parameters = node.param.family, [parent.param for parent in node.inputs]
+    if family.discrete or any(parent.op != "const" for parent in node.inputs):
+        return False
+    with np.errstate(all="ignore"):
+        return any(
+            (
+                family.logp(end + way * 1e-13, *parameters) - family.logp(end + way * 1e-7, *parameters) > 9
+            ).any()
+            for end, way in zip(family.support(*parameters), (1, -1))
+            if np.isfinite(end).all() and family is not families.UNIFORM
+        )
 
 
 def _pivots(system: Linear, whole: Array, continuity: Continuity) -> tuple[Array, Array]:

@@ -24,7 +24,7 @@ def sample(request: Request, chains: int, draws: int, method: str, effort: Effor
         return forward(Plan(request.targets), chains * draws, effort)
     from privana.engines.conditioning import Conditioned
 
-    return _pinned(request, Conditioned(request, method, effort, nuts_first=True).sample(chains, draws))
+    return _pinned(request, Conditioned(request, method, effort, for_trace=True).sample(chains, draws))
 
 
 def stream(request: Request, method: str, effort: Effort) -> Iterator[Draws]:
@@ -38,20 +38,23 @@ def stream(request: Request, method: str, effort: Effort) -> Iterator[Draws]:
         return
     from privana.engines.conditioning import Conditioned
 
-    conditioned = Conditioned(request, method, effort, nuts_first=False)
+    conditioned = Conditioned(request, method, effort, for_trace=False)
     largest = max(
         min(BATCH_VALUES // max(width, conditioned.width), 1 << (12 if plan.has_black_box else 16)), 512
     )
-    for number, size in enumerate(
-        _sizes(min(1024 if plan.has_black_box else 4096, largest), largest, effort)
-    ):
+    size, count = min(1024 if plan.has_black_box else 4096, largest), 0
+    while not count or time.monotonic() <= effort.deadline:
         try:
             batch = conditioned.sample(4, size // 4)
         except InferenceError:
-            if number and time.monotonic() > effort.deadline:
+            if count and time.monotonic() > effort.deadline:
                 return
             raise
         yield _pinned(request, batch)
+        count += size
+        # Runs of a black box are dear and rejection has no start to repay, so the query looks often.
+        often = plan.has_black_box and batch.method == "rejection"
+        size = min(max(count // 8, 256) if often else 2 * size, largest)
 
 
 def _sizes(size: int, largest: int, effort: Effort) -> Iterator[int]:

@@ -1,9 +1,11 @@
 """The samplers against closed forms, judged in their own standard errors."""
 
+import itertools
 import math
 import time
 
 import numpy as np
+import pymc as pm
 import pytest
 from scipy import stats
 
@@ -64,6 +66,7 @@ K = np.arange(4)
 ANGLE = np.linspace(0, 2 * np.pi, 2000, endpoint=False)
 ELLIPSE = 4 * np.cos(ANGLE) ** 2
 HAZARD = stats.norm.pdf([0.5, 1.5]) / stats.norm.cdf([0.5, 1.5])
+SCALE = np.arange(0.0005, 10, 0.001)
 DICE = [pv.DiscreteUniform("x", 1, 6, num_elements=2)]
 CASES = {
     "sum of Normals": (seen(normals(3), sum, 3.0), "x[0]", 1),
@@ -128,7 +131,28 @@ CASES = {
         "x[0]",
         1 / (1 + 7 / 3 * math.exp(-0.6)),
     ),
-    "a black box": (seen(normals(3), opaque(sum), 3.0), "x[0]", 1),
+    "two roots": (seen(normals(1), lambda x: x[0] ** 2, 4.0), "x[0] > 0", 0.5),
+    "a factor that may be zero": (
+        seen([pv.DiscreteUniform("k", 0, 2)], lambda k: k * np.random.normal(1, 1), 1.5),
+        "k == 1",
+        stats.norm.pdf(0.5) / (stats.norm.pdf(0.5) + stats.norm.pdf(0.25) / 2),
+    ),
+    "one record takes a heavy-tailed total": (
+        seen([pv.Prior("x", pm.LogNormal.dist(0, 1), num_elements=3)], np.sum, 300.0),
+        "x[0]",
+        100,
+    ),
+    "densities without a bound": (
+        seen([pv.Beta("x", 0.2, 0.2, num_elements=2)], np.sum, 0.6),
+        "x[0] > 0.3",
+        0.5,
+    ),
+    "a black box": (seen([pv.Uniform("x", num_elements=4)], opaque(max), 0.8), "x[0]", 0.5),
+    "a black box that is affine but for a far cap": (
+        seen(normals(2), opaque(lambda x: min(x.sum(), 6.0)), 6.0),
+        "x.sum()",
+        2**0.5 * stats.norm.pdf(18**0.5) / stats.norm.sf(18**0.5),
+    ),
 }
 
 
@@ -146,6 +170,41 @@ def test_rejection_is_right(name):
     found = draw(program, quantity, "forward")
     assert (found.method, found.groups) == ("rejection", None)
     assert abs(errors_off(found, truth)[0]) < 4
+
+
+def test_the_neck_of_a_funnel_is_reached():
+    x = pv.Normal("x", 0, pv.Exponential("scale", 1), num_elements=6)
+    program = seen([x], lambda x: x + np.random.normal(0, 0.3, 6), [0.1] * 6)
+    truth = posterior_mean(SCALE < 0.02, np.exp(-SCALE) * stats.norm.pdf(0.1, 0, np.hypot(SCALE, 0.3)) ** 6)
+
+    def work(model):
+        request = Request((model.number("scale < 0.02"),), model.conditions)
+        return next(sampling.stream(request, "mcmc", Effort(np.random.default_rng(0))))
+
+    assert abs(errors_off(analyse(program, work), truth)[0]) < 4
+
+
+def test_an_affine_black_box_is_solved_though_its_results_repeat_each_other():
+    years, calls = np.arange(6.0), []
+
+    def fitted(x):
+        calls.append(1)
+        return np.polyval(np.polyfit(years, x, 1), years)
+
+    found = draw(seen(normals(6), opaque(fitted), 1 + years / 2), "(x[0] - 1) ** 2")
+    assert found.window is None and len(calls) < 3000
+    assert abs(errors_off(found, 1 - 1 / 6 - 2.5**2 / 17.5)[0]) < 4
+
+
+def test_a_query_on_a_noisy_black_box_stops_soon_after_its_tolerance():
+    program = seen(bits(6), opaque(lambda x: int(x.sum()) + np.random.bytes(1)[0] % 12), 6)
+
+    def work(model):
+        request = Request((model.number("x[0]"),), model.conditions)
+        return list(itertools.islice(sampling.stream(request, "auto", Effort(np.random.default_rng(0))), 3))
+
+    found = [(batch.method, len(batch.values[0])) for batch in analyse(program, work)]
+    assert found == [("rejection", 1024), ("rejection", 256), ("rejection", 256)]
 
 
 def test_intervals_cover():

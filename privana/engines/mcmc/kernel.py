@@ -18,6 +18,7 @@ from privana.engines.mcmc.levels import Levels
 from privana.engines.mcmc.metropolis import step
 from privana.engines.mcmc.mixing import Features
 from privana.engines.mcmc.prior import Prior
+from privana.engines.mcmc.solved import Solved
 from privana.engines.mcmc.target import Population, Target
 from privana.graph.bounds import bounds
 from privana.graph.families import CATEGORICAL
@@ -27,6 +28,7 @@ ACCEPTANCE = 0.3
 LEAST_WEIGHT = 0.1
 MOST_SITES = 12
 """Past this many sites, they are moved only together."""
+_NONE = np.empty(0, int)
 _BY_LENGTH = (moves.jiggle, moves.leap, moves.stretch, moves.shift)
 _LEAST_UNITS: dict[moves.Move, int] = {
     **dict.fromkeys([moves.swap, moves.trade, moves.leap, moves.turn, moves.share], 2),
@@ -61,9 +63,10 @@ class Kernel:
     def __init__(self, target: Target, seconds: float):
         self.target, self.prior = target, Prior(target.latent, target.effort)
         self.levels: list[Levels] = []
+        self._watched: Prior | None = None
         self.moves = sorted(self._moves(), key=lambda tuned: not tuned.block.rerun)
         self.spread, self._archive = target.spread, np.empty((0, 0))
-        self.features = Features(target, self.spread, np.zeros(len(self.spread)))
+        self.features = Features(target, self.spread, np.zeros(len(self.spread)), self._watched)
         self.spent = 0.0
         """Nominal seconds, which steer the work so that a seed gives the same draws on any machine."""
         self.allowed = seconds
@@ -120,11 +123,21 @@ class Kernel:
                 if smooth and np.isfinite(bounds(site)).any():
                     smooth.append(moves.share)
                 yield from tuned(block_of([site]), [moves.redraw, moves.swap, *_numeric([site]), *smooth])
+                keeping = [moves.share if moves.share in smooth else moves.trade, *curved[:1]]
+                for rows, label in latent.labelled:
+                    if latent.sites[latent.site_of[rows[0]]] is site:
+                        grouped = [moves.within_groups(m, _LEAST_UNITS[m], rows, label) for m in keeping]
+                        yield from tuned(block_of([site]), grouped[: len(rows) - 1], (False,))
+            for site in weighable:
+                if (solved := Solved(self.target, site)).applies:
+                    self._watched = self.prior
+                    yield from tuned(block_of([site]), [solved.exchange], (False,))
             if weighable and self.target.gaps.signed:
                 block = block_of(weighable)
                 if (levels := Levels(self.target, block)).applies:
                     self.levels.append(levels)
-                    for slide in tuned(block, [levels.slide], (False,)):
+                    slides: list[moves.Move] = [levels.slide, levels.regroup]
+                    for slide in tuned(block, slides[: 1 + bool(levels.labelled)], (False,)):
                         slide.evaluations = 10.0 * (min(levels.width, 4) + 1)
                         yield slide
         for units in latent.records:
@@ -132,8 +145,8 @@ class Kernel:
             if all(has_density(site.param.family) for site in block.sites):
                 yield from tuned(block, [moves.swap], (False,))
             yield from tuned(block, [moves.redraw], (True,))
-        if noisy := list({part.inputs[0]: None for part in latent.results if part.inputs[0].param.noisy}):
-            block = Block(self.target, np.empty((0, 1), int), noisy)
+        if latent.noisy:
+            block = Block(self.target, np.empty((0, 1), int), latent.noisy)
             yield Tuned(moves.redraw, block, True, Turns(block), np.ones(block.count))
 
     def rescale(self, population: Population) -> None:
@@ -141,10 +154,10 @@ class Kernel:
         values = population.state.values[:, :: max(population.state.count // 512, 1)]
         self._archive = values.copy()
         self.spread = np.maximum(values.std(axis=1), 1e-3 * self.target.spread)
-        self.features = Features(self.target, self.spread, values.mean(axis=1))
+        self.features = Features(self.target, self.spread, values.mean(axis=1), self._watched)
 
-    def sweep(self, population: Population, tune: bool = True) -> None:
-        """Make once each move that is the best at something, and the others less often."""
+    def sweep(self, population: Population, tune: bool = True, slow: Array = _NONE) -> None:
+        """Make once each move that is the best at some feature (a ``slow`` one, if any), and others less."""
         every = max(population.state.count // 96, 1)
         before = self.features(population, every) if tune else None
         for tuned in self.moves:
@@ -161,10 +174,12 @@ class Kernel:
             self.target.effort.progress(0.5 * self.spent / (self.spent + 2))
         if measured := [tuned for tuned in self.moves if tuned.benefit is not None and tune]:
             benefits = np.array([tuned.benefit for tuned in measured])
-            for tuned, share in zip(measured, (benefits / (benefits.max(axis=0) + 1e-3)).max(axis=1)):
-                tuned.weight = max(
-                    share**2, bool(tuned.block.rerun) / 2, LEAST_WEIGHT / math.sqrt(tuned.evaluations)
-                )
+            shares = np.square(benefits / (benefits.max(axis=0) + 1e-3))
+            if len(slow):
+                shares[:, np.setdiff1d(self.features.kinds, self.features.kinds[slow])] *= 2 * LEAST_WEIGHT
+            for tuned, share in zip(measured, shares.max(axis=1)):
+                weight = max(share, bool(tuned.block.rerun) / 2, LEAST_WEIGHT)
+                tuned.weight = weight / math.sqrt(tuned.evaluations)
 
     def economise(self) -> None:
         """Make a sweep cost about two evaluations: the move that takes the rows furthest, and one other."""
@@ -197,14 +212,17 @@ class Kernel:
             proposal = tuned.move(scene, size)
             changed, accepted = step(target, self.prior, population, block, proposal, tuned.carry)
         self._charge(tuned, len(proposal.rows), population.state.count, float(changed.any(axis=0).mean()))
-        rate: Array = accepted.mean(axis=1)
+        # A step so long that the prior refuses it changes nothing, and must not pass for a success.
+        rate: Array = (accepted & (changed | (not by_length))).mean(axis=1)
         if block.rerun:
             self._luck = (self._luck * max(float(rate.mean()), 1e-3) ** 3) ** 0.25
         elif any(box.param.noisy for box in block.boxes):  # no step is so small as to escape fresh noise
-            rate = np.where(changed, accepted / self._luck, 1).mean(axis=1)
+            rate = np.where(changed, accepted / self._luck, not by_length).mean(axis=1)
         if tune:
             if by_length:
                 tuned.size = np.clip(tuned.size * np.clip((rate / ACCEPTANCE) ** 0.8, 0.2, 2), 1e-14, 3)
+                if tuned.move is moves.jiggle and rate.mean() < ACCEPTANCE / 3:
+                    tuned.credit = 1  # left behind by a shrinking window, it would never show its worth
             elif usual:
                 tuned.size = np.clip(
                     tuned.size * np.exp(1.2 * (rate - ACCEPTANCE) + (rate > 0.95)),

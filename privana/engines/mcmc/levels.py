@@ -49,6 +49,7 @@ class Levels:
         ]
         self._spheres = block.of_row[self.rows]
         self._units = target.spread[self.rows]
+        self.labelled = [pair for pair in latent.labelled if pair[0][0] in self.rows]
         self.ranks = np.zeros(block.count, int)
         """How many of each sphere's equalities are independent."""
 
@@ -66,7 +67,7 @@ class Levels:
         return np.asarray(np.nan_to_num(flat[:, self._index].swapaxes(0, 1), nan=0, posinf=0, neginf=0))
 
     def _slopes(self, state: State, shift: Array | float, residuals: Array, directions: Array) -> Array:
-        moved = [self._residuals(state, shift + _DELTA * direction[:, None]) for direction in directions]
+        moved = [self._residuals(state, shift + _DELTA * direction) for direction in directions]
         return np.asarray((np.stack(moved, axis=-1) - residuals[..., None]) / _DELTA)
 
     def _directions(self, ranks: Array, share: float, rng: np.random.Generator) -> Array:
@@ -78,7 +79,17 @@ class Levels:
         used = (keys <= np.maximum(share, least[self._spheres].T)) & (
             np.arange(shape[0])[:, None] < ranks[self._spheres]
         )
-        return np.asarray(rng.standard_normal(shape) * used * self._units)
+        return np.asarray(rng.standard_normal(shape) * used * self._units)[..., None]
+
+    def _by_label(self, scene: Scene, after: State) -> Array:
+        """Each direction moves the records of one label, and is the same on the way back."""
+        directions = self._directions(self.ranks, 1.0, scene.rng)
+        rows, label = self.labelled[scene.rng.integers(len(self.labelled))]
+        chosen = np.resize(scene.rng.permutation(np.unique(scene.archive[label])), (len(directions), 1, 1))
+        members = sum(state.values[label] == chosen for state in (scene.state, after))
+        found, rows = np.repeat(0.01 * directions, after.count, axis=2), np.searchsorted(self.rows, rows)
+        found[:, rows] += members * (directions[:, rows] != 0) * self._units[rows, None]
+        return found
 
     def measure_ranks(self, state: State, rng: np.random.Generator) -> None:
         some = _columns(state, np.linspace(0, state.count - 1, 15).astype(int))
@@ -98,7 +109,8 @@ class Levels:
         for _ in range(iterations):
             some = _columns(state, active)
             residuals = self._residuals(some, shift[:, active])
-            slopes = self._slopes(some, shift[:, active], residuals, directions)
+            ways = directions if directions.shape[2] == 1 else directions[..., active]
+            slopes = self._slopes(some, shift[:, active], residuals, ways)
             gram = slopes.swapaxes(-1, -2) @ slopes + spare
             miss = level[:, active] - residuals
             distance = np.abs(miss).max(axis=-1)
@@ -112,27 +124,35 @@ class Levels:
             amounts = (
                 np.linalg.solve(gram, slopes.swapaxes(-1, -2) @ miss[..., None])[..., 0] * going[..., None]
             )
-            shift[:, active] += np.einsum("rpd,dr->rp", amounts[self._spheres], directions)
+            shift[:, active] += np.einsum("rpd,drp->rp", amounts[self._spheres], ways)
             if not len(active := active[going.any(axis=0)]):
                 break
         return shift, volume
 
-    def slide(self, scene: Scene, counts: Array) -> Proposal:
+    def regroup(self, scene: Scene, counts: Array) -> Proposal:
+        """Redraw some labels, and shift whole groups to restore the residuals, such as their means."""
+        return self.slide(scene, counts, by_label=True)
+
+    def slide(self, scene: Scene, counts: Array, by_label: bool = False) -> Proposal:
         """Redraw some units, or nudge them, and restore the residuals."""
         block, state, rng = scene.block, scene.state, scene.rng
         rows, kicked = block.units.ravel(), scene.turns.units(counts, rng).ravel()
         self.measure_ranks(state, rng)
         if not self.ranks.any():
             return Proposal(kicked, scene.prior.draw(kicked, state))
-        directions = self._directions(self.ranks, rng.choice([0.0, 1.0]), rng)
         level = self._residuals(state)
         # The kick of a continuous row is symmetric, since the directions may move that row again.
         free = np.intersect1d(kicked, self.rows)
         start = State(state.values.copy(), state.results)
         start.values[kicked] = scene.prior.draw(kicked, state)
-        size = scene.spread[free, None] * np.exp(-0.7 * rng.standard_exponential())
+        size = scene.spread[free, None] * np.exp(-0.7 * rng.standard_exponential()) * (not by_label)
         kick = size * rng.standard_normal((len(free), state.count))
         start.values[free] = state.values[free] + kick
+        directions = (
+            self._by_label(scene, start)
+            if by_label
+            else self._directions(self.ranks, rng.choice([0.0, 1.0]), rng)
+        )
         shift, arrival = self._solve(start, level, directions)
         start.values[self.rows] += shift
         back = State(state.values.copy(), state.results)

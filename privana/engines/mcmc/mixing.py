@@ -10,7 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from privana.engines.mcmc.target import FROZEN, Population, Target
+from privana.engines.densities import has_density
+from privana.engines.latent import State
+from privana.engines.mcmc.prior import Prior
+from privana.engines.mcmc.target import FAR, FROZEN, LIKELIHOOD, Population, Target
 from privana.engines.rejection import summing
 from privana.graph.node import Array
 
@@ -44,12 +47,15 @@ class Memory:
 class Features:
     """The numbers that are watched in each particle: its rows, summaries of them, and its energies."""
 
-    def __init__(self, target: Target, spread: Array, centre: Array):
+    def __init__(self, target: Target, spread: Array, centre: Array, prior: Prior | None):
+        """With a prior, the energy is that of the whole posterior, which swaps with solved elements keep."""
+        self._prior = prior
         latent, rng = target.latent, target.effort.rng
         self._centre, self._scale = centre[:, None], spread[:, None]
-        discrete = np.array([site.param.family.discrete for site in latent.sites], bool)[latent.site_of]
         tables = [np.r_[rows][:, None] for rows in latent.rows.values()]
-        tables += [np.flatnonzero(discrete == kind)[:, None] for kind in (False, True) if len(tables) > 1]
+        tables += [
+            np.flatnonzero(latent.discrete == kind)[:, None] for kind in (False, True) if len(tables) > 1
+        ]
         self._tables = []
         for units in [*tables, *latent.records]:
             if len(units) > 1:
@@ -62,7 +68,7 @@ class Features:
         self.parts = np.r_[latent.part_of_row, summaries, np.arange(latent.part_count).repeat(3)].astype(int)
         """The independent part that each feature belongs to."""
         kinds = np.r_[np.arange(len(summaries)), len(summaries) + np.tile(np.arange(3), latent.part_count)]
-        self._kinds = np.r_[latent.site_of, len(latent.sites) + kinds]
+        self.kinds = np.r_[latent.site_of, len(latent.sites) + kinds]
 
     def __call__(self, population: Population, every: int = 1) -> Array:
         values = np.ascontiguousarray(population.state.values[:, ::every])
@@ -73,15 +79,20 @@ class Features:
                 waves = np.cos(np.einsum("c,ucp->up", frequency, table) + phase)
                 found.append(waves.sum(axis=0, keepdims=True, dtype=float))
         coldness = np.where(population.coldness < FROZEN, population.coldness, 0)
-        return np.concatenate(
-            [*found, self._energies @ (coldness[:, None] * population.energies[:, ::every])]
-        )
+        energies = self._energies @ (coldness[:, None] * population.energies[:, ::every])
+        if self._prior:
+            latent = self._prior.latent
+            some = State(values, {node: value[::every] for node, value in population.state.results.items()})
+            for site in (site for site in latent.sites if has_density(site.param.family)):
+                by_part = summing(3 * latent.part_of_row[latent.rows[site]] + LIKELIHOOD, len(energies))
+                energies -= by_part @ np.clip(self._prior.of_site(site, some), -FAR, FAR)
+        return np.concatenate([*found, energies])
 
     def jumps(self, before: Array, after: Array) -> Array:
         """For each kind of feature, the mean squared change in units of its variance."""
         variance = np.maximum(before.var(axis=1) + after.var(axis=1), _CONSTANT**2)
-        return np.bincount(self._kinds, np.square(after - before).mean(axis=1) / variance) / np.bincount(
-            self._kinds
+        return np.bincount(self.kinds, np.square(after - before).mean(axis=1) / variance) / np.bincount(
+            self.kinds
         )
 
 

@@ -135,6 +135,20 @@ def twist(scene: Scene, counts: Array) -> Proposal:
     return _by_group(scene, rows, mean + cos * (x - mean) + sin * across)
 
 
+def within_groups(move: Move, size: int, rows: Array, labels: Array) -> Move:
+    """A move on pairs or triples, kept to those whose records share a label. So it keeps each group's sum."""
+
+    def grouped(scene: Scene, counts: Array) -> Proposal:
+        proposal, x = move(scene, counts), scene.state.values
+        label_of = np.arange(len(x))
+        label_of[rows] = labels
+        seen = x[label_of[proposal.rows.reshape(size, -1)]]
+        alike = np.tile((seen == seen[0]).all(axis=0), (size, 1))
+        return Proposal(proposal.rows, np.where(alike, proposal.values, x[proposal.rows]))
+
+    return grouped
+
+
 def walk(scene: Scene, counts: Array) -> Proposal:
     """Move some rows, each by about its spread."""
     rows = scene.turns.units(counts, scene.rng).ravel()

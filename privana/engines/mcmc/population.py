@@ -49,8 +49,9 @@ def sample(latent: Latent, rejection: Rejection, chains: int, draws: int, effort
     tries = max((150 if latent.results else 40) * islands * size, 0.7 / rejection.seconds)
     exact = rejection.draw(islands * (size if latent.results else max(size, 48)), tries)
     # Noise that is drawn afresh makes a move hardly likelier to match than a new draw is.
-    spare = 160 if any(part.inputs[0].param.noisy for part in latent.results) else 40 * bool(latent.results)
-    while exact and 2 * exact.count < min(spare * rejection.rate * islands * size, 5 * islands * size):
+    spare = 160 if latent.noisy else 40 * bool(latent.results)
+    most = min(5 * islands * size, chains * draws + 1)
+    while exact and 2 * exact.count < min(spare * rejection.rate * islands * size, most):
         if (more := rejection.draw(exact.count, math.inf)) is None:
             break
         exact = joined(exact, more)
@@ -111,11 +112,11 @@ def _burn_in(kernel: Kernel, population: Population, evidence: Array, tempering:
     kernel.rescale(population)
     features = kernel.features
     before, done, total = features(population), 0, 0
-    history = [(0, 1.0)]
+    history, slow = [(0, 1.0)], np.empty(0, int)
     while True:
         more = max(done // 2, 2)
         for _ in range(more):
-            kernel.sweep(population)
+            kernel.sweep(population, slow=slow)
         done, total = done + more, total + more
         after = features(population)
         left = memory(before, after, population.islands)
@@ -124,6 +125,7 @@ def _burn_in(kernel: Kernel, population: Population, evidence: Array, tempering:
                 return done
             before, done, history = after, 0, history[:1]
             continue
+        slow = left.slow if done > 8 else slow
         # The latest rate of forgetting tells a slow decline from a plateau.
         history.append((done, left.correlation))
         then, was = history[max(len(history) - 3, 0)]

@@ -1,6 +1,7 @@
 """Each move, made alone on independent draws from a posterior, moves them and leaves their law as it was."""
 
 import numpy as np
+import pymc as pm
 import pytest
 
 import privana as pv
@@ -34,6 +35,12 @@ def hierarchy():
 def counts_in_parts():
     x = pv.Poisson("x", mu=[1, 2, 3, 4, 2, 1], num_elements=6)
     return pv.Program(dataset=[x], function=lambda x: (x[:3].sum(), x[3:].sum())).given(output=(7, 5))
+
+
+def solved_sum():
+    x = pv.Prior("x", pm.LogNormal.dist(0, [0.5, 0.7, 0.3]), num_elements=3)
+    program = pv.Program(dataset=[x], function=lambda x: x @ [1, -2, 1] + np.random.laplace(0, 2))
+    return program.given(output=3.0)
 
 
 def noisy_black_box():
@@ -83,8 +90,9 @@ def check_each_move(kernel, start, coldness, wanted=None, steps=6):
     [
         (unlike_records, "redraw swap trade walk jiggle leap twist turn stretch shift"),
         (skewed_records, "redraw refresh swap share trade walk jiggle leap stretch shift"),
-        (hierarchy, "redraw swap trade walk jiggle leap"),
+        (hierarchy, "redraw swap trade walk jiggle leap grouped"),
         (counts_in_parts, "redraw swap trade"),
+        (solved_sum, "exchange"),
         (noisy_black_box, "redraw swap trade walk"),
     ],
 )
@@ -108,3 +116,10 @@ def test_moves_along_a_surface_keep_the_prior_on_every_level(function, move):
     x = pv.Normal("x", mu=[0, 1, 0.5, 0], std=[1, 2, 1, 0.5], num_elements=4)
     latent, effort, kernel = prepare(pv.Program(dataset=[x], function=function).given(output=0.6))
     assert check_each_move(kernel, latent.draw(COUNT, effort), np.zeros(1), move, steps=25) == {move}
+
+
+def test_regrouping_keeps_the_prior_on_every_level():
+    inputs = [pv.Bernoulli("g", 0.6, num_elements=4), pv.Normal("x", mu=[0, 1, 2, 0], num_elements=4)]
+    program = pv.Program(dataset=inputs, function=lambda g, x: (g * x).sum() + x[0] / 2).given(output=0.6)
+    latent, effort, kernel = prepare(program)
+    assert check_each_move(kernel, latent.draw(COUNT, effort), np.zeros(1), "regroup", 25) == {"regroup"}
