@@ -95,6 +95,11 @@ CASES = {
         "flag",
         1e-6 / (1e-6 + 0.5**20),
     ),
+    "a rare flag on any one record": (
+        seen([pv.Bernoulli("flag", 1e-6, num_elements=6), *normals(6)], lambda f, x: sum(x + 30 * f), 30.0),
+        "flag[5]",
+        1 / 6,
+    ),
     "an implied alternative": (
         pv.Program(dataset=normals(2), function=sum).given("x[0] == 1 or x[1] > 0").given("2 * x[0] == 2"),
         "x[1] > 0",

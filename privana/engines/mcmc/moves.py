@@ -88,7 +88,7 @@ def swap(scene: Scene, counts: Array) -> Proposal:
     rows, x = np.concatenate([one.ravel(), other.ravel()]), scene.state.values
     a, b = x[one], x[other]
     # Were all pairs swapped, copies of a particle would stay alike, and one bad pair would spoil all.
-    swapped = scene.rng.random((len(one), 1, x.shape[1])) < (0.5 if len(one) > 2 else 1)
+    swapped = scene.rng.random((len(one), 1, x.shape[1])) < (0.5 if len(one) > 2 or block.alike else 1)
     if not scene.block.alike:
         # The density of a site that reads another in the block is the kernel's to judge.
         held = ~np.isin(scene.prior.latent.site_of[one], scene.block.follower_numbers)

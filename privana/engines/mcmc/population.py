@@ -110,6 +110,8 @@ def _burn_in(kernel: Kernel, population: Population, evidence: Array, tempering:
     """Sweep until the start is forgotten, or until it is clear that only the islands' weights can help."""
     began = kernel.spent
     kernel.rescale(population)
+    for tuned in kernel.moves:  # a move that was idle on the way may be the one that matters here
+        tuned.credit, tuned.benefit = 1.0, None
     features = kernel.features
     before, done, total = features(population), 0, 0
     history, slow = [(0, 1.0)], np.empty(0, int)

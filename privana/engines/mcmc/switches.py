@@ -32,13 +32,16 @@ def _missing(kernel: Kernel, population: Population) -> Iterator[tuple[float, in
     for site in latent.sites:
         fixed = all(parameter.op == "const" for parameter in site.inputs)
         values = finite_values(site, MOST_VALUES)
-        if values is None or site.size > MOST_ELEMENTS or not fixed or not has_density(site.param.family):
+        many = site.size > MOST_ELEMENTS
+        if values is None or (many and latent.results) or not fixed or not has_density(site.param.family):
             continue
-        for row in np.r_[latent.rows[site]]:
+        rows = np.r_[latent.rows[site]]
+        # Of many records the first stands in, for an unlikely value that none has. Swaps then hand it round.
+        for row, holders in [(rows[0], rows)] if many else zip(rows, rows[:, None]):
             log_priors = kernel.prior.logp(row[None], values[None].astype(float), population.state)[0]
             for value, log_prior in zip(values, log_priors):
-                share = float((population.state.values[row] == value).mean())
-                if share < RARE and log_prior > -np.inf:
+                share = float((population.state.values[holders] == value).any(axis=0).mean())
+                if share < RARE and -np.inf < log_prior <= (np.log(RARE) if many else 0):
                     yield log_prior, row, value, share
 
 
