@@ -31,7 +31,7 @@ def stream(request: Request, method: str, effort: Effort) -> Iterator[Draws]:
     """Independent batches of bounded memory, small at first, until the deadline."""
     plan = Plan(request.targets + request.conditions)
     width = max(sum(target.size for target in request.targets), 1)
-    largest = max(min(BATCH_VALUES // width, int(BATCH_SECONDS / max(plan.seconds, 1e-9))), 64)
+    largest = max(min(BATCH_VALUES // width, int(BATCH_SECONDS / max(plan.seconds, 1e-9))), 8)
     if not request.conditions:
         for size in _sizes(min(2000, largest), largest, effort):
             yield forward(plan, size, effort)

@@ -46,7 +46,7 @@ def checked_shape(name: str, num_elements: Any) -> Shape:
         return ()
     if isinstance(num_elements, bool) or not isinstance(num_elements, int | np.integer) or num_elements < 1:
         raise SpecificationError(
-            f"num_elements of {name!r} must be a whole number from 1, or None for a scalar; got {num_elements!r}."
+            f"num_elements of {name!r} must be a whole number from 1, or None; got {num_elements!r}."
         )
     if num_elements > MAX_ELEMENTS:
         raise TooLarge(f"{name!r} has {num_elements:,} elements. The limit is {MAX_ELEMENTS:,}.")
@@ -77,7 +77,8 @@ class Joined(Input):
         for part in parts:
             if not isinstance(part, Input) or not isinstance(part.value.layout, Tensor | Labelled):
                 raise SpecificationError(
-                    f"{verb} joins priors over numbers or labels, not {part!r}. Wrap a fixed value in Constant."
+                    f"{verb} joins priors over numbers or labels, not {part!r}. "
+                    "Wrap a fixed value in Constant."
                 )
         self.name, self.parts = None, tuple(parts)
         self.description = f"{verb}({', '.join(part.name or part.description for part in parts)})"
