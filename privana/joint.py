@@ -40,7 +40,7 @@ class Gaussian:
 
     @cached_property
     def covariance(self) -> NDArray[Any]:
-        return self.root.T @ self.root
+        return np.asarray(self.root.T @ self.root)
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ def straightened(request: Request, effort: Effort, sample: Callable[[Request, in
     for count in (size + 32, size + TRIALS):  # most boxes are not affine, which a few calls show
         if (fit := _fit(*plan.run(count, effort.rng, cores=effort.cores))) is None:
             return request
+    assert fit is not None
     weights, offset, spread = fit
     formula = build.apply("add", product(sparse.csr_array(weights), x), offset)
     # Blurred, the draws lie on both sides of the observed values, so they show a cap at one of them.

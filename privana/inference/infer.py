@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import gc
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -60,6 +61,7 @@ def _trace(model: Model, chains: int, draws: int, settings: Settings, report: Ca
     encoding = Encoding(model.variables)
     beliefs = {"posterior": model.conditions} | ({"prior": model.assumptions} if model.observations else {})
     _check_memory(encoding, chains * draws * len(beliefs))
+    gc.collect(1)  # a DataTree is a reference cycle, so a trace just dropped would keep its memory
     samples = {}
     for i, (group, conditions) in enumerate(beliefs.items()):
         rng = np.random.default_rng([settings.seed, i])

@@ -80,7 +80,7 @@ def is_pure(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         return name_of(function) not in IMPURE_NAMES
     found = reach((function, active))
     return not (found.may_be_noisy or found.writes_outside) and (
-        package in PURE_PACKAGES or not is_library(package)
+        package in PURE_PACKAGES or package == "privana" or not is_library(package)
     )
 
 
