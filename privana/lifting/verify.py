@@ -96,16 +96,13 @@ def agree(traced: Any, real: Any) -> bool:
         if not (is_number(real) or isinstance(real, np.ndarray)) or np.shape(real) != np.shape(traced):
             return False
         a, b = np.asarray(traced), np.asarray(real)
+        if not a.size or (a == b).all():
+            return True
         if b.dtype.kind not in "biuf" or "f" not in (a.dtype.kind, b.dtype.kind):
-            return not a.size or bool(np.array_equal(a, b))
+            return False
         tolerance = 1e-4 if any(x.dtype.kind == "f" and x.itemsize < 8 for x in (a, b)) else 1e-9
-        return bool(
-            (
-                (a == b)
-                | (np.abs(a * 1.0 - b) <= tolerance * np.maximum(np.abs(b), 1e-3))
-                | ((a != a) & (b != b))
-            ).all()
-        )
+        near = np.abs(a * 1.0 - b) <= tolerance * np.maximum(np.abs(b), 1e-3)
+        return bool(((a == b) | near | ((a != a) & (b != b))).all())
     if isinstance(traced, list | tuple):
         return isinstance(real, list | tuple) and len(real) == len(traced) and all(map(agree, traced, real))
     if isinstance(traced, dict):

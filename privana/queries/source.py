@@ -10,7 +10,7 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -22,11 +22,13 @@ from privana.graph.plan import Plan
 from privana.inference.doubts import analyse_closely
 from privana.inference.progress import interruptible
 from privana.inference.settings import Options, Settings
-from privana.inference.stored import Stored
 from privana.joint import Draws, Gaussian, Table
 from privana.lifting.model import Model, Scope, analyse_draws
 from privana.spec.program import Program
 from privana.values.layouts import Value
+
+if TYPE_CHECKING:
+    from privana.inference.stored import Stored
 
 T = TypeVar("T")
 
@@ -199,6 +201,8 @@ def ask(source: Any, work: Callable[[Source], T], options: Options) -> T:
         return analyse_closely(
             source, lambda model: work(ProgramSource(model, model.conditions, settings, deadline))
         )
+    from privana.inference.stored import Stored  # it brings in pandas, which a program may not need
+
     stored = Stored.open(source)
     if settings.method == "exact":
         raise InferenceError("A trace holds only draws. For an exact answer, ask the program itself.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import copy
+import functools
 import types
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 
 from privana.lifting.rules.noise import GENERATORS, is_scipy_distribution
 from privana.lifting.syntax.expressions import site_of
-from privana.lifting.syntax.source import definition_of, recompile
+from privana.lifting.syntax.source import Definition, definition_of, recompile
 
 Hook = Callable[..., Any]
 """``hook(site, function, *args, **kwargs)``."""
@@ -65,12 +66,17 @@ def _watch(value: Any, hook: Hook) -> Any:
     return _Watched(value, hook) if watched or (callable(value) and not isinstance(value, type)) else value
 
 
+@functools.lru_cache(maxsize=256)
+def _hooked(definition: Definition, code: types.CodeType) -> types.CodeType:
+    return recompile(_Rewriter(code.co_filename).visit(copy.deepcopy(definition)), code, (_HOOK,))
+
+
 def intercepted(function: types.FunctionType, hook: Hook) -> Callable[..., Any]:
     """A copy of the function. With source every call is hooked; without, those made through its globals."""
     code, space = function.__code__, function.__globals__
     cells = dict(zip(code.co_freevars, function.__closure__ or ()))
     if definition := definition_of(function):
-        code = recompile(_Rewriter(code.co_filename).visit(copy.deepcopy(definition)), code, (_HOOK,))
+        code = _hooked(definition, code)
         cells[_HOOK] = types.CellType(hook)
     else:
         space = {name: _Watched(getattr(builtins, name), hook) for name in _BUILTINS}
