@@ -18,6 +18,8 @@ UNBOUNDED = (-math.inf, math.inf)
 _ROUNDING = 1e-12
 _MOST_GROUPS = 1 << 16
 _TAIL = 200
+_HEAVIEST = 0.6
+"""A mean exists below a tail index of 1, but the index of a few hundred values can be 0.3 too low."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,7 +239,9 @@ class Tally:
             reach = []
             for side in (-1, 1):
                 heaviness = self._tail_index(side)
-                missing = 3 * max(side * lopsided, 0.0) / (1 - heaviness) if heaviness < 0.8 else math.inf
+                missing = (
+                    3 * max(side * lopsided, 0.0) / (1 - heaviness) if heaviness < _HEAVIEST else math.inf
+                )
                 reach.append(student(self.groups) * stderr + missing)
         low, high = max(value - reach[0], bounds[0]), min(value + reach[1], bounds[1])
         return Estimate(value, stderr, (min(low, value), max(high, value)), False, self._method)

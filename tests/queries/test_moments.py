@@ -104,3 +104,9 @@ def test_a_count_and_a_mean_released_together_are_each_exact():
     assert pv.expectation(seen, "ages[0]", method="exact").value == pytest.approx(52)
     with pytest.raises(pv.ImpossibleObservation):
         pv.expectation(program.given(output=(11, 52.0)), "ages[0]")
+
+
+def test_a_huge_value_in_a_far_tail_is_not_cut_from_an_exact_mean():
+    program = pv.Program(dataset=[pv.Poisson("n", 2)], function=lambda n: 1e100 if n > 60 else 1.0)
+    found = pv.expectation(program, "output")
+    assert found.exact and found.value == pytest.approx(1 + 1e100 * stats.poisson.sf(60, 2), rel=1e-9)

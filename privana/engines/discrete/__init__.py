@@ -24,6 +24,7 @@ from privana.engines.discrete.terms import Term
 from privana.engines.request import Declined, Request
 from privana.factors.lineage import drawn_rows, expected_rows
 from privana.factors.sparse import group
+from privana.graph.bounds import bounds
 from privana.graph.kernels import snap
 from privana.graph.node import Array, Node
 from privana.joint import Draws, Table
@@ -57,11 +58,14 @@ def expectation(request: Request, budget: float) -> float:
     inquiry = Inquiry(request.targets, request.conditions, budget)
     (target,) = inquiry.translation.ground(inquiry.elements[0])
 
+    reach = max(map(abs, bounds(request.targets[0])))  # a tail that was cut may hold the largest value
+
     def share_of_largest(solution: Solution) -> float:
         sizes = abs(solution.columns[0].astype(float))
         if not np.isfinite(sizes).all():
             raise Declined("the quantity is not a finite number in every outcome")
-        return float(sizes @ solution.probability / sizes.max()) if sizes.any() else 0.0
+        largest = max(sizes.max(), reach if reach < math.inf else 0.0)
+        return float(sizes @ solution.probability / largest) if sizes.any() else 0.0
 
     solution = inquiry.solve(
         inquiry.pose([inquiry.translation.algebra.mean(target)]), False, share_of_largest
