@@ -51,6 +51,7 @@ SAMPLERS = [
     lambda n: np.random.randint(n, 7),
     lambda n: rng.multinomial(5, [0.2, 0.3, 0.5])[1],
     lambda n: rng.choice(4) + np.random.choice([0, 10], p=[0.8, 0.2]),
+    lambda n: random.choices([0, 1, 2], weights=np.arange(18).reshape(6, 3)[n] ** 2)[0],
     lambda n: rng.choice([1, 2], p=np.array([n, 1]) / (n + 1)),
     lambda n: int(rng.choice(["a", "b"], p=[0.3, 0.7]) == "a"),
     lambda counts: rng.choice(np.arange(6) * counts, 4, replace=False).sum(),

@@ -87,7 +87,17 @@ def _positions(draw: Draw, count: int, size: Any, replace: bool, weights: Any) -
         return _order(draw, count)[: int(np.prod(size))].reshape(size)
     if weights is None:
         return draw(f.DISCRETE_UNIFORM, 0, count - 1, size=size)
-    return draw(f.CATEGORICAL, numeric(weights) / np.sum(numeric(weights)), size=size)
+    return draw(f.CATEGORICAL, _normalised(numeric(weights)), size=size)
+
+
+def _normalised(weights: Numeric) -> Any:
+    """A row of a fixed table stays one, which the exact engine reads as a conditional distribution."""
+    node = weights.node
+    if node.op == "take" and node.inputs[0].op == "const" and node.inputs[0].ndim == 2 and node.ndim == 1:
+        table = node.inputs[0].param
+        if (table >= 0).all() and (totals := table.sum(axis=1, keepdims=True)).all():
+            return Numeric(build.take(build.const(table / totals), node.inputs[1]))
+    return weights / np.sum(weights)
 
 
 def _choice(draw: Draw, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
