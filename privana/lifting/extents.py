@@ -13,12 +13,12 @@ import numpy as np
 from privana.graph import build
 from privana.graph.bounds import bounds
 from privana.graph.node import Node
-from privana.lifting.rules.ordering import first_slots
 from privana.lifting.rules.registry import array
 from privana.lifting.traced.arrays import MAX_UNROLLED, numeric
 from privana.lifting.traced.base import Traced, is_traced
 from privana.lifting.traced.selections import Grid, Selection, equivalent, like, node_of
 from privana.lifting.traced.tracer import Untraceable, tracer
+from privana.values.canonical import first_slots
 
 
 class Extent:

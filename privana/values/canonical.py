@@ -38,11 +38,15 @@ def order_by(keys: Sequence[Node], mask: Node | None = None) -> Node:
     return order or build.const(np.arange(keys[0].size))
 
 
+def first_slots(mask: Node) -> Node:
+    """The mask after the slots in use have moved to the front."""
+    return build.apply("less", build.positions(mask.shape), build.reduce("sum", mask))
+
+
 def compacted(mask: Node, columns: Sequence[Node], keys: Sequence[Node] = ()) -> tuple[Node, list[Node]]:
     """The mask and the columns, with the slots in use moved to the front, in their order or by the keys."""
     order = order_by(keys, mask) if keys else build.argsort(build.negate(mask))
-    used = build.apply("less", build.positions(mask.shape), build.reduce("sum", mask))
-    return used, [build.take(column, order) for column in columns]
+    return first_slots(mask), [build.take(column, order) for column in columns]
 
 
 def naming_columns(layout: Frame, nodes: Sequence[Node]) -> list[int]:

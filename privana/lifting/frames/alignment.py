@@ -16,13 +16,13 @@ from privana.lifting.frames.columns import Column, filled_with, moved, or_missin
 from privana.lifting.frames.indexes import Flat
 from privana.lifting.frames.supports import alike, fused, implies, meet
 from privana.lifting.frames.tables import Series, Table, stand_in
-from privana.lifting.rules.ordering import first_slots
 from privana.lifting.rules.registry import array
 from privana.lifting.traced.arrays import Numeric
 from privana.lifting.traced.base import Traced, is_traced
 from privana.lifting.traced.labels import Labels
 from privana.lifting.traced.selections import Selection
 from privana.lifting.traced.tracer import Untraceable, tracer
+from privana.values.canonical import first_slots
 
 
 def is_scalar(value: Any) -> bool:

@@ -15,10 +15,9 @@ from privana.graph.bounds import bounds
 from privana.graph.node import Array, Node
 from privana.lifting.frames.columns import Column, index_column, moved
 from privana.lifting.frames.supports import alike, meet
-from privana.lifting.rules.ordering import first_slots
 from privana.lifting.traced.arrays import plain
 from privana.lifting.traced.tracer import Untraceable, tracer
-from privana.values.canonical import order_by
+from privana.values.canonical import first_slots, order_by
 
 MODERN = int(pd.__version__.partition(".")[0]) >= 3
 """From pandas 3, no two tables share memory, and counts are sorted stably."""

@@ -18,7 +18,7 @@ from privana.graph.node import Node
 from privana.lifting.rules.indexing import get_item
 from privana.lifting.rules.iterables import mapped
 from privana.lifting.rules.operators import flag, of_all
-from privana.lifting.rules.ordering import first_slots, in_label_order
+from privana.lifting.rules.ordering import in_label_order
 from privana.lifting.rules.reductions import extreme, filled
 from privana.lifting.rules.registry import array, masked, rule
 from privana.lifting.traced import containers
@@ -30,7 +30,7 @@ from privana.lifting.traced.convert import stacked, unstacked
 from privana.lifting.traced.merge import kind, merge
 from privana.lifting.traced.selections import Selection, node_of
 from privana.lifting.traced.tracer import Untraceable, tracer
-from privana.values.canonical import order_by
+from privana.values.canonical import first_slots, order_by
 
 
 def _is_vector(source: Any) -> bool:

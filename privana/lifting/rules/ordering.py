@@ -18,7 +18,7 @@ from privana.lifting.traced.base import is_traced
 from privana.lifting.traced.labels import Labels
 from privana.lifting.traced.selections import Dense, Selection, like, node_of
 from privana.lifting.traced.tracer import Untraceable, tracer
-from privana.values.canonical import order_by
+from privana.values.canonical import first_slots, order_by
 from privana.values.equality import is_missing
 from privana.values.unify import recode
 
@@ -30,11 +30,6 @@ def in_label_order(x: Dense) -> Dense:
     labels = sorted(x.labels, key=lambda label: (is_missing(label), label))
     rank = {label: i for i, label in enumerate(labels)}
     return Labels(Numeric(recode(x.codes.node, [rank[label] for label in x.labels])), tuple(labels))
-
-
-def first_slots(mask: Node) -> Node:
-    """The mask after the slots in use have moved to the front."""
-    return build.apply("less", np.arange(mask.size), build.reduce("sum", mask))
 
 
 @rule(np.sort)
