@@ -74,7 +74,7 @@ def choose(
         return gaussian(engine)
 
     def by_junction_tree() -> T:
-        from privana.engines import discrete as engine
+        from privana.engines import elimination as engine
 
         # Meeting a condition takes a sampler many evaluations for each draw that it keeps.
         sampling = _TYPICAL_DRAWS * sum(seconds_per_draw(request)) * (10 if request.conditions else 1)

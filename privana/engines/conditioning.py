@@ -11,9 +11,9 @@ from privana.engines.equalities import point_masses, simplified
 from privana.engines.forward import forward
 from privana.engines.latent import Latent
 from privana.engines.likelihood import weighted
-from privana.engines.mcmc import population
 from privana.engines.rejection import Rejection
 from privana.engines.request import Declined, Effort, Request
+from privana.engines.smc import population
 from privana.errors import ImpossibleObservation, InferenceError
 from privana.graph.patterns import conjuncts
 from privana.graph.plan import Plan
@@ -96,7 +96,7 @@ class Conditioned:
             or any(site.param.family.discrete for site in latent.sites)
         ):
             return None
-        from privana.engines import nuts
+        from privana.engines import pymc as nuts
 
         try:
             return nuts.sample(self._request, chains, draws, self._effort)

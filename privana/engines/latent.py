@@ -12,7 +12,7 @@ from privana.engines.elements import assembled, drawn_apart, flat
 from privana.engines.likelihood import Term, Weighted
 from privana.engines.request import Effort
 from privana.graph import build
-from privana.graph.dependence import Dependence
+from privana.graph.analysis.dependence import Dependence
 from privana.graph.families import CATEGORICAL, Family
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.plan import Plan

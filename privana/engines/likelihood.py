@@ -27,8 +27,8 @@ from privana.engines.equalities import Continuity, simplified
 from privana.engines.request import Request
 from privana.errors import ImpossibleObservation
 from privana.graph import build, families
-from privana.graph.affine import Linear, linear_form
-from privana.graph.bounds import bounds
+from privana.graph.analysis.affine import Linear, linear_form
+from privana.graph.analysis.bounds import bounds
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.patterns import conjuncts
 from privana.graph.plan import Plan

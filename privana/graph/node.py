@@ -53,7 +53,7 @@ class Node:
         self.shape = shape
         self.size: int = math.prod(shape)
         self.dtype = dtype
-        self.bounds: tuple[float, float] | None = None  # a cache for graph.bounds
+        self.bounds: tuple[float, float] | None = None  # a cache for graph.analysis.bounds
 
     @property
     def ndim(self) -> int:

@@ -12,9 +12,9 @@ from privana.engines.request import Declined, Request
 from privana.errors import ImpossibleObservation, PrivanaError
 from privana.graph.node import Node
 from privana.graph.patterns import conjuncts
-from privana.lifting.blackbox import Setting, Surprise
+from privana.lifting.blackbox import LayoutMismatch, Setting
 from privana.lifting.model import Model, analyse
-from privana.lifting.traced.tracer import Untraceable
+from privana.lifting.proxies.tracer import Untraceable
 from privana.lifting.verify import RARE_TRIALS, Doubt
 from privana.spec.program import Program
 
@@ -45,15 +45,15 @@ def _settle(model: Model) -> None:
 
 
 def _try(model: Model, doubt: Doubt, setting: Setting, budget: float) -> None:
-    from privana.engines import discrete
+    from privana.engines import elimination
 
     request = Request(doubt.nodes, tuple(conjuncts([setting.relevant, doubt.event])))
-    draws = discrete.sample(request, RARE_TRIALS, np.random.default_rng(0), budget)
+    draws = elimination.sample(request, RARE_TRIALS, np.random.default_rng(0), budget)
     for row in range(RARE_TRIALS):
         try:
             doubt.trial(dict(zip(doubt.nodes, draws.values)), row)
         except Untraceable as mismatch:
-            raise Surprise(setting.site, (mismatch,)) from None
+            raise LayoutMismatch(setting.site, (mismatch,)) from None
         except PrivanaError:
             if any(
                 _chance(doubt.event, known) > NEGLIGIBLE for known in (model.assumptions, model.conditions)
@@ -63,7 +63,7 @@ def _try(model: Model, doubt: Doubt, setting: Setting, budget: float) -> None:
 
 
 def _chance(event: Node, conditions: tuple[Node, ...]) -> float:
-    from privana.engines import discrete
+    from privana.engines import elimination
 
-    table = discrete.joint(Request((event,), conditions), _BUDGET)
+    table = elimination.joint(Request((event,), conditions), _BUDGET)
     return float(table.probability[table.values[0]].sum())

@@ -40,7 +40,7 @@ def lift(program: Program) -> pm.Model:
 
 
 def _exported(model: Model) -> pm.Model:
-    from privana.engines.pymc_model import Export
+    from privana.engines.pymc.model import Export
 
     named = Encoding(model.variables).named
     targets = [node for node, _ in named.values()]

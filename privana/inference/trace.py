@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from privana.graph import build
-from privana.graph.bounds import bounds
+from privana.graph.analysis.bounds import bounds
 from privana.graph.node import Array, Node
 from privana.inference import codec
 from privana.joint import Draws

@@ -19,9 +19,9 @@ from privana.errors import PrivanaError, ProgramError, SpecificationError
 from privana.graph import build
 from privana.graph.node import Array, Node
 from privana.lifting.probes import Probes
+from privana.lifting.proxies.tracer import Untraceable
 from privana.lifting.reach import Generators, package_of, reach
 from privana.lifting.state import State
-from privana.lifting.traced.tracer import Untraceable
 from privana.lifting.workers import Workers
 from privana.values.equality import key, read_out
 from privana.values.inferred import Misfit, assemble, encode, layout_of, varying_leaves
@@ -34,7 +34,7 @@ BLOCK = 64
 _GENERATORS_IN_USE = threading.RLock()
 
 
-class Surprise(Exception):
+class LayoutMismatch(Exception):
     """Code did something that its examples had not shown. Lifting starts again, knowing it."""
 
     def __init__(self, site: Hashable, results: tuple[Any, ...]):
@@ -49,7 +49,7 @@ class Setting:
     """The circumstances in which one piece of code is lifted."""
 
     probes: Probes
-    surprises: Mapping[Hashable, list[Surprise]]
+    surprises: Mapping[Hashable, list[LayoutMismatch]]
     """What earlier attempts learnt about each black box."""
     site: tuple[Hashable, ...] = ()
     text: str | None = None
@@ -152,14 +152,14 @@ class Job:
                             self._fill(parts, i, [leaf[i] for leaf in leaves], relevant[i])
                         if stateful:
                             state.restore()
-                except (PrivanaError, Surprise):
+                except (PrivanaError, LayoutMismatch):
                     if not state.restore() or stateful:
                         raise
                 else:
                     if not state.restore():
                         break
             if not self.noisy and generators.moved_from(states):
-                raise Surprise(self.site, ())
+                raise LayoutMismatch(self.site, ())
         return [*parts, np.ones(len(wanted), bool)]
 
     def _fill(self, parts: list[Array], i: int, row: list[Any], relevant: bool) -> None:
@@ -167,7 +167,7 @@ class Job:
             result = self.call.on(self.call.arguments(row))
         except Exception as error:
             if self.retry:
-                raise Surprise(self.retry, ()) from None
+                raise LayoutMismatch(self.retry, ()) from None
             if relevant:
                 raise self.call.failure(row, error) from error
             return
@@ -175,7 +175,7 @@ class Job:
         try:
             encode(self.layout, result, encoded)
         except Misfit:
-            raise Surprise(self.site, (result,)) from None
+            raise LayoutMismatch(self.site, (result,)) from None
         for part, value in zip(parts, encoded):
             part[i] = value
 

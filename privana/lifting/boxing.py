@@ -14,12 +14,12 @@ from privana.errors import PrivanaError
 from privana.graph.node import Node
 from privana.lifting.blackbox import Setting, black_box
 from privana.lifting.callables import name_of
-from privana.lifting.randomness import Randomness, event
+from privana.lifting.noise.generators import Randomness, event
+from privana.lifting.proxies.base import is_traced
+from privana.lifting.proxies.convert import freeze, thaw
+from privana.lifting.proxies.tracer import Place, Untraceable, tracer
+from privana.lifting.proxies.unknown import Unknown
 from privana.lifting.reach import is_library, package_of, reach
-from privana.lifting.traced.base import is_traced
-from privana.lifting.traced.convert import freeze, thaw
-from privana.lifting.traced.tracer import Place, Untraceable, tracer
-from privana.lifting.traced.unknown import Unknown
 from privana.values.equality import key
 from privana.values.inferred import varying_leaves
 from privana.values.layouts import Frame, Opaque

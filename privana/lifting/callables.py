@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from privana.lifting.noise.samplers import GENERATORS
 from privana.lifting.reach import IMPURE_NAMES, PURE_PACKAGES, is_library, package_of, reach
-from privana.lifting.rules.noise import GENERATORS
 
 _CHANGING_METHODS = frozenset(
     """append appendleft extend insert remove pop popleft popitem clear sort reverse add discard update

@@ -19,29 +19,29 @@ from typing import Any
 
 import numpy as np
 
-import privana.lifting.rules  # noqa: F401
+import privana.lifting.numpy  # noqa: F401
 from privana.errors import PrivanaError, TooLarge
-from privana.lifting.blackbox import Setting, Surprise
+from privana.lifting.blackbox import LayoutMismatch, Setting
 from privana.lifting.boxing import Boxing
 from privana.lifting.callables import changed_by, is_own, is_pure, name_of, owner_of, unwrapped
 from privana.lifting.estimators import Estimator
-from privana.lifting.randomness import Entangled, Randomness
+from privana.lifting.noise.generators import Entangled, Randomness
+from privana.lifting.noise.samplers import Frozen, is_scipy_distribution
+from privana.lifting.numpy.elementwise import ufunc
+from privana.lifting.numpy.methods import method_rule
+from privana.lifting.numpy.registry import ALWAYS, RULES, array
+from privana.lifting.proxies.base import Traced, is_traced, root_of
+from privana.lifting.proxies.cases import tabulate
+from privana.lifting.proxies.containers import Stream, certain, is_uncertain
+from privana.lifting.proxies.merge import Either, merge
+from privana.lifting.proxies.paths import Path
+from privana.lifting.proxies.tracer import Mark, Raises, Tracer, Untraceable
+from privana.lifting.proxies.unknown import Unknown
 from privana.lifting.reach import PURE_PACKAGES, cells, is_library, package_of
-from privana.lifting.rules.elementwise import ufunc
-from privana.lifting.rules.methods import method_rule
-from privana.lifting.rules.noise import Frozen, is_scipy_distribution
-from privana.lifting.rules.registry import ALWAYS, RULES, array
 from privana.lifting.syntax.frames import Frame
 from privana.lifting.syntax.intercept import intercepted
 from privana.lifting.syntax.source import definition_of
 from privana.lifting.syntax.statements import Closure
-from privana.lifting.traced.base import Traced, is_traced, root_of
-from privana.lifting.traced.cases import tabulate
-from privana.lifting.traced.containers import Stream, certain, is_uncertain
-from privana.lifting.traced.merge import Either, merge
-from privana.lifting.traced.paths import Path
-from privana.lifting.traced.tracer import Mark, Raises, Tracer, Untraceable
-from privana.lifting.traced.unknown import Unknown
 
 MAX_DEPTH = 40
 _HOLDERS = (functools.partial, slice, dataclasses.replace, types.SimpleNamespace)
@@ -98,7 +98,7 @@ class Calls(Tracer):
                 lambda option: self.call(function, *args[:i], option, *args[i + 1 :], **kwargs)
             )
         if package_of(function) == "pandas":
-            importlib.import_module("privana.lifting.frames")  # registers its rules
+            importlib.import_module("privana.lifting.pandas")  # registers its rules
         rule = RULES.get(function) if isinstance(function, Hashable) else None
         if rule and function in ALWAYS:
             return self._by_rule(rule, function, args, kwargs)
@@ -159,7 +159,7 @@ class Calls(Tracer):
         """What went wrong while tracing, as a reason to fall back. The real function has the last word."""
         if isinstance(error, TooLarge):
             error = Untraceable("an array in it has too many elements")
-        if isinstance(error, PrivanaError | Surprise | MemoryError):
+        if isinstance(error, PrivanaError | LayoutMismatch | MemoryError):
             return error
         if not isinstance(error, Untraceable):
             option = re.search(r"unexpected keyword argument ('\w+')", str(error))

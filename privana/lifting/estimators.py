@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from privana.lifting.traced.base import Traced
-from privana.lifting.traced.convert import freeze, thaw
-from privana.lifting.traced.tracer import Untraceable
+from privana.lifting.proxies.base import Traced
+from privana.lifting.proxies.convert import freeze, thaw
+from privana.lifting.proxies.tracer import Untraceable
 from privana.values.equality import is_number
 
 if TYPE_CHECKING:

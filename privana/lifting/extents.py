@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from privana.graph import build
-from privana.graph.bounds import bounds
+from privana.graph.analysis.bounds import bounds
 from privana.graph.node import Node
-from privana.lifting.rules.registry import array
-from privana.lifting.traced.arrays import MAX_UNROLLED, numeric
-from privana.lifting.traced.base import Traced, is_traced
-from privana.lifting.traced.selections import Grid, Selection, equivalent, like, node_of
-from privana.lifting.traced.tracer import Untraceable, tracer
+from privana.lifting.numpy.registry import array
+from privana.lifting.proxies.arrays import MAX_UNROLLED, numeric
+from privana.lifting.proxies.base import Traced, is_traced
+from privana.lifting.proxies.selections import Grid, Selection, equivalent, like, node_of
+from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.canonical import first_slots
 
 

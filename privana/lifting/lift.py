@@ -15,11 +15,11 @@ from privana.graph.node import Node, ancestors
 from privana.lifting.blackbox import RealCall, Setting, black_box, checked_by, real_calls
 from privana.lifting.callables import name_of
 from privana.lifting.calls import Calls
-from privana.lifting.randomness import Drawn
+from privana.lifting.noise.generators import Drawn
+from privana.lifting.proxies.convert import freeze, thaw
+from privana.lifting.proxies.tracer import Place, Untraceable
 from privana.lifting.reach import Generators, package_of, reach
 from privana.lifting.state import State
-from privana.lifting.traced.convert import freeze, thaw
-from privana.lifting.traced.tracer import Place, Untraceable
 from privana.lifting.verify import Doubt, verify
 from privana.values.layouts import Value
 

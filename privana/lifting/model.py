@@ -15,7 +15,7 @@ from privana.errors import ImpossibleObservation, InferenceError, SpecificationE
 from privana.graph import build
 from privana.graph.node import Array, Node
 from privana.graph.patterns import conjuncts
-from privana.lifting.blackbox import Setting, Surprise
+from privana.lifting.blackbox import LayoutMismatch, Setting
 from privana.lifting.lift import Lifted, lift_call
 from privana.lifting.observations import matches, reading, up_to_rounding, with_reading_noise
 from privana.lifting.probes import Probes
@@ -25,7 +25,7 @@ from privana.spec.program import Observation, Program
 from privana.values.layouts import Items, OneOf, Tensor, Value
 
 T = TypeVar("T")
-Surprises = dict[Hashable, list[Surprise]]
+Surprises = dict[Hashable, list[LayoutMismatch]]
 MAX_SURPRISES = 8
 
 
@@ -175,7 +175,7 @@ def _until_settled(work: Callable[[Surprises], T]) -> T:
     while True:
         try:
             return work(surprises)
-        except Surprise as surprise:
+        except LayoutMismatch as surprise:
             surprises.setdefault(surprise.site, []).append(surprise)
             if len(surprises[surprise.site]) > MAX_SURPRISES:
                 raise InferenceError(

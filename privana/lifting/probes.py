@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from privana.graph.bounds import bounds
+from privana.graph.analysis.bounds import bounds
 from privana.graph.families import CATEGORICAL, Family
 from privana.graph.node import Array, Node, Shape, ancestors
 from privana.graph.plan import Plan

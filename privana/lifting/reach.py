@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from privana.lifting.traced.base import Traced
+from privana.lifting.proxies.base import Traced
 
 PURE_PACKAGES = frozenset(
     """builtins math cmath numpy scipy pandas itertools functools operator collections

@@ -19,10 +19,10 @@ from privana.lifting.blackbox import RealCall, Setting, real_calls
 from privana.lifting.callables import unwrapped
 from privana.lifting.calls import Calls
 from privana.lifting.probes import Probes
+from privana.lifting.proxies.tracer import Untraceable
 from privana.lifting.reach import Generators
 from privana.lifting.state import State
 from privana.lifting.syntax.intercept import intercepted
-from privana.lifting.traced.tracer import Untraceable
 from privana.values.equality import is_number, is_pandas, key
 from privana.values.layouts import Value
 

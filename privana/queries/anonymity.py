@@ -11,7 +11,7 @@ import numpy as np
 from privana.engines.request import Declined
 from privana.errors import SpecificationError
 from privana.estimate import Estimate
-from privana.graph.bounds import bounds
+from privana.graph.analysis.bounds import bounds
 from privana.graph.node import Node
 from privana.inference.settings import Options
 from privana.joint import Draws, Table

@@ -14,7 +14,7 @@ from scipy import special
 from privana.errors import InferenceError, SpecificationError
 from privana.estimate import Tally
 from privana.graph import build
-from privana.graph.bounds import bounds
+from privana.graph.analysis.bounds import bounds
 from privana.graph.kernels import snap
 from privana.graph.node import Array, Node
 from privana.inference.settings import Options

@@ -10,7 +10,7 @@ import numpy as np
 
 from privana.errors import SpecificationError
 from privana.estimate import UNBOUNDED, Estimate, Tally
-from privana.graph.bounds import bounds
+from privana.graph.analysis.bounds import bounds
 from privana.graph.node import Array, Node
 from privana.inference.settings import Options
 from privana.joint import Draws, Table

@@ -9,7 +9,7 @@ from typing import Any
 
 from privana.errors import ProgramError
 from privana.estimate import Estimate
-from privana.graph.dependence import Dependence
+from privana.graph.analysis.dependence import Dependence
 from privana.graph.node import Node
 from privana.inference.settings import Options
 from privana.lifting.model import analyse

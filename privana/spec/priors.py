@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from privana.errors import SpecificationError
 from privana.graph import build, families
-from privana.graph.bounds import bounds
+from privana.graph.analysis.bounds import bounds
 from privana.graph.kernels import snap
 from privana.graph.node import Array, Node
 from privana.graph.plan import Plan

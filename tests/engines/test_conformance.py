@@ -7,7 +7,8 @@ import pytest
 from scipy import stats
 
 import privana as pv
-from privana.engines import discrete, gaussian, nuts, sampling
+from privana.engines import elimination, gaussian, sampling
+from privana.engines import pymc as nuts
 from privana.engines.request import Effort, Request
 from privana.estimate import Tally
 from privana.graph import build
@@ -31,10 +32,10 @@ def sampled(method):
 ENGINES = {
     "gaussian": lambda request, rng: float(gaussian.joint(request).mean[0]),
     "gaussian draws": lambda request, rng: drawn(gaussian.sample(request, CHAINS * DRAWS, rng)),
-    "tree joint": lambda request, rng: tabulated(discrete.joint(request, 10)),
-    "tree marginals": lambda request, rng: tabulated(discrete.marginals(request, 10)[0][0]),
-    "tree mean": lambda request, rng: discrete.expectation(request, 10),
-    "tree draws": lambda request, rng: drawn(discrete.sample(request, CHAINS * DRAWS, rng, 10)),
+    "tree joint": lambda request, rng: tabulated(elimination.joint(request, 10)),
+    "tree marginals": lambda request, rng: tabulated(elimination.marginals(request, 10)[0][0]),
+    "tree mean": lambda request, rng: elimination.expectation(request, 10),
+    "tree draws": lambda request, rng: drawn(elimination.sample(request, CHAINS * DRAWS, rng, 10)),
     "nuts": lambda request, rng: drawn(nuts.sample(request, CHAINS, DRAWS, Effort(rng))),
     "forward": sampled("forward"),
     "mcmc": sampled("mcmc"),

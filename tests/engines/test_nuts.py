@@ -5,8 +5,8 @@ import numpy as np
 import pytensor
 import pytest
 
-from privana.engines import nuts
-from privana.engines.nuts import chains, hills
+from privana.engines import pymc as nuts
+from privana.engines.pymc import chains, hills
 from privana.engines.request import Declined, Effort, Request
 from privana.graph import build
 from privana.graph.build import apply, gather, same
@@ -82,5 +82,5 @@ def test_what_is_not_smooth_is_declined():
 
 
 def test_declining_does_not_import_pymc():
-    code = "import sys, privana.engines.nuts, privana.spec.pymc_prior; sys.exit('pymc' in sys.modules)"
+    code = "import sys, privana.engines.pymc, privana.spec.pymc_prior; sys.exit('pymc' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

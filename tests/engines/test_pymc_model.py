@@ -8,8 +8,8 @@ from pytensor.compile.mode import Mode
 from scipy import stats
 
 from privana.engines.likelihood import Weighted
-from privana.engines.pymc_model import Export, flattened
-from privana.engines.pytensor_ops import constant, pt, translate
+from privana.engines.pymc.model import Export, flattened
+from privana.engines.pymc.operations import constant, pt, translate
 from privana.engines.request import Request
 from privana.graph import build, families
 from privana.graph.kernels import _KERNELS, MAPS, REDUCTIONS

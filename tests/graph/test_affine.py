@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from privana.errors import TooLarge
-from privana.graph import affine, build
-from privana.graph.affine import linear_form
+from privana.graph import build
+from privana.graph.analysis import affine
+from privana.graph.analysis.affine import linear_form
 from privana.graph.families import BERNOULLI, NORMAL
 from privana.graph.plan import Plan
 

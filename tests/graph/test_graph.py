@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from privana.graph import build
-from privana.graph.bounds import bounds
-from privana.graph.dependence import Dependence
+from privana.graph.analysis.bounds import bounds
+from privana.graph.analysis.dependence import Dependence
 from privana.graph.families import DISCRETE_UNIFORM, NORMAL
 from privana.graph.kernels import close, snap
 from privana.graph.node import ancestors

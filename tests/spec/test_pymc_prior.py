@@ -7,7 +7,7 @@ import privana as pv
 from privana.engines import gaussian
 from privana.engines.request import Request
 from privana.graph import build
-from privana.graph.bounds import bounds
+from privana.graph.analysis.bounds import bounds
 from privana.graph.plan import Plan
 
 DRAWS = 3000

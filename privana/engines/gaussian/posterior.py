@@ -11,7 +11,7 @@ from privana.engines.gaussian.saddle import Saddle
 from privana.engines.request import Declined, Request
 from privana.errors import ImpossibleObservation, TooLarge
 from privana.graph import build
-from privana.graph.affine import MAX_COEFFICIENTS, has_fixed_spread, is_affine, linear_form
+from privana.graph.analysis.affine import MAX_COEFFICIENTS, has_fixed_spread, is_affine, linear_form
 from privana.graph.kernels import RELATIVE_ROUNDING
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.plan import Plan

@@ -16,7 +16,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from privana.engines.request import Declined
-from privana.graph.affine import MAX_COEFFICIENTS, unrivalled
+from privana.graph.analysis.affine import MAX_COEFFICIENTS, unrivalled
 from privana.graph.node import Array
 
 MAX_DENSE = 4000

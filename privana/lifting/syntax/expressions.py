@@ -12,17 +12,17 @@ import numpy as np
 from privana.graph import build
 from privana.graph.node import Node
 from privana.lifting.callables import only_reports
-from privana.lifting.rules.indexing import set_item
-from privana.lifting.rules.iterables import update
-from privana.lifting.rules.methods import extend
-from privana.lifting.rules.operators import flag
+from privana.lifting.numpy.indexing import set_item
+from privana.lifting.numpy.iterables import update
+from privana.lifting.numpy.methods import extend
+from privana.lifting.numpy.operators import flag
+from privana.lifting.proxies import containers
+from privana.lifting.proxies.arrays import Numeric, numeric, shadowed
+from privana.lifting.proxies.base import is_traced, operate
+from privana.lifting.proxies.cases import each_option
+from privana.lifting.proxies.containers import Members, Stream, certain, entries, truth
+from privana.lifting.proxies.tracer import Untraceable
 from privana.lifting.syntax.frames import Frame
-from privana.lifting.traced import containers
-from privana.lifting.traced.arrays import Numeric, numeric, shadowed
-from privana.lifting.traced.base import is_traced, operate
-from privana.lifting.traced.cases import each_option
-from privana.lifting.traced.containers import Members, Stream, certain, entries, truth
-from privana.lifting.traced.tracer import Untraceable
 from privana.values.equality import is_pandas
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class Expressions:
         elif isinstance(target, ast.Subscript):
             container = self.evaluate(target.value)
             if is_pandas(container, "DataFrame") and isinstance(target.value, ast.Name) and is_traced(value):
-                from privana.lifting.frames.tables import stand_in
+                from privana.lifting.pandas.tables import stand_in
 
                 self.tracer.guard(container)  # from here on, the name holds a random frame
                 self.frame.store(target.value.id, container := stand_in(container))

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from privana.graph.node import Node
-from privana.lifting.traced.arrays import Numeric, shadowed
-from privana.lifting.traced.base import Traced
-from privana.lifting.traced.labels import Labels
-from privana.lifting.traced.merge import is_label, merge
-from privana.lifting.traced.paths import Path
-from privana.lifting.traced.tracer import Untraceable, tracer
+from privana.lifting.proxies.arrays import Numeric, shadowed
+from privana.lifting.proxies.base import Traced
+from privana.lifting.proxies.labels import Labels
+from privana.lifting.proxies.merge import is_label, merge
+from privana.lifting.proxies.paths import Path
+from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.equality import is_number
 
 Variables = dict[str, Any]

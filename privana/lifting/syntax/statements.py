@@ -13,21 +13,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from privana.graph import build
-from privana.graph.bounds import decided
+from privana.graph.analysis.bounds import decided
 from privana.graph.node import Node
-from privana.lifting.rules.indexing import set_item
-from privana.lifting.rules.methods import extend
+from privana.lifting.numpy.indexing import set_item
+from privana.lifting.numpy.methods import extend
+from privana.lifting.proxies import containers
+from privana.lifting.proxies.arrays import ArrayLike, Numeric
+from privana.lifting.proxies.base import Traced, is_traced
+from privana.lifting.proxies.cases import branches, each_option, possibilities
+from privana.lifting.proxies.containers import Stream, entries
+from privana.lifting.proxies.paths import Path
+from privana.lifting.proxies.tracer import Place, Raises, Untraceable
 from privana.lifting.syntax.analysis import ignores_order, keys_written, repeats_of, signature_of, yields
 from privana.lifting.syntax.expressions import OPERATORS, Expressions, site_of
 from privana.lifting.syntax.frames import Deferred, Frame, State, join
 from privana.lifting.syntax.source import Definition
-from privana.lifting.traced import containers
-from privana.lifting.traced.arrays import ArrayLike, Numeric
-from privana.lifting.traced.base import Traced, is_traced
-from privana.lifting.traced.cases import branches, each_option, possibilities
-from privana.lifting.traced.containers import Stream, entries
-from privana.lifting.traced.paths import Path
-from privana.lifting.traced.tracer import Place, Raises, Untraceable
 
 if TYPE_CHECKING:
     from privana.lifting.calls import Calls

@@ -10,7 +10,7 @@ import numpy as np
 
 from privana.errors import InferenceError, SpecificationError, TooLarge
 from privana.estimate import Estimate, proportion_interval
-from privana.graph.bounds import bounds
+from privana.graph.analysis.bounds import bounds
 from privana.inference.settings import Options
 from privana.measures import ratios
 from privana.measures.bracket import Bracket, summed

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from privana.graph import build
-from privana.graph.dependence import Dependence
+from privana.graph.analysis.dependence import Dependence
 from privana.graph.node import Array, Node
 from privana.graph.plan import Plan
 from privana.measures.bracket import Bracket

@@ -14,8 +14,8 @@ from scipy import linalg
 
 from privana.errors import TooLarge
 from privana.graph import build
-from privana.graph.affine import Linear, linear_form
-from privana.graph.dependence import Dependence
+from privana.graph.analysis.affine import Linear, linear_form
+from privana.graph.analysis.dependence import Dependence
 from privana.graph.families import LAPLACE, NORMAL
 from privana.graph.node import Array, Node
 from privana.measures.mixtures import Mixture, Noise

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from privana.graph import build
-from privana.graph.affine import linear_form
-from privana.graph.dependence import Dependence
+from privana.graph.analysis.affine import linear_form
+from privana.graph.analysis.dependence import Dependence
 from privana.graph.node import Node
 from privana.measures.bracket import Bracket
 from privana.measures.convolution import shift_information

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from privana.errors import InferenceError, SpecificationError
 from privana.estimate import Estimate
-from privana.graph.bounds import bounds as limits
+from privana.graph.analysis.bounds import bounds as limits
 from privana.inference.settings import Options
 from privana.measures.bracket import Bracket
 from privana.measures.capacity import bayes_capacity, counted_capacity, shannon_capacity

@@ -1,0 +1,204 @@
+"""A run of the population sampler: start, settle, record. In doubt it does more work, and then refuses."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from privana.engines.latent import BOX_SECONDS, Latent, State, joined
+from privana.engines.rejection import Rejection
+from privana.engines.request import Effort
+from privana.engines.smc.kernel import Exhausted, Kernel
+from privana.engines.smc.mixing import FORGOTTEN, islands_agree, memory
+from privana.engines.smc.switches import restore
+from privana.engines.smc.target import FROZEN, LIKELIHOOD, Population, Target
+from privana.engines.smc.tempering import NoMatch, temper
+from privana.errors import InferenceError, TooLarge
+from privana.graph.node import Array
+from privana.joint import Draws
+
+ISLANDS = 32
+WORK_SECONDS = 90.0
+"""The nominal work after which a run gives up."""
+LARGEST_STATE = 1 << 25
+MOST_ELEMENTS = LARGEST_STATE // (16 * ISLANDS)
+_ADVICE = (
+    "Observe less of the output, allow a range or give precision= in place of an exact value, "
+    "or try method='exact'."
+)
+
+
+class NotFound(InferenceError):
+    """No draw met the observations, which does not prove that none can."""
+
+
+def sample(latent: Latent, rejection: Rejection, chains: int, draws: int, effort: Effort) -> Draws:
+    """``chains * draws`` draws. Each chain is made of whole islands, and each island is a group."""
+    if latent.size > MOST_ELEMENTS:
+        raise TooLarge(
+            f"The observations tie {latent.size:,} random values together, and the limit for MCMC is "
+            f"{MOST_ELEMENTS:,}. Replace the records that you do not ask about by a prior on their total."
+        )
+    # Freeing one large block makes glibc keep and reuse smaller ones. Otherwise it hands each temporary
+    # back to the system, and page faults take half of the time.
+    np.empty(31 << 17)
+    islands = chains * math.ceil(ISLANDS / chains)
+    size = 64 if rejection.seconds < 5e-6 else 32 if rejection.seconds < BOX_SECONDS else 16
+    tries = max((150 if latent.results else 40) * islands * size, 0.7 / rejection.seconds)
+    exact = rejection.draw(islands * (size if latent.results else max(size, 48)), tries)
+    # Noise that is drawn afresh makes a move hardly likelier to match than a new draw is.
+    spare = 160 if latent.noisy else 40 * bool(latent.results)
+    most = min(5 * islands * size, chains * draws + 1)
+    while exact and 2 * exact.count < min(spare * rejection.rate * islands * size, most):
+        if (more := rejection.draw(exact.count, math.inf)) is None:
+            break
+        exact = joined(exact, more)
+    first = exact or latent.draw(islands * size, effort)
+    pilot = latent.draw(128, effort) if exact else first
+    kernel = Kernel(Target(latent, pilot, effort), WORK_SECONDS * max(1, chains * draws / 10_000))
+    try:
+        if exact:
+            # Independent draws from the posterior need no settling, and can be split into more groups.
+            coldness = np.where(kernel.target.kinds == LIKELIHOOD, 1.0, FROZEN)
+            population = Population(exact, kernel.target.energies(exact), coldness, 4 * islands)
+            sweeps = _pace(kernel, population)
+        else:
+            population, sweeps = _settled(kernel, first, islands)
+        return _record(kernel, population, sweeps, chains, draws)
+    except Exhausted:
+        raise InferenceError(
+            f"The Markov chains had not reached and explored the posterior when the time ran out. {_ADVICE}"
+        ) from None
+
+
+def _settled(kernel: Kernel, start: State, islands: int) -> tuple[Population, float]:
+    """A population that stands for the posterior, and the sweeps in which it forgets itself."""
+    target, latent = kernel.target, kernel.target.latent
+    for diligence in (1, 2, 3, 4, 5):
+        began = kernel.spent
+        population = Population(start, target.energies(start), np.zeros(len(target.kinds)), islands)
+        try:
+            evidence = temper(kernel, population, diligence)
+            restore(kernel, population, evidence, diligence)
+        except NoMatch:
+            failure: InferenceError = NotFound(
+                "No inputs were found that meet the observations, which may be impossible. Check the "
+                f"observed values against the priors. {_ADVICE}"
+            )
+            if diligence > 1 and not (population.energies[target.kinds != LIKELIHOOD] == 0).all(axis=0).any():
+                break
+        else:
+            if (sweeps := _burn_in(kernel, population, evidence, kernel.spent - began)) is not None:
+                return population, sweeps
+            failure = InferenceError(
+                "The Markov chains disagree: the observations leave separate possibilities that the moves "
+                f"cannot pass between. {_ADVICE}"
+            )
+        count = 4 * start.count
+        if (
+            count * max(latent.size, 1) > LARGEST_STATE
+            or 3 * (kernel.spent - began) > kernel.allowed - kernel.spent
+        ):
+            break
+        start = latent.draw(count, target.effort)
+    raise failure
+
+
+def _burn_in(kernel: Kernel, population: Population, evidence: Array, tempering: float) -> float | None:
+    """Sweep until the start is forgotten, or until it is clear that only the islands' weights can help."""
+    began = kernel.spent
+    kernel.rescale(population)
+    for tuned in kernel.moves:  # a move that was idle on the way may be the one that matters here
+        tuned.credit, tuned.benefit = 1.0, None
+    features = kernel.features
+    before, done, total = features(population), 0, 0
+    history, slow = [(0, 1.0)], np.empty(0, int)
+    while True:
+        more = max(done // 2, 2)
+        for _ in range(more):
+            kernel.sweep(population, slow=slow)
+        done, total = done + more, total + more
+        after = features(population)
+        left = memory(before, after, population.islands)
+        if not len(left.slow):
+            if not left.drifted:
+                return done
+            before, done, history = after, 0, history[:1]
+            continue
+        slow = left.slow if done > 8 else slow
+        # The latest rate of forgetting tells a slow decline from a plateau.
+        history.append((done, left.correlation))
+        then, was = history[max(len(history) - 3, 0)]
+        noise = 2 / math.sqrt(population.state.count) if done < 64 else 0
+        rate = max(math.log((was + noise) / left.correlation) / (done - then), 1e-9)
+        needed = done + math.log(left.correlation / FORGOTTEN) / rate
+        cost = (needed - done) * (kernel.spent - began) / total
+        if done < 12 or cost < max(tempering, 2.0):
+            continue
+        if not left.drifted and islands_agree(
+            after[left.slow], evidence[np.unique(features.parts[left.slow])]
+        ):
+            return done
+        if cost > (kernel.allowed - kernel.spent) * 0.7:
+            return None
+
+
+def _pace(kernel: Kernel, population: Population) -> float:
+    """Tune the moves on a population that is already right, and see roughly how fast it forgets."""
+    kernel.rescale(population)
+    if kernel.target.latent.results:  # runs of a black box are dear, so learn from a few particles
+        latent = kernel.target.latent
+        state = latent.select(population.state, np.tile(np.arange(64), (latent.part_count, 1)))
+        few = Population(state, population.energies[:, :64], population.coldness, 1)
+        for _ in range(4):
+            kernel.sweep(few)
+        kernel.economise()
+        return 1.0
+    features = kernel.features
+    for _ in range(3):
+        kernel.sweep(population)
+    before = features(population)
+    for _ in range(3):
+        kernel.sweep(population)
+    correlation = memory(before, features(population), population.islands).correlation
+    return 3 * math.log(FORGOTTEN) / math.log(np.clip(correlation, 0.01, 0.99))
+
+
+def _record(kernel: Kernel, population: Population, sweeps: float, chains: int, draws: int) -> Draws:
+    target, count = kernel.target, population.state.count
+    latent, effort = target.latent, target.effort
+    rounds = math.ceil(chains * draws / count)
+    kernel.allowed = math.inf
+    allowance = max(kernel.spent / 2, 1.0) / rounds
+    # Each particle's draws lie together, so that diagnostics on the trace see how alike they are.
+    each = count * rounds // chains
+    slots = (each * np.arange(chains)[:, None] + np.arange(draws) * each // draws).ravel()
+    values = [np.empty((len(slots), *node.shape), node.dtype) for node in latent.model.request.targets]
+    window = 0.0
+    for number in range(rounds):
+        began = kernel.spent
+        for _ in range(math.ceil(sweeps / 4)):
+            kernel.sweep(population, tune=False)
+            if kernel.spent - began > allowance:
+                break
+        window = max(window, target.window(population.energies))
+        state = _polished(kernel, population) if kernel.levels else population.state
+        mine = np.flatnonzero(slots % rounds == number)
+        chosen = latent.select(state, np.tile(slots[mine] // rounds, (latent.part_count, 1)))
+        for kept, value in zip(values, latent.targets(chosen, effort)):
+            kept[mine] = value
+        effort.progress(0.5 + 0.5 * (number + 1) / rounds)
+    groups = slots // (rounds * count // population.islands)
+    return Draws(tuple(values), groups, "population-mcmc", window or None)
+
+
+def _polished(kernel: Kernel, population: Population) -> State:
+    state = population.state
+    state = State(state.values.copy(), {node: value.copy() for node, value in state.results.items()})
+    copy = replace(population, state=state)
+    with np.errstate(all="ignore"):
+        for levels in kernel.levels:
+            levels.polish(copy, kernel.prior)
+    return state

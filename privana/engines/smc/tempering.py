@@ -1,0 +1,182 @@
+"""Leading a population from the prior to the posterior: sequential Monte Carlo in each island.
+
+First the conditions are enforced, then the likelihood is brought in, and last the windows shrink. Each
+independent part has a schedule of its own, and is resampled on its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from privana.engines.rejection import summing
+from privana.engines.smc.kernel import Kernel
+from privana.engines.smc.mixing import squashed
+from privana.engines.smc.target import CONDITION, FAR, FROZEN, LIKELIHOOD, WINDOW, Population
+from privana.graph.node import Array
+
+KEPT = 0.5
+"""The effective share of the particles that survives a stage."""
+NARROW, NARROW_FOR_BOXES, NARROWEST = 1e5, 5e2, 1e13
+"""The coldness of a finished window: the spread of the observed value over the window's width."""
+HIT_RATE = 0.08
+"""A window on hidden noise is narrow enough when fresh noise hits it this seldom, in each dimension."""
+_PATIENCE = 12
+
+
+class NoMatch(Exception):
+    """Some island found no draw that meets the observations."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Temper only one part, to a coldness already reached, and give up below some log evidence."""
+
+    part: int
+    coldness: Array
+    floor: float
+
+
+def temper(kernel: Kernel, population: Population, diligence: int, goal: Goal | None = None) -> Array:
+    """Bring the population to the posterior. Returns the log evidence for each part in each island."""
+    target = kernel.target
+    evidence = np.zeros((target.latent.part_count, population.islands))
+    for kind in (CONDITION, LIKELIHOOD, WINDOW):
+        if (target.kinds == kind).any():
+            _Phase(kernel, population, kind, goal).run(diligence, evidence)
+    if (population.energies[population.coldness > 0] >= FAR).any():
+        raise NoMatch
+    return evidence
+
+
+def resampled(weights: Array, size: int, rng: np.random.Generator) -> Array:
+    """For each part, so many columns from each island, by systematic resampling."""
+    parts, islands, columns = weights.shape
+    ends = np.cumsum(weights, axis=2)
+    ends = np.floor(ends * (size / ends[..., -1:]) + rng.uniform(1e-9, 1 - 1e-9, (parts, islands, 1)))
+    copies = np.diff(ends, axis=2, prepend=0).astype(int)
+    return np.repeat(np.tile(np.arange(islands * columns), parts), copies.ravel()).reshape(parts, -1)
+
+
+class _Phase:
+    def __init__(self, kernel: Kernel, population: Population, kind: int, goal: Goal | None):
+        self.kernel, self.population, self.kind = kernel, population, kind
+        self.latent, self.rng = kernel.target.latent, kernel.target.effort.rng
+        self.mine = kernel.target.kinds == kind
+        self.parts = kernel.target.part_of_factor
+        self.total = summing(np.where(self.mine, self.parts, -1), self.latent.part_count)
+        self.factors = self.total.sum(axis=1)
+        self.coldness = np.zeros(self.latent.part_count)
+        self.active = self.factors > 0
+        self.goal, self.limit = goal, 1.0 if kind == LIKELIHOOD else np.inf
+        if goal:
+            self.active &= np.arange(len(self.active)) == goal.part
+            self.limit = goal.coldness[self.mine & (self.parts == goal.part)].max(initial=0)
+        self.opening = np.clip(np.median(self.energy(), axis=1), 1e-9, 1)
+        """Earlier phases may have pinned the value down already, and a window must be narrow beside that."""
+        self.open_rates = {part: rate for part, rate, _ in self._hit_rates()}
+
+    def energy(self) -> Array:
+        return np.asarray(self.total @ self.population.energies)
+
+    def by_island(self, values: Array) -> Array:
+        return values.reshape(len(values), self.population.islands, -1)
+
+    def run(self, diligence: int, evidence: Array) -> None:
+        # Only a likelihood can raise the evidence again.
+        falling = self.kind == WINDOW or not (self.kernel.target.kinds == LIKELIHOOD).any()
+        stalled = 0
+        while self.active.any():
+            energy = self.energy()
+            rise, last = self._rise(energy)
+            lowest = self.by_island(energy).min(axis=2)
+            weights = np.exp(-rise[:, None, None] * (self.by_island(energy) - lowest[..., None]))
+            evidence += np.log(weights.mean(axis=2)) - rise[:, None] * lowest
+            if self.goal and falling and evidence[self.goal.part].max() < self.goal.floor:
+                raise NoMatch
+            self._resample(weights)
+            self.coldness += rise
+            self.population.coldness[self.mine] = self.coldness[self.parts[self.mine]]
+            moving, self.active = self.active, self.active & ~last
+            self._move(moving, diligence)
+            if self.kind == WINDOW and not self.goal:
+                self.active &= ~self._narrow_enough()
+            if self.kind != LIKELIHOOD:
+                # Near a match, the least gap in an island is about 1 / coldness for each factor.
+                least = self.by_island(self.energy()).min(axis=2).max(axis=1)
+                lost = self.active & (self.coldness * least > 1e4 + 10 * self.factors)
+                stalled = stalled + 1 if (self.active & (rise == 0)).any() or lost.any() else 0
+                if stalled > _PATIENCE * diligence:
+                    raise NoMatch
+        if (
+            self.kind != LIKELIHOOD
+            and (self.coldness[:, None] * self.energy() > 50 + 3 * self.factors[:, None]).any()
+        ):
+            raise NoMatch
+
+    def _rise(self, energy: Array) -> tuple[Array, Array]:
+        """The greatest rise in coldness that keeps enough particles, and whether it is the last."""
+        excess = self.by_island(energy)
+        lowest = excess.min(axis=2, keepdims=True)
+        excess = excess - lowest
+
+        def kept(rise: Array) -> Array:
+            weights = np.exp(-rise[:, None, None] * excess)
+            return np.asarray((weights.mean(axis=2) ** 2 / np.square(weights).mean(axis=2)).mean(axis=1))
+
+        low, high = np.full(len(energy), -40.0), np.full(len(energy), 36.0)
+        for _ in range(11):
+            middle = (low + high) / 2
+            enough = kept(np.exp(middle)) > KEPT
+            low, high = np.where(enough, middle, low), np.where(enough, high, middle)
+        rise = np.exp(low)
+        if self.kind == LIKELIHOOD:
+            return self._capped(rise, np.zeros(len(rise), bool))
+        last = (lowest == 0).all(axis=(1, 2)) & ((energy == 0).mean(axis=1) > 0.7 * KEPT)
+        # On a plateau no rise would cost a particle, but a large one would stop all moves.
+        gentle = (
+            3 * self.coldness + 2 / np.maximum(np.median(energy, axis=1), 1e-300) * (self.coldness == 0) + 2
+        )
+        flat = np.ptp(energy, axis=1) == 0
+        return self._capped(np.where(last, FROZEN, np.minimum(rise, gentle) * ~flat), last)
+
+    def _capped(self, rise: Array, last: Array) -> tuple[Array, Array]:
+        left = self.limit - self.coldness
+        return np.minimum(rise, left) * self.active, last | (rise >= left)
+
+    def _resample(self, weights: Array) -> None:
+        columns = resampled(weights, weights.shape[2], self.rng)
+        population = self.population
+        population.state = self.latent.select(population.state, columns)
+        population.energies = np.take_along_axis(population.energies, columns[self.parts], axis=1)
+
+    def _move(self, parts: Array, diligence: int) -> None:
+        """Sweep until the particles' energies have little to do with what they were."""
+        self.kernel.rescale(self.population)
+        before = squashed(self.energy()[parts])
+        for done in range(1, 10 * diligence + 1):
+            self.kernel.sweep(self.population)
+            if done >= diligence and (before * squashed(self.energy()[parts])).mean() < 0.6 / diligence:
+                break
+
+    def _narrow_enough(self) -> Array:
+        hits = self.population.energies == 0
+        # Some exact hits show a point mass, which must be left time to take over.
+        exact = self.total @ (hits.any(axis=1) & ~hits.all(axis=1)) > 0
+        narrow = (NARROW_FOR_BOXES if self.latent.results else NARROW) / self.opening
+        enough = self.coldness >= np.where(exact, NARROWEST, np.minimum(narrow, NARROWEST))
+        for part, rate, dimensions in self._hit_rates():
+            enough[part] |= not exact[part] and rate < self.open_rates[part] * HIT_RATE**dimensions
+        return np.asarray(enough)
+
+    def _hit_rates(self) -> Iterator[tuple[int, float, int]]:
+        """For each part whose windows all lie on one noisy black box, how often a fresh run is accepted."""
+        for tuned in self.kernel.moves if self.kind == WINDOW else ():
+            for sphere, rate in enumerate(
+                self.kernel.make(tuned, self.population, False) if tuned.block.rerun else ()
+            ):
+                factors = self.mine & (tuned.block.of_factor == sphere)
+                if factors.any() and factors.sum() == self.factors[part := self.parts[factors][0]]:
+                    yield part, rate, (self.population.energies[factors] > 0).any(axis=1).sum()

@@ -1,0 +1,103 @@
+"""The table of rules, and the conversion of their arguments to arrays.
+
+A rule has the signature of the function that it stands for, less the options that it does not support.
+A call that does not fit, or for which the rule raises, becomes a black box.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from privana.graph import build
+from privana.graph.node import Node
+from privana.lifting.proxies.arrays import Numeric, numeric, shadowed
+from privana.lifting.proxies.base import Traced, is_traced
+from privana.lifting.proxies.containers import entries
+from privana.lifting.proxies.convert import is_prefix, stacked
+from privana.lifting.proxies.labels import Labels, as_labels
+from privana.lifting.proxies.selections import Dense, Selection
+from privana.lifting.proxies.tracer import Untraceable, tracer
+from privana.values.layouts import Labelled, Tensor
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+RULES: dict[Any, Callable[..., Any]] = {}
+ALWAYS: set[Any] = set()
+"""Functions whose rule also takes real arguments, because it calls back into user code or must be quick."""
+
+
+def rule(*functions: Any, always: bool = False) -> Callable[[Rule], Rule]:
+    def register(meaning: Rule) -> Rule:
+        RULES.update(dict.fromkeys(functions, meaning))
+        ALWAYS.update(functions if always else ())
+        return meaning
+
+    return register
+
+
+def array(value: Any) -> Dense | Selection:
+    """What ``np.asarray`` would give."""
+    if isinstance(value, np.ndarray):
+        value = shadowed(value)
+    if isinstance(value, Numeric):
+        return Numeric(value.node) if value.native else value
+    if isinstance(value, Labels | Selection):
+        return value
+    if isinstance(value, Traced):
+        if not hasattr(type(value), "to_numpy"):
+            raise Untraceable(f"{value} is used as an array")
+        return array(value.to_numpy())
+    if not is_traced(value):
+        labels = as_labels(value)
+        return labels if isinstance(labels, Labels) else Numeric(numeric(value).node)
+    if not isinstance(value, list | tuple):
+        raise Untraceable(f"a {type(value).__name__} is used as an array")
+    found = list(entries(value))
+    tracer().step(len(found) // 8)
+    layout, (node, *_) = stacked([array(item) for item, _ in found])
+    if not isinstance(layout, Tensor | Labelled):
+        raise Untraceable("the rows of an array have random lengths")
+    values = Labels(Numeric(node), layout.labels) if isinstance(layout, Labelled) else Numeric(node)
+    if all(there is None for _, there in found):
+        return values
+    return Selection(values, build.stack([there or build.TRUE for _, there in found]), is_prefix(value))
+
+
+def few_pairs(a: Any, b: Any) -> None:
+    """Refuse to compare every element of one large array with every element of another."""
+    if min(a.size, b.size) > 100 and a.size * b.size > 100_000:
+        raise Untraceable("it matches two large arrays against each other")
+
+
+def dense(value: Any) -> Dense:
+    result = array(value)
+    if isinstance(result, Selection):
+        raise Untraceable("it needs an array of fixed length")
+    return result
+
+
+def masked(value: Any) -> tuple[Node, Node | None]:
+    """The numbers of an array, and the mask of those present if its length is random."""
+    result = array(value)
+    if not isinstance(result, Selection):
+        return numeric(result).node, None
+    node = numeric(result.values).node
+    return node, build.broadcast(build.reshape(result.mask, (-1,) + (1,) * (node.ndim - 1)), node.shape)
+
+
+def to_rows(node: Node, axis: Any) -> Node:
+    """Move the given axes, or all of them, to the end as one."""
+    axes = np.lib.array_utils.normalize_axis_tuple(range(node.ndim) if axis is None else axis, node.ndim)
+    if axes == (node.ndim - 1,):
+        return node
+    kept = [size for i, size in enumerate(node.shape) if i not in axes]
+    return build.rearrange(
+        node, lambda index: np.moveaxis(index, axes, range(-len(axes), 0)).reshape(*kept, -1)
+    )
+
+
+def from_rows(node: Node, axis: int | None) -> Node:
+    """Move the last axis back to its place."""
+    return node if axis is None else build.rearrange(node, lambda index: np.moveaxis(index, -1, axis))

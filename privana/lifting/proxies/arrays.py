@@ -1,0 +1,285 @@
+"""Random numbers and numeric arrays, with NumPy's meaning for operators, views and assignment."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from privana.graph import build
+from privana.graph.analysis.bounds import bounds
+from privana.graph.kernels import MAPS
+from privana.graph.node import Array, Node, Shape
+from privana.lifting.proxies.base import Entry, Traced, is_traced, root_of
+from privana.lifting.proxies.tracer import Untraceable, tracer
+from privana.values.layouts import Tensor, Value
+
+MAX_UNROLLED = 100_000
+_UFUNCS = {
+    getattr(operator, symbol): name
+    for symbol, name in (
+        pair.split(":")
+        for pair in """add:add sub:subtract mul:multiply truediv:divide floordiv:floor_divide mod:remainder
+    pow:power and_:bitwise_and or_:bitwise_or xor:bitwise_xor lshift:left_shift
+    rshift:right_shift eq:equal ne:not_equal lt:less le:less_equal gt:greater
+    ge:greater_equal neg:negative pos:positive abs:absolute invert:invert""".split()
+    )
+}
+_LOGICAL = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "bitwise_xor": "logical_xor"}
+_NATIVE = (bool, int, float)
+_METHODS = """sum prod mean var std min max argmin argmax all any cumsum round clip dot argsort
+    ravel squeeze swapaxes repeat take nonzero diagonal searchsorted""".split()
+
+
+class ArrayLike(Traced):
+    """The methods that every kind of array has, each sent to the NumPy function of its name."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _METHODS:
+            return functools.partial(getattr(np, name), self)
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(name)
+        raise Untraceable(f"the array attribute {name} is not traced")
+
+    def __getitem__(self, key: Any) -> Any:
+        return tracer().call(operator.getitem, self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        tracer().call(operator.setitem, self, key, value)
+
+    @property
+    def T(self) -> Any:
+        return np.transpose(self)
+
+    def transpose(self, *axes: Any) -> Any:
+        return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def reshape(self, *shape: Any) -> Any:
+        return np.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def copy(self) -> Any:
+        return np.copy(self)
+
+    def flatten(self) -> Any:
+        return np.copy(np.ravel(self))
+
+    def astype(self, dtype: Any, copy: bool = True) -> Any:
+        return tracer().call(np.array, self, dtype)
+
+    def sort(self, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.sort(self, *args, **kwargs)
+
+    def tolist(self) -> Any:
+        return tracer().call(np.ndarray.tolist, self)
+
+    def item(self) -> Any:
+        return self.reshape(()).tolist()
+
+
+class Buffer:
+    """The memory that an array and its views share. Single writes wait, so that a loop of them is linear."""
+
+    def __init__(self, node: Node):
+        self._node = node
+        self._written: dict[int, Node] = {}
+        self.dtype = node.dtype
+        tracer().born(self)
+
+    def element(self, position: int) -> Node:
+        return self._written.get(position) or build.gather(self._node, position)
+
+    def whole(self) -> Node:
+        if self._written:
+            written, self._written = self._written, {}
+            self.write(np.array(list(written)), build.concat(list(written.values())))
+        return self._node
+
+    def write(self, positions: Array, values: Node) -> None:
+        if positions.ndim == 0:
+            self._written[int(positions)] = values
+            return
+        old = self.whole()
+        index = np.arange(old.size)
+        index[positions.ravel()] = old.size + np.arange(positions.size)
+        self._node = build.gather(build.concat([old, values]), index.reshape(old.shape))
+
+
+class Numeric(ArrayLike):
+    """A random number, or an array of them."""
+
+    priority = 1
+
+    def __init__(self, node: Node, native: bool = False):
+        self.shape: Shape = node.shape
+        self.dtype = node.dtype
+        self.native = native and not node.shape
+        """Whether it is Python's own ``bool``, ``int`` or ``float``, and not NumPy's."""
+        self.buffer = Buffer(node) if node.shape else None
+        self._seen = self._node = node
+        self._index: Array | None = None
+        self._is_view = False
+
+    @staticmethod
+    def view(buffer: Buffer, index: Array) -> Numeric:
+        """The elements of a buffer at some flat positions, sharing its memory."""
+        if index.ndim == 0:
+            return Numeric(buffer.element(int(index)))
+        view = Numeric.__new__(Numeric)
+        view.shape, view.dtype, view.native, view.buffer = index.shape, buffer.dtype, False, buffer
+        view._seen, view._index, view._is_view = build.FALSE, index, True
+        return view
+
+    @property
+    def node(self) -> Node:
+        if self.buffer is not None and (whole := self.buffer.whole()) is not self._seen:
+            self._seen, self._node = whole, build.gather(whole, self._index) if self._is_view else whole
+        return self._node
+
+    @property
+    def index(self) -> Array:
+        """Where each element lies in the buffer."""
+        if self._index is None:
+            self._index = build.positions(self.shape)
+        return self._index
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return int(np.prod(self.shape))
+
+    def moved(self, move: Callable[[Array], Any]) -> Numeric:
+        """Apply a NumPy function that only moves elements. The result is a view if NumPy's would be."""
+        index = np.asarray(move(self.index))
+        if self.buffer is not None and (index.ndim == 0 or root_of(index) is root_of(self.index)):
+            return Numeric.view(self.buffer, index)
+        return Numeric(build.gather(self.buffer.whole() if self.buffer else self._node, index))
+
+    def operate(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+        if function is operator.matmul:
+            return np.matmul(*operands)
+        name = _UFUNCS.get(function)
+        native = name is not None
+        name = name or function.__name__
+        if name not in MAPS:
+            raise Untraceable(f"{name} is not traced")
+        inputs = []
+        for operand in operands:
+            if type(operand) in _NATIVE:
+                inputs.append(operand)
+                continue
+            if operand is None or isinstance(operand, str):
+                if name in ("equal", "not_equal"):
+                    answer = name == "not_equal"
+                    return np.full(self.shape, answer) if self.shape else answer
+                if name != "multiply":
+                    raise TypeError(f"{name} of a number and {operand!r}")
+            if isinstance(operand, list | tuple | str) and not self.shape and name in ("multiply", "add"):
+                raise Untraceable("it repeats a sequence a random number of times")
+            operand = numeric(operand)
+            native = native and operand.native
+            inputs.append(operand.node)
+        if (name in _LOGICAL or name == "invert") and all(build.as_node(x).dtype == bool for x in inputs):
+            name = _LOGICAL.get(name) or (name if native else "logical_not")
+        node = _as_python(name, inputs) if native else build.apply(name, *inputs)
+        if name in ("equal", "not_equal"):
+            tracer().equalities.append(node)
+        elif node.applies("power") and node.dtype.kind == "i" and bounds(node.inputs[1])[0] < 0:
+            tracer().fault(build.apply("less", node.inputs[1], 0))
+        return Numeric(node, native)
+
+    def truth(self) -> Node:
+        if self.shape and self.size != 1:
+            raise Untraceable("the truth of an array is ambiguous")
+        return build.truth(build.reshape(self.node, ()))
+
+    def length(self) -> int:
+        if not self.shape:
+            raise TypeError("a number has no length")
+        return self.shape[0]
+
+    def entries(self) -> Iterator[Entry]:
+        if self.length() > MAX_UNROLLED:
+            raise Untraceable(f"it loops over more than {MAX_UNROLLED:,} elements")
+        assert self.buffer is not None
+        return ((Numeric.view(self.buffer, self.index[i, ...]), None) for i in range(self.shape[0]))
+
+    def example(self) -> Any:
+        return Tensor((1,) * self.ndim, self.dtype, self.native).decode([np.ones((1,) * self.ndim)])
+
+    def freeze(self) -> Value:
+        return Value(Tensor(self.shape, self.dtype, self.native), (self.node,))
+
+    def __repr__(self) -> str:
+        return "a random array" if self.shape else "a random number"
+
+
+def _as_python(name: str, inputs: list[Any]) -> Node:
+    """Python's own numbers differ from NumPy's: bools count, division by 0 raises, ints never overflow."""
+    nodes = [build.as_node(x) for x in inputs]
+    if not name.startswith("logical"):
+        nodes = [build.cast(node, build.INT) if node.dtype == bool else node for node in nodes]
+    result = build.apply(name, *nodes)
+    if name in ("divide", "floor_divide", "remainder"):
+        tracer().fault(build.apply("equal", nodes[1], 0))
+    elif name == "power" and result.dtype.kind == "f" and not (type(inputs[1]) is int and inputs[1] >= 0):
+        tracer().fault(build.negate(build.apply("isfinite", result)))
+    elif result.dtype.kind == "i" and name in ("multiply", "power", "left_shift"):
+        if name == "power" and bounds(nodes[1])[0] < 0:
+            raise Untraceable("a whole number is raised to a power that may be negative")
+        sizes = [max(map(abs, bounds(node))) for node in nodes]
+        with np.errstate(all="ignore"):
+            bits = np.log2(sizes[0]) * (sizes[1] if name == "power" else 1)
+            bits += {"multiply": np.log2(sizes[1]), "left_shift": sizes[1]}.get(name, 0)
+        if bits >= 63 and (name != "multiply" or np.isfinite(bits)) and np.isfinite(sizes[0]):
+            raise Untraceable("a whole number may need more than 64 bits")
+    return result
+
+
+def shadowed(array: Array, create: bool = False) -> Any:
+    """The stand-in for a real array that has had random values written to it, or else the array."""
+    root, shadows = root_of(array), tracer().shadows
+    if id(root) not in shadows:
+        if not create:
+            return array
+        tracer().guard(root)
+        with tracer().under(None):
+            tracer().path = tracer().birth(tracer().born(root, tracer().root))
+            shadows[id(root)] = Numeric(build.const(root))
+    whole: Numeric = shadows[id(root)]
+    if array is root:
+        return whole
+    if not root.flags.c_contiguous or root.dtype != array.dtype or whole.buffer is None:
+        raise Untraceable("it writes to an unusual view of an array")
+    offset = (array.ctypes.data - root.ctypes.data) // root.itemsize
+    strides = [stride // root.itemsize * whole.index.itemsize for stride in array.strides]
+    return Numeric.view(whole.buffer, np.ndarray(array.shape, np.intp, whole.index, offset * 8, strides))
+
+
+def numeric(value: Any) -> Numeric:
+    """A number, an array or nested lists of them, real or traced, as a ``Numeric``."""
+    if isinstance(value, Numeric):
+        return value
+    if is_traced(value):
+        value = shadowed(value) if isinstance(value, np.ndarray) else tracer().call(np.asarray, value)
+        if not isinstance(value, Numeric):
+            raise Untraceable(f"{value} is used where a plain array is needed")
+        return value
+    try:
+        return Numeric(build.const(value), type(value) in _NATIVE)
+    except (TypeError, ValueError):
+        raise Untraceable(f"a {type(value).__name__} is used where numbers are needed") from None
+
+
+def plain(node: Node, native: bool = False) -> Any:
+    """The node as a value for the traced code: a real one if it is constant."""
+    return (
+        Tensor(node.shape, node.dtype, native).decode([node.param])
+        if node.op == "const"
+        else Numeric(node, native)
+    )

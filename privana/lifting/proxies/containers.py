@@ -1,0 +1,279 @@
+"""Real lists and dicts under random control flow.
+
+A change made in a branch is guarded by the path: an overwritten item is merged with the old one, and a
+new item is wrapped in ``Maybe``.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from privana.graph import build
+from privana.graph.node import Node
+from privana.lifting.proxies.arrays import Numeric, numeric, plain, shadowed
+from privana.lifting.proxies.base import Entry, Maybe, Traced, is_traced, optional, present
+from privana.lifting.proxies.cases import branches, each_option, tabulate
+from privana.lifting.proxies.convert import freeze, is_prefix, unstacked
+from privana.lifting.proxies.merge import kind, merge
+from privana.lifting.proxies.paths import Path
+from privana.lifting.proxies.tracer import Raises, Untraceable, tracer
+from privana.values.canonical import compacted
+from privana.values.layouts import Ragged
+
+ABSENT: Any = object()
+
+
+class Stream(Traced):
+    """A generator, ``zip`` or the like, already run to its end. It can be read once."""
+
+    def __init__(self, items: list[Any], reusable: bool = False):
+        self.items, self._reusable, self._spent = items, reusable, False
+        self.in_order: Callable[[], Stream] | None = None
+        """If the items are not in their real order, a costlier way to have them in it."""
+
+    def entries(self) -> Iterator[Entry]:
+        if self._spent:
+            raise Untraceable("it reads an iterator twice")
+        self._spent = not self._reusable
+        return map(present, self.items)
+
+    def length(self) -> Any:
+        return length(self.items)
+
+    def truth(self) -> Node:
+        return truth(self.items) if self._reusable else build.TRUE
+
+    def __repr__(self) -> str:
+        return "an iterator"
+
+
+class Members(Traced):
+    """A set, as the keys of a dict."""
+
+    def __init__(self, items: Any = ()):
+        self.items: dict[Any, Any] = tracer().born({})
+        tracer().unordered.add(id(self.items))
+        self.update(items)
+
+    def add(self, item: Any) -> None:
+        each_option(branches(item), lambda key: store(self.items, key, True))
+
+    def update(self, items: Any) -> None:
+        for item, there in entries(items, ordered=False):
+            with tracer().under(there):
+                self.add(item)
+
+    def entries(self) -> Iterable[Entry]:
+        return entries(self.items, ordered=False)
+
+    def length(self) -> Any:
+        return length(self.items)
+
+    def truth(self) -> Node:
+        return truth(self.items)
+
+    def __repr__(self) -> str:
+        return "a random set"
+
+
+def is_uncertain(container: Any) -> bool:
+    return bool(tracer().uncertain.get(id(container)))
+
+
+def is_unordered(source: Any) -> bool:
+    return id(source.items if isinstance(source, Stream | Members) else source) in tracer().unordered
+
+
+def in_order(source: Any) -> Any:
+    """The source with its items in their real order, where that can be had."""
+    return (
+        source.in_order()
+        if isinstance(source, Stream) and source.in_order and is_unordered(source)
+        else source
+    )
+
+
+def entries(source: Any, ordered: bool = True) -> Iterable[Entry]:
+    """The items that iterating gives, each with the condition that it is there."""
+    if ordered and is_unordered(source := in_order(source)):
+        raise Untraceable("it depends on the order of a set, or of a dict whose keys arrive in random order")
+    if isinstance(source, np.ndarray):
+        source = shadowed(source)
+    if isinstance(source, Traced):
+        return source.entries()
+    if isinstance(source, dict) and is_uncertain(source):
+        return [(key, present(entry)[1]) for key, entry in source.items()]
+    return map(present, source)
+
+
+def collect(found: Iterable[Entry], like: Any = None) -> list[Any]:
+    """A new list of entries. Its order is as uncertain as that of ``like``."""
+    state = tracer()
+    result: list[Any] = state.born([])
+    for item, there in found:
+        state.step()
+        result.append(optional(result, item, there))
+    if like is not None and is_unordered(like):
+        state.unordered.add(id(result))
+    return result
+
+
+def certain(source: Any) -> list[Any]:
+    """The items of something whose length must not be random."""
+    items = collect(entries(source))
+    if is_uncertain(items):
+        raise Untraceable("the number of items is random")
+    return items
+
+
+def compact(source: Any) -> list[Entry]:
+    """The entries, rearranged so that those present come first."""
+    found = list(entries(source))
+    items = source if isinstance(source, list) else collect(found)
+    if all(there is None for _, there in found) or is_prefix(items):
+        return found
+    value = freeze(items)
+    assert isinstance(value.layout, Ragged)
+    mask, columns = compacted(value.nodes[0], value.nodes[1:])
+    return [
+        (item, build.gather(mask, i))
+        for i, item in enumerate(unstacked(value.layout.item, columns, len(found)))
+    ]
+
+
+def length(source: Any) -> Any:
+    if isinstance(source, Traced):
+        return source.length()
+    if not is_uncertain(source):
+        return len(source)
+    flags = [there or build.TRUE for _, there in entries(source, ordered=False)]
+    tracer().step(len(flags) // 8)
+    return plain(build.reduce("sum", build.stack(flags)), native=True)
+
+
+def truth(value: Any) -> Node:
+    """What ``bool(value)`` is."""
+    if isinstance(value, np.ndarray):
+        value = shadowed(value)
+    if isinstance(value, Traced):
+        return value.truth()
+    if is_uncertain(value):
+        return build.truth(numeric(length(value)).node)
+    return build.TRUE if value else build.FALSE
+
+
+def append(items: list[Any], value: Any) -> None:
+    state = tracer()
+    if state.in_unordered_loop:
+        state.unordered.add(id(state.born(items, state.root)))
+    if state.guard(items) is None:
+        items.append(value)
+        return
+    path, count = state.path, state.uncertain.get(id(items), 0)
+    while items and isinstance(last := items[-1], Maybe) and path.parent and last.path.complements(path):
+        value, path = merge(last.path.literal, last.value, value), path.parent  # both branches appended
+        items.pop()
+        count -= 1
+    always = path is state.root or path is state.birth(items)
+    items.append(value if always else Maybe(value, path))
+    state.uncertain[id(items)] = count + (not always)
+
+
+def store(mapping: dict[Any, Any], key: Any, value: Any) -> None:
+    """``mapping[key] = value``, for a real key."""
+    state = tracer()
+    guard, old = state.guard(mapping), dict.get(mapping, key, ABSENT)
+    doubtful = isinstance(old, Maybe)
+    if (old is ABSENT and state.in_unordered_loop) or (doubtful and key != next(reversed(mapping))):
+        state.unordered.add(id(state.born(mapping, state.root)))
+    number = kind(value) is Numeric
+    if guard is None:
+        new = value
+    elif old is ABSENT:
+        new = Maybe(
+            merge(guard, value, type(value)(0) if not is_traced(value) else 0) if number else value,
+            state.path,
+            number,
+        )
+    elif not doubtful:
+        new = merge(guard, value, old)
+    else:
+        path = old.path
+        if path.parent and path.complements(state.path):
+            path = path.parent
+        elif not state.path.implies(path):
+            path = Path(state.root, build.either(path.condition, guard))
+        new = merge(guard, value, old.value)
+        if path is not state.root and path is not state.birth(mapping):
+            new = Maybe(new, path, old.zeroed and number)
+    mapping[key] = new
+    if doubtful != isinstance(new, Maybe):
+        state.uncertain[id(mapping)] = state.uncertain.get(id(mapping), 0) + (-1 if doubtful else 1)
+
+
+def fetch(mapping: dict[Any, Any], key: Any, default: Any = ABSENT) -> Any:
+    """``mapping[key]``, or ``mapping.get(key, default)``. The key may be random."""
+    if default is ABSENT and isinstance(mapping, collections.Counter):
+        default = 0
+    filling = default is ABSENT and getattr(mapping, "default_factory", None)
+    if is_traced(key):
+        if not (filling or is_traced(mapping) or is_traced(default)):
+            read = mapping.__getitem__ if default is ABSENT else lambda key: mapping.get(key, default)
+            if (result := tabulate(read, [key], {})) is not NotImplemented:
+                return result
+        return each_option(branches(key), lambda option: fetch(mapping, option, default))
+    if filling:
+        return set_default(mapping, key, tracer().call(filling))
+    entry = dict.get(mapping, key, ABSENT)
+    if entry is ABSENT:
+        if default is ABSENT:
+            raise Raises(f"the key {key!r} is missing")
+        return default
+    value, there = present(entry)
+    if there is None or (entry.zeroed and type(default) in (int, float) and default == 0):
+        return value
+    if default is ABSENT:
+        tracer().fault(build.negate(there))
+        return value
+    return merge(there, value, default)
+
+
+def remove(mapping: dict[Any, Any], key: Any, default: Any = ABSENT) -> Any:
+    """``mapping.pop(key, default)``."""
+    if is_traced(key):
+        return each_option(branches(key), lambda option: remove(mapping, option, default))
+    if default is ABSENT and type(mapping) is not dict and key not in mapping:
+        raise Untraceable(f"it removes the missing key {key!r}")
+    state, value = tracer(), fetch(mapping, key, default)
+    guard, entry = state.guard(mapping), dict.get(mapping, key, ABSENT)
+    if entry is not ABSENT:
+        state.uncertain[id(mapping)] = state.uncertain.get(id(mapping), 0) - isinstance(entry, Maybe)
+        if guard is None:
+            del mapping[key]
+        else:
+            kept, there = (
+                (entry.value, entry.path.condition) if isinstance(entry, Maybe) else (entry, build.TRUE)
+            )
+            mapping[key] = optional(mapping, kept, build.both(there, build.negate(guard)))
+    return value
+
+
+def set_default(mapping: dict[Any, Any], key: Any, default: Any = None) -> Any:
+    if is_traced(key):
+        return each_option(branches(key), lambda option: set_default(mapping, option, default))
+    entry = dict.get(mapping, key, ABSENT)
+    if entry is not ABSENT and present(entry)[1] is None:
+        return present(entry)[0]
+    if type(default) is list and not default:
+        # One list serves every path: on those where the key is absent, all its items are absent too.
+        value = tracer().born([], tracer().birth(mapping)) if entry is ABSENT else entry.value
+        if not (type(value) is list and all(isinstance(item, Maybe) for item in value)):
+            value = merge(entry.path.condition, value, default)
+    else:
+        value = fetch(mapping, key, default)
+    store(mapping, key, value)
+    return present(mapping[key])[0]
