@@ -57,6 +57,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME=LABEL",
         help="cells that cannot occur, such as sex=m pregnant=yes; may be repeated",
     )
+    add("--hierarchy", action="append", type=Path, metavar="FILE", help="a column for each level of areas")
     add = command.add_argument_group("reading the files").add_argument
     add("--empty", choices=["zero", "suppressed"], help="what blanks, dashes and missing rows are")
     add("--mark", action="append", default=[], metavar="TEXT", help="a further mark for a suppressed cell")
@@ -117,6 +118,7 @@ def _audit(options: argparse.Namespace) -> int:
                 {name: [label for other, label in cell if other == name] for name, _ in cell}
                 for cell in options.structural_zero
             ],
+            hierarchy=options.hierarchy,
             progress=progress,
         )
     if options.output:

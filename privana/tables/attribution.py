@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..constraints.system import Mask
 from ..errors import TooLarge
 from .release import Release
-from .system import Mask
 from .variables import describe_cell
 
 # Work is counted in cells of margins. Each margin also has a fixed cost.

@@ -12,13 +12,14 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..constraints.search import Progress
+from ..constraints.system import Mask
 from ..errors import InferenceError, SpecificationError
 from .attribution import attributions
 from .bounds import Bounds, Solution
 from .decomposition import solve_release
+from .hierarchy import Hierarchies
 from .release import Cell, Margin, Release, Table, make_release, summed
-from .search import Progress
-from .system import Mask
 from .variables import describe_cell
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ def audit(
     rounding_rule: str = "nearest",
     suppressed_range: Range | Sequence[Range | None] | None = None,
     structural_zeros: Sequence[Cell] | xr.DataArray = (),
+    hierarchy: Hierarchies = None,
     progress: Progress | None = None,
 ) -> "Audit":
     """The least and the greatest count that each cell of the full table can have, given all the tables.
@@ -50,13 +52,14 @@ def audit(
             ``(1, None)``; or a list with one for each table.
         structural_zeros: cells that cannot occur, such as ``[{"sex": "m", "pregnant": "yes"}]``, or a
             boolean ``DataArray``. That they are empty is no disclosure.
+        hierarchy: a frame or a file with a column for each level, such as town and region; or a list.
         progress: called with the number of bounds settled and the number in all.
 
     Raises:
         ImpossibleObservation: the tables contradict each other.
     """
     deadline = _deadline(time_limit)
-    release = make_release(tables, rounding, rounding_rule, suppressed_range, structural_zeros)
+    release = make_release(tables, rounding, rounding_rule, suppressed_range, structural_zeros, hierarchy)
     report = progress or (lambda settled, total: None)
     return Audit(release, solve_release(release, deadline, report))
 
@@ -105,8 +108,18 @@ class Audit:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What was assumed in matching the tables to each other."""
-        return self._release.notes
+        """What was assumed in reading and matching the tables, and what leaves the verdict in doubt."""
+        return (*self._release.leaks, *self._release.doubts, *self._release.notes)
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """The notes that keep the verdict from being safe."""
+        return self._release.doubts
+
+    @property
+    def verdict(self) -> str:
+        """`safe` in a word: ``"safe"``, ``"disclosure"`` or ``"undecided"``."""
+        return {True: "safe", False: "disclosure", None: "undecided"}[self.safe]
 
     @cached_property
     def safe(self) -> bool | None:
@@ -116,8 +129,10 @@ class Audit:
         """
         cells = self._solution.cells
         is_attribution = ((cells.upper == 0) & ~self._release.structural).any()
-        if is_attribution or any(pinned.any() for _, _, pinned in self._hidden()):
+        if self._release.leaks or is_attribution or any(pinned.any() for _, _, pinned in self._hidden()):
             return False
+        if self.doubts:
+            return None
         return all(bounds.sharp.all() for bounds in (cells, *self._solution.suppressed.values())) or None
 
     def attributions(self, longest: int | None = None) -> pd.DataFrame:

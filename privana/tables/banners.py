@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pandas as pd
 
+from ..constraints.system import Floats, Mask
 from .layout import Listing
 from .marks import is_total
 from .sheets import Texts
-from .system import Floats, Mask
 
 _LISTS_VARIABLES = re.compile(r"(?i)(characteristic|variable|question|breakdown)s?")
 

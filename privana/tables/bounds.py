@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .system import Integers, Mask
+from ..constraints.system import Integers, Mask
 
 
 @dataclass(frozen=True)

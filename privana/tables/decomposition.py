@@ -12,12 +12,12 @@ from time import monotonic
 
 import numpy as np
 
+from ..constraints.search import Progress
+from ..constraints.system import Integers
 from ..factors import junction_tree
 from .bounds import Bounds, Solution
 from .general import solve_general
 from .release import Margin, Release, summed
-from .search import Progress
-from .system import Integers
 
 _CLOSED_FORM = "closed form"
 

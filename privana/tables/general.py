@@ -11,12 +11,12 @@ from functools import partial, reduce
 import numpy as np
 from scipy import sparse
 
+from ..constraints.search import Progress, Solved, find_solution, solve
+from ..constraints.system import Integers, Mask, NoSolution, System
 from ..errors import ImpossibleObservation, TooLarge
 from ..factors import JunctionTree, junction_tree
 from .bounds import Bounds, Solution
 from .release import Margin, Release, summed
-from .search import Progress, Solved, find_solution, solve
-from .system import Integers, Mask, NoSolution, System
 from .variables import describe_cell
 
 MAX_TERMS = 20_000_000

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ..constraints.system import Floats, Mask
 from ..errors import SpecificationError, TooLarge
 from .marks import is_total
-from .system import Floats, Mask
 from .variables import RANGE, UNLISTED, describe_cell
 
 # With the limit on cells, this keeps every sum of bounds within 64 bits.

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ..constraints.system import Integers
 from .header import find_count_heading, find_end, find_header
 from .marks import ASK_FOR_EMPTY, is_number, is_total, may_be_total, without_total
 from .sheets import Sheet, Texts
-from .system import Integers
 
 # These can also be labels in a grid: "n" stands beside "y".
 _MAYBE_COUNT = re.compile(

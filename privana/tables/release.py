@@ -12,10 +12,11 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..constraints.system import Floats, Mask
 from ..errors import ImpossibleObservation, SpecificationError, TooLarge
+from .hierarchy import Hierarchies, impossible, read_hierarchies, rows_in_use, unlisted_labels
 from .intervals import intervals, per_table
 from .marks import plain
-from .system import Floats, Mask
 from .variables import IMPOSSIBLE, Variables, align, describe_cell, missing_rows, tell_same_variable
 
 MAX_CELLS = 50_000_000
@@ -42,12 +43,18 @@ class Margin:
 
 @dataclass(frozen=True)
 class Release:
-    """Margins of one full table. ``structural`` marks the cells that cannot occur, and broadcasts to it."""
+    """Margins of one full table. ``structural`` marks the cells that cannot occur, and broadcasts to it.
+
+    ``notes`` say what was assumed. ``doubts`` keep the verdict from being safe, and ``leaks`` are
+    disclosures that need no arithmetic, such as a hidden count that the file still holds.
+    """
 
     variables: Variables
     margins: tuple[Margin, ...]
     structural: Mask
     notes: tuple[str, ...]
+    doubts: tuple[str, ...] = ()
+    leaks: tuple[str, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -81,14 +88,20 @@ def make_release(
     rounding_rule: str,
     suppressed_range: object,
     structural_zeros: Sequence[Cell] | xr.DataArray,
+    hierarchy: Hierarchies = None,
 ) -> Release:
     """Check and align what `audit` was given. Tables that disagree in pairs are refused here."""
     titled = _titled(tables)
     bases = dict(zip(titled, per_table(rounding, len(titled), "rounding", depth=0)))
     ranges = dict(zip(titled, per_table(suppressed_range, len(titled), "suppressed_range", depth=1)))
     aligned, variables, notes = align(titled)
+    hierarchies = [rows_in_use(frame, variables) for frame in read_hierarchies(hierarchy)]
+    if extra := {k: v for levels in hierarchies for k, v in unlisted_labels(levels, variables).items()}:
+        aligned, variables, notes = align(titled | extra)
     check_size([len(labels) for labels in variables.values()])
     margins, structural = [], _structural(variables, structural_zeros)
+    for levels in hierarchies:
+        structural = structural | _structural(variables, impossible(levels, variables))
     for title in titled:
         table = aligned[title]
         low, high, suppressed = intervals(title, table, bases[title], rounding_rule, ranges[title])

@@ -18,9 +18,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..constraints.system import Integers, Mask
 from ..errors import SpecificationError
 from .marks import is_label, is_number
-from .system import Integers, Mask
 
 Texts = NDArray[np.object_]
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ..constraints.system import Floats, Integers, Mask
 from .marks import is_total, may_be_total, without_total
 from .sheets import Texts
-from .system import Floats, Integers, Mask
 
 # The sums are tried on this many cells. The audit itself checks all of them.
 _MOST_CELLS = 200_000

@@ -9,9 +9,9 @@ import xarray as xr
 from scipy import optimize, sparse
 
 from privana import tables
+from privana.constraints.relaxation import Relaxation
+from privana.constraints.system import System
 from privana.errors import ImpossibleObservation
-from privana.tables.relaxation import Relaxation
-from privana.tables.system import System
 
 PAIRS = list(combinations("ABCD", 2))
 

@@ -1,0 +1,103 @@
+"""Hierarchies, such as towns in regions: which labels of several variables can occur together."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..constraints.system import Integers
+from ..errors import SpecificationError
+from .marks import plain
+from .sheets import read_sheets
+from .variables import UNLISTED, Variables
+
+Hierarchy = pd.DataFrame | str | PathLike[str]
+Hierarchies = Hierarchy | Sequence[Hierarchy] | None
+
+
+def read_hierarchies(given: Hierarchies) -> list[pd.DataFrame]:
+    """Each hierarchy as a frame, with a column for each level and a row for each finest label."""
+    if given is None:
+        return []
+    return [_frame(one) for one in (given if isinstance(given, list | tuple) else [given])]
+
+
+def _frame(given: object) -> pd.DataFrame:
+    if isinstance(given, str | PathLike):
+        rows = [row for row in read_sheets(Path(given), "utf-8-sig", [])[0].cells.tolist() if any(row)]
+        # A title fills only one cell of its row.
+        start = next((at for at, row in enumerate(rows) if sum(map(bool, row)) > 1), 0)
+        given = pd.DataFrame(rows[start + 1 :], columns=rows[start] if rows else [])
+        given = given.loc[:, given.columns != ""].replace("", None)
+    if not isinstance(given, pd.DataFrame) or given.shape[1] < 2 or given.empty:
+        raise SpecificationError(
+            "hierarchy is a DataFrame or a file with a column for each level, such as town and region, "
+            "and a row for each town. Give a list for several."
+        )
+    if len(set(map(plain, given.columns))) < given.shape[1]:
+        raise SpecificationError(f"The hierarchy repeats a column: {list(given.columns)}. Rename one.")
+    return given.dropna(how="all")
+
+
+def levels_of(frame: pd.DataFrame, names: Iterable[Hashable]) -> pd.DataFrame:
+    """The columns of a hierarchy that are among these variables, named as the variables are."""
+    names = list(names)
+    spellings = {plain(name): name for name in names}
+    renamed = frame.rename(columns=lambda name: name if name in names else spellings.get(plain(name), name))
+    return renamed[[name for name in renamed.columns if name in names]]
+
+
+def complete(levels: pd.DataFrame) -> pd.DataFrame:
+    """The distinct rows. A row with a gap would leave a label free to belong anywhere."""
+    if (gaps := levels.isna()).any(axis=None):
+        row, column = np.argwhere(gaps.to_numpy())[0]
+        raise SpecificationError(
+            f"The hierarchy has no {levels.columns[column]} in the row {levels.iloc[row].dropna().tolist()}. "
+            "Fill in every level."
+        )
+    return levels.drop_duplicates()
+
+
+def positions(labels: pd.Index, wanted: Iterable[object]) -> Integers:
+    """Where each wanted label is, or -1. Case and spacing count only where they tell labels apart."""
+    exact = {label: at for at, label in enumerate(labels)}
+    loose = {plain(label): at for at, label in enumerate(labels)}
+    loose = loose if len(loose) == len(exact) else {str(label): at for label, at in exact.items()}
+    return np.array([exact.get(x, loose.get(str(x), loose.get(plain(x), -1))) for x in wanted], np.int64)
+
+
+def rows_in_use(frame: pd.DataFrame, variables: Variables) -> pd.DataFrame:
+    """The levels that the tables have, and the rows that they touch. A national list may serve one region."""
+    levels = levels_of(frame, variables)
+    if levels.shape[1] < 2:
+        raise SpecificationError(
+            f"The hierarchy has the columns {list(frame.columns)}, and the tables have the variables "
+            f"{list(variables)}. At least two must have the same name."
+        )
+    found = np.stack([positions(variables[name], levels[name]) for name in levels.columns])
+    for name, own in zip(levels.columns, found):
+        if len(strays := variables[name].delete(own[own >= 0])):
+            raise SpecificationError(f"The hierarchy lacks {name} = {strays.tolist()[0]!r}. Give it a row.")
+    return complete(levels[(found >= 0).any(axis=0)])
+
+
+def unlisted_labels(levels: pd.DataFrame, variables: Variables) -> dict[str, xr.DataArray]:
+    """Tables that say nothing, but name the labels that only the hierarchy has. Totals count those too."""
+    tables = {}
+    for name in levels.columns:
+        if len(extra := levels[name][positions(variables[name], levels[name]) < 0].unique()):
+            labels = variables[name].append(pd.Index(extra))
+            coords = {name: labels.rename(name), UNLISTED: (name, np.ones(len(labels), bool))}
+            tables[f"the hierarchy ({name})"] = xr.DataArray(np.full(len(labels), np.nan), coords, [name])
+    return tables
+
+
+def impossible(levels: pd.DataFrame, variables: Variables) -> xr.DataArray:
+    """Marks the combinations of labels that no row of the hierarchy has."""
+    names = list(levels.columns)
+    absent = np.ones([len(variables[name]) for name in names], bool)
+    absent[tuple(positions(variables[name], levels[name]) for name in names)] = False
+    return xr.DataArray(absent, {name: variables[name].rename(name) for name in names}, names)
