@@ -8,6 +8,6 @@
 """
 
 from .auditing import Audit, audit
-from .reading import read_tables
+from .formats.reading import read_tables
 
 __all__ = ["Audit", "audit", "read_tables"]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..constraints.system import Floats, Integers, Mask
-from .marks import is_total, may_be_total, without_total
+from ..marks import is_total, may_be_total, without_total
 from .sheets import Texts
 
 # The sums are tried on this many cells. The audit itself checks all of them.

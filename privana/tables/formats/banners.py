@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from ..constraints.system import Floats, Mask
+from ..marks import is_total
 from .layout import Listing
-from .marks import is_total
 from .sheets import Texts
 
 _LISTS_VARIABLES = re.compile(r"(?i)(characteristic|variable|question|breakdown)s?")

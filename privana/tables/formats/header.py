@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..errors import SpecificationError
-from .marks import is_number, is_total
+from ...errors import SpecificationError
+from ..marks import is_number, is_total
 from .sheets import Sheet, Texts
 
 _COUNT = re.compile(r"counts?|freq|frequency")

@@ -11,16 +11,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ...errors import SpecificationError
 from ..constraints.system import Floats, Integers, Mask
-from ..errors import SpecificationError
+from ..marks import ASK_FOR_EMPTY, plain, read_count
+from ..release import check_size
+from ..variables import ANNOTATIONS, IMPOSSIBLE, RANGE, UNLISTED, UNNAMED, describe_cell
 from .banners import separate_tables
 from .header import stacked_tables
 from .layout import Listing, list_cells
-from .marks import ASK_FOR_EMPTY, plain, read_count
-from .release import check_size
 from .sheets import Sheet, Texts, read_sheets
 from .totals import Counts, Doubt, find_totals
-from .variables import ANNOTATIONS, IMPOSSIBLE, RANGE, UNLISTED, UNNAMED, describe_cell
 
 
 def read_tables(
