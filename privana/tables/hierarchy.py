@@ -10,8 +10,8 @@ import xarray as xr
 
 from ..constraints.system import Integers
 from ..errors import SpecificationError
+from .formats.sheets import read_sheets
 from .marks import plain
-from .sheets import read_sheets
 from .variables import UNLISTED, Variables
 
 Hierarchy = pd.DataFrame | str | PathLike[str]

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from ..constraints.system import Floats, Mask
+from ...constraints.system import Floats, Mask
 from ..marks import is_total
 from .layout import Listing
 from .sheets import Texts

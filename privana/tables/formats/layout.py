@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..constraints.system import Integers
+from ...constraints.system import Integers
 from ..marks import ASK_FOR_EMPTY, is_number, is_total, may_be_total, without_total
 from .header import find_count_heading, find_end, find_header
 from .sheets import Sheet, Texts

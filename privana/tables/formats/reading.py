@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ...constraints.system import Floats, Integers, Mask
 from ...errors import SpecificationError
-from ..constraints.system import Floats, Integers, Mask
 from ..marks import ASK_FOR_EMPTY, plain, read_count
 from ..release import check_size
 from ..variables import ANNOTATIONS, IMPOSSIBLE, RANGE, UNLISTED, UNNAMED, describe_cell

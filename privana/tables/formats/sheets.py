@@ -18,8 +18,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ...constraints.system import Integers, Mask
 from ...errors import SpecificationError
-from ..constraints.system import Integers, Mask
 from ..marks import is_label, is_number
 
 Texts = NDArray[np.object_]

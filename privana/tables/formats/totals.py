@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..constraints.system import Floats, Integers, Mask
+from ...constraints.system import Floats, Integers, Mask
 from ..marks import is_total, may_be_total, without_total
 from .sheets import Texts
 
