@@ -14,7 +14,8 @@ import numpy as np
 
 from privana.errors import SpecificationError
 from privana.graph import build
-from privana.graph.analysis.bounds import bounds, finite_values
+from privana.graph.analysis.bounds import bounds
+from privana.graph.analysis.support import finite_values
 from privana.graph.kernels import snap
 from privana.graph.node import Array, Node, ancestors
 from privana.queries.released import Column, columns_of, nearest_hint, read_columns

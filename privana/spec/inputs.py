@@ -9,7 +9,7 @@ import numpy as np
 
 from privana.errors import SpecificationError, TooLarge
 from privana.graph import build
-from privana.graph.analysis.bounds import finite_values
+from privana.graph.analysis.support import finite_values
 from privana.graph.node import Node, Shape
 from privana.values.layouts import Labelled, Tensor, Value
 from privana.values.unify import Unlike, unify

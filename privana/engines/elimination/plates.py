@@ -11,7 +11,7 @@ from privana.engines.elimination.terms import FEW, GROUND, Bag, Term, Terms, con
 from privana.engines.request import Declined
 from privana.factors.sparse import group
 from privana.graph import build
-from privana.graph.analysis.bounds import finite_values
+from privana.graph.analysis.support import finite_values
 from privana.graph.build import BOOL, FLOAT, INT
 from privana.graph.node import Array, Node
 

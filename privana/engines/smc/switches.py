@@ -17,7 +17,7 @@ from privana.engines.latent import joined
 from privana.engines.smc.kernel import Kernel
 from privana.engines.smc.target import Population
 from privana.engines.smc.tempering import Goal, NoMatch, resampled, temper
-from privana.graph.analysis.bounds import finite_values
+from privana.graph.analysis.support import finite_values
 from privana.graph.node import Array
 
 MOST_ELEMENTS, MOST_VALUES, MOST_SEARCHES = 4, 8, 4

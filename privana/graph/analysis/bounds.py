@@ -15,14 +15,11 @@ import numpy as np
 from privana.graph import build
 from privana.graph.families import CATEGORICAL
 from privana.graph.kernels import MAPS
-from privana.graph.node import Array, Node, ancestors
+from privana.graph.node import Node, ancestors
 
 Interval = tuple[float, float]
 ANYTHING = (-math.inf, math.inf)
 _RISING = {"floor", "ceil", "trunc", "rint", "exp", "exp2", "positive", "sign", "tanh", "expit", "ndtr"}
-_NEVER_NAN = _RISING | set(
-    "add subtract multiply negative absolute square maximum minimum where cast rint_product".split()
-)
 
 
 class _Known:
@@ -39,35 +36,6 @@ def bounds(node: Node) -> Interval:
                     step.bounds = _within_dtype(step)
     assert node.bounds is not None
     return node.bounds
-
-
-def finite_values(node: Node, limit: int) -> Array | None:
-    """A sorted superset of the node's values, if there is one with at most ``limit`` members."""
-    source = node.inputs[0] if node.op == "gather" else node
-    if source.op in ("const", "lookup"):
-        values = np.unique(source.param)
-        return values if len(values) <= limit else None
-    low, high = bounds(node)
-    if node.dtype.kind in "biu" and high - low < limit and max(-low, high) < 2**53:
-        return np.arange(int(low), int(high) + 1).astype(node.dtype)
-    return None
-
-
-def may_be_nan(node: Node, known: dict[Node, bool] | None = None) -> bool:
-    """False only if no element of the node is ever NaN. ``known`` keeps the answers between calls."""
-
-    def source(step: Node) -> bool:
-        if step.op in ("const", "lookup"):
-            return not np.isfinite(step.param).all()
-        if step.applies("divide"):
-            return not (step.inputs[1].op == "const" and step.inputs[1].param.all())
-        return step.op in ("input", "part") or (step.op == "map" and step.param not in _NEVER_NAN)
-
-    known = {} if known is None else known
-    for step in ancestors([node], stop=known) if node.dtype.kind == "f" else ():
-        if step not in known:
-            known[step] = step.dtype.kind == "f" and (source(step) or any(map(known.get, step.inputs)))
-    return known.get(node, False)
 
 
 def _within_dtype(node: Node) -> Interval:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from privana.graph import build
-from privana.graph.analysis.bounds import bounds, finite_values
+from privana.graph.analysis.bounds import bounds
+from privana.graph.analysis.support import finite_values, positions_among
 from privana.graph.node import Array, Node
 from privana.lifting.numpy.indexing import set_item
 from privana.lifting.numpy.ordering import in_label_order
@@ -45,9 +46,7 @@ def categories(x: Dense) -> tuple[Dense, Node]:
         raise Untraceable(
             f"it counts the distinct values of something that may have more than {MAX_CATEGORIES:,}"
         )
-    from_zero = x.dtype.kind != "f" and np.array_equal(values, np.arange(len(values)))
-    codes = build.cast(x.node, build.INT) if from_zero else build.bucket(x.node, values, "left")
-    return Numeric(build.const(values)), codes
+    return Numeric(build.const(values)), positions_among(values, x.node)
 
 
 def _row_categories(x: Dense) -> tuple[Dense, Node]:

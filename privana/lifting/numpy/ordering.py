@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from privana.graph import build
-from privana.graph.analysis.bounds import may_be_nan
+from privana.graph.analysis.support import is_finite
 from privana.graph.node import Node
 from privana.lifting.numpy.reductions import count, extreme, filled, reduction
 from privana.lifting.numpy.registry import array, dense, few_pairs, from_rows, rule, to_rows
@@ -78,7 +78,7 @@ def quantile(rows: Node, mask: Node | None, q: float) -> Node:
         result = build.apply("divide", build.apply("add", low, high), 2)
     else:
         result = build.apply("add", low, build.apply("multiply", build.apply("subtract", high, low), share))
-    if may_be_nan(rows):  # it sorts last, but makes every quantile NaN
+    if not is_finite(rows):  # it sorts last, but makes every quantile NaN
         result = build.where(build.reduce("any", filled(build.apply("isnan", rows), mask, 0)), np.nan, result)
     return result if mask is None else build.where(build.truth(size), result, np.nan)
 

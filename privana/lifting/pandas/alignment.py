@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from privana.graph import build
+from privana.graph.analysis.support import fused
 from privana.graph.node import Array, Node
 from privana.lifting.numpy.registry import array
 from privana.lifting.pandas.axes import Axis
 from privana.lifting.pandas.columns import Column, filled_with, moved, or_missing
 from privana.lifting.pandas.indexes import Flat
-from privana.lifting.pandas.supports import alike, fused, implies, meet
+from privana.lifting.pandas.masks import alike, implies, meet
 from privana.lifting.pandas.tables import Series, Table, stand_in
 from privana.lifting.proxies.arrays import Numeric
 from privana.lifting.proxies.base import Traced, is_traced

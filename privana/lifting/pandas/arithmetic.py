@@ -11,12 +11,13 @@ import numpy as np
 
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
+from privana.graph.analysis.support import fused
 from privana.lifting.numpy.registry import array
 from privana.lifting.pandas.alignment import aligned, is_scalar, located, reindexed, union
 from privana.lifting.pandas.axes import Axis
 from privana.lifting.pandas.columns import Column, chosen, filled_with, tabulated
+from privana.lifting.pandas.masks import meet
 from privana.lifting.pandas.row import Row
-from privana.lifting.pandas.supports import fused, meet
 from privana.lifting.pandas.tables import DataFrame, Series, Table, axis_number, method, stand_in
 from privana.lifting.proxies.arrays import Numeric, numeric
 from privana.lifting.proxies.base import Traced, is_traced, operate

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from privana.graph import build
+from privana.graph.analysis.support import fused
 from privana.graph.node import Node
 from privana.lifting.pandas.alignment import aligned, filter_of, is_scalar
 from privana.lifting.pandas.axes import MODERN, Axis
 from privana.lifting.pandas.columns import Column, chosen, or_missing
 from privana.lifting.pandas.elementwise import replaced
 from privana.lifting.pandas.indexing import ALL, by_label, by_position, select_columns, slot_of
-from privana.lifting.pandas.supports import fused, implies, meet
+from privana.lifting.pandas.masks import implies, meet
 from privana.lifting.pandas.tables import DataFrame, Series, Table, attribute, method, real_only
 from privana.lifting.proxies.base import Traced, is_traced
 from privana.lifting.proxies.cases import branches, each_option

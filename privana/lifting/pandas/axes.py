@@ -14,7 +14,7 @@ from privana.graph import build
 from privana.graph.analysis.bounds import bounds
 from privana.graph.node import Array, Node
 from privana.lifting.pandas.columns import Column, index_column, moved
-from privana.lifting.pandas.supports import alike, meet
+from privana.lifting.pandas.masks import alike, meet
 from privana.lifting.proxies.arrays import plain
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.canonical import first_slots, order_by

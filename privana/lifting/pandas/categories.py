@@ -10,12 +10,12 @@ import pandas as pd
 
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
+from privana.graph.analysis.support import is_finite
 from privana.graph.node import Node
 from privana.lifting.numpy.registry import rule
 from privana.lifting.pandas.columns import Column, TooMany
 from privana.lifting.pandas.elementwise import astype, by_values
 from privana.lifting.pandas.indexes import Categorical
-from privana.lifting.pandas.supports import is_finite
 from privana.lifting.pandas.tables import Series, real_only
 from privana.lifting.proxies.tracer import Untraceable, tracer
 

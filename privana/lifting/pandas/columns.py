@@ -10,8 +10,17 @@ import numpy as np
 import pandas as pd
 
 from privana.graph import build
+from privana.graph.analysis.support import (
+    MAX_VALUES,
+    finite_values,
+    fused,
+    is_finite,
+    positions_among,
+    tabled,
+    uniform,
+)
 from privana.graph.node import Array, Node
-from privana.lifting.pandas.supports import MAX_VALUES, fused, is_finite, meet, possible, tabled, uniform
+from privana.lifting.pandas.masks import meet
 from privana.lifting.proxies.arrays import Numeric, plain
 from privana.lifting.proxies.cases import select
 from privana.lifting.proxies.labels import Labels
@@ -68,16 +77,13 @@ class Column:
 
     def coded(self) -> tuple[Any, Node]:
         """A real Series of the possible values, and the position of each row's value in it."""
-        values = possible(self.node)
+        values = finite_values(self.node)
         if self.labels is not None:
             count = len(self.labels.values)
             values = np.arange(count) if values is None else np.unique(np.clip(values, 0, count - 1))
         if values is None:
             raise TooMany(f"a column may have more than {MAX_VALUES:,} values")
-        if found := tabled(self.node):
-            codes = found.at(np.searchsorted(values[:-1], found.values))
-        else:
-            codes = build.bucket(self.node, values[:-1], "left")
+        codes = positions_among(values, self.node)
         listed = pd.Series(values) if self.labels is None else self.labels.series().take(values)
         return listed.reset_index(drop=True), codes
 

@@ -17,9 +17,9 @@ from privana.lifting.pandas.columns import joined
 from privana.lifting.pandas.elementwise import astype
 from privana.lifting.pandas.functions import scalar_column
 from privana.lifting.pandas.indexes import Index
+from privana.lifting.pandas.masks import meet
 from privana.lifting.pandas.relabelling import to_frame
 from privana.lifting.pandas.row import Row
-from privana.lifting.pandas.supports import meet
 from privana.lifting.pandas.tables import DataFrame, Series, Table, attribute, method, real_only, stand_in
 from privana.lifting.proxies.base import Entry, Traced, is_traced, optional, present
 from privana.lifting.proxies.containers import Stream, certain, collect, entries, is_unordered

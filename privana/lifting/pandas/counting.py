@@ -8,13 +8,13 @@ from typing import Any
 import pandas as pd
 
 from privana.graph import build
+from privana.graph.analysis.support import fused
 from privana.lifting.numpy.registry import rule
 from privana.lifting.pandas.axes import MODERN, Axis
 from privana.lifting.pandas.columns import Column
 from privana.lifting.pandas.elementwise import astype
 from privana.lifting.pandas.groupby import grouped
 from privana.lifting.pandas.groups import Groups
-from privana.lifting.pandas.supports import fused
 from privana.lifting.pandas.tables import DataFrame, Series, Table, as_list, attribute, method
 from privana.lifting.proxies.tracer import Untraceable, tracer
 

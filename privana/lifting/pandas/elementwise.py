@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from privana.graph import build
+from privana.graph.analysis.support import fused, is_finite
 from privana.graph.node import Node
 from privana.lifting.numpy.counting import tally
 from privana.lifting.numpy.elementwise import rounded
@@ -20,7 +21,6 @@ from privana.lifting.pandas.alignment import aligned, filter_of, is_scalar, list
 from privana.lifting.pandas.arithmetic import cells, computed, operated
 from privana.lifting.pandas.columns import Column, TooMany, chosen, joined, tabulated
 from privana.lifting.pandas.indexes import Flat
-from privana.lifting.pandas.supports import fused, is_finite
 from privana.lifting.pandas.tables import DataFrame, Series, Table, attribute, method, real_only, stand_in
 from privana.lifting.proxies.arrays import numeric
 from privana.lifting.proxies.base import Traced, is_traced

@@ -10,6 +10,7 @@ import pandas as pd
 
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
+from privana.graph.analysis.support import fused
 from privana.graph.node import Node, ancestors
 from privana.lifting.numpy.registry import dense
 from privana.lifting.pandas.axes import Axis
@@ -17,7 +18,6 @@ from privana.lifting.pandas.columns import Column, joined, moved, or_missing
 from privana.lifting.pandas.elementwise import by_values
 from privana.lifting.pandas.indexing import label_slots
 from privana.lifting.pandas.row import Row
-from privana.lifting.pandas.supports import fused
 from privana.lifting.pandas.tables import DataFrame, Series, Table, axis_number, method, stand_in
 from privana.lifting.proxies.base import is_traced
 from privana.lifting.proxies.tracer import Untraceable, tracer

@@ -11,16 +11,17 @@ import numpy as np
 import pandas as pd
 
 from privana.graph import build
+from privana.graph.analysis.support import fused
 from privana.graph.node import Node
 from privana.lifting.pandas.alignment import aligned, is_scalar
 from privana.lifting.pandas.axes import MODERN, Axis
 from privana.lifting.pandas.columns import Column, chosen, joined, moved, or_missing
 from privana.lifting.pandas.functions import at_once, scalar_column
 from privana.lifting.pandas.groups import Groups
+from privana.lifting.pandas.masks import meet
 from privana.lifting.pandas.reductions import numeric_columns
 from privana.lifting.pandas.relabelling import reset_index
 from privana.lifting.pandas.statistics import NAMES, statistic, summary
-from privana.lifting.pandas.supports import fused, meet
 from privana.lifting.pandas.tables import DataFrame, Series, Table, as_list, method, real_only
 from privana.lifting.proxies.base import Entry, Traced
 from privana.lifting.proxies.containers import truth

@@ -12,11 +12,12 @@ import pandas as pd
 
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
+from privana.graph.analysis.support import MAX_VALUES, fused
 from privana.graph.node import Array, Node
 from privana.lifting.numpy.reductions import extreme, filled
 from privana.lifting.pandas.axes import MODERN, Axis
 from privana.lifting.pandas.columns import Column, TooMany, combinations
-from privana.lifting.pandas.supports import MAX_VALUES, fused, implies, meet
+from privana.lifting.pandas.masks import implies, meet
 from privana.lifting.proxies.tracer import Untraceable
 from privana.values.canonical import order_by
 

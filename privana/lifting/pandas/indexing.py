@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 
 from privana.graph import build
+from privana.graph.analysis.support import fused
 from privana.graph.node import Node
 from privana.lifting.pandas.alignment import aligned, filter_of, is_scalar, located
 from privana.lifting.pandas.axes import Axis
 from privana.lifting.pandas.columns import Column, element, joined, moved
 from privana.lifting.pandas.elementwise import replaced
 from privana.lifting.pandas.indexes import Index
+from privana.lifting.pandas.masks import implies, meet
 from privana.lifting.pandas.row import Row
-from privana.lifting.pandas.supports import fused, implies, meet
 from privana.lifting.pandas.tables import DataFrame, Series, Table, as_list, method, real_only
 from privana.lifting.proxies.arrays import Numeric, plain
 from privana.lifting.proxies.base import is_traced

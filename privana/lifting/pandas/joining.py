@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from privana.graph import build
+from privana.graph.analysis.support import fused
 from privana.lifting.numpy.registry import rule
 from privana.lifting.pandas.alignment import reindexed, union
 from privana.lifting.pandas.axes import Axis
 from privana.lifting.pandas.columns import Column, combinations, filled_with, joined, moved, or_missing
+from privana.lifting.pandas.masks import implies, meet
 from privana.lifting.pandas.relabelling import outline, real_values
-from privana.lifting.pandas.supports import fused, implies, meet
 from privana.lifting.pandas.tables import DataFrame, Series, Table, as_list, axis_number, method, stand_in
 from privana.lifting.proxies.containers import entries
 from privana.lifting.proxies.tracer import Untraceable

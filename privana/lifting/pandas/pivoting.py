@@ -15,8 +15,8 @@ from privana.lifting.pandas.columns import Column, chosen, joined, moved
 from privana.lifting.pandas.groupby import grouped
 from privana.lifting.pandas.groups import Groups
 from privana.lifting.pandas.joining import concat
+from privana.lifting.pandas.masks import meet
 from privana.lifting.pandas.statistics import statistic
-from privana.lifting.pandas.supports import meet
 from privana.lifting.pandas.tables import DataFrame, Series, as_list, attribute, method, real_only
 from privana.lifting.proxies.tracer import Untraceable, tracer
 

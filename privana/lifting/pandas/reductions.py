@@ -14,9 +14,9 @@ from privana.lifting.numpy.reductions import filled
 from privana.lifting.numpy.registry import RULES
 from privana.lifting.pandas.axes import Axis
 from privana.lifting.pandas.columns import Column, joined, or_missing
+from privana.lifting.pandas.masks import meet
 from privana.lifting.pandas.sorting import sort_key
 from privana.lifting.pandas.statistics import NAMES, Whole, statistic, summary
-from privana.lifting.pandas.supports import meet
 from privana.lifting.pandas.tables import DataFrame, Series, Table, axis_number, method, real_only
 from privana.lifting.proxies.tracer import Untraceable, tracer
 

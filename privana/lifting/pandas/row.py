@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from privana.graph import build
+from privana.graph.analysis.support import fused
 from privana.lifting.pandas.columns import Column
-from privana.lifting.pandas.supports import fused
 from privana.lifting.pandas.tables import DataFrame
 from privana.lifting.proxies.base import Entry, Traced
 from privana.lifting.proxies.tracer import Untraceable, tracer

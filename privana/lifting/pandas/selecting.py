@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from privana.graph import build
+from privana.graph.analysis.support import fused
 from privana.lifting.pandas.columns import tabulated
 from privana.lifting.pandas.elementwise import membership
 from privana.lifting.pandas.indexes import Index
 from privana.lifting.pandas.indexing import sliced
-from privana.lifting.pandas.supports import fused, meet
+from privana.lifting.pandas.masks import meet
 from privana.lifting.pandas.tables import DataFrame, Series, Table, as_list, axis_number, method
 from privana.lifting.proxies.base import is_traced
 from privana.lifting.proxies.tracer import Untraceable

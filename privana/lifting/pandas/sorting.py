@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from privana.graph import build
+from privana.graph.analysis.support import fused
 from privana.graph.node import Array, Node
 from privana.lifting.pandas.axes import MODERN, Axis
 from privana.lifting.pandas.columns import Column
 from privana.lifting.pandas.groups import ranked
 from privana.lifting.pandas.indexing import sliced
-from privana.lifting.pandas.supports import fused
 from privana.lifting.pandas.tables import DataFrame, Table, as_list, axis_number, method, real_only
 from privana.lifting.proxies.base import is_traced
 from privana.lifting.proxies.tracer import Untraceable, tracer

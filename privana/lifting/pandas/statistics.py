@@ -9,12 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from privana.graph import build
+from privana.graph.analysis.support import fused
 from privana.graph.node import Node
 from privana.lifting.numpy import ordering, reductions
 from privana.lifting.pandas.axes import Axis
 from privana.lifting.pandas.columns import Column
 from privana.lifting.pandas.groups import Groups
-from privana.lifting.pandas.supports import fused, meet
+from privana.lifting.pandas.masks import meet
 from privana.lifting.pandas.tables import real_only
 from privana.lifting.proxies.tracer import Untraceable
 

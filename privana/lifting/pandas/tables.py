@@ -16,7 +16,7 @@ from privana.graph.node import Array, Node
 from privana.lifting.numpy.registry import rule
 from privana.lifting.pandas.axes import Axis
 from privana.lifting.pandas.columns import Column, chosen, element, moved
-from privana.lifting.pandas.supports import alike
+from privana.lifting.pandas.masks import alike
 from privana.lifting.proxies.base import Entry, Traced, is_traced
 from privana.lifting.proxies.selections import Selection
 from privana.lifting.proxies.tracer import Untraceable, tracer

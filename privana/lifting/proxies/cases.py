@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from privana.graph import build
-from privana.graph.analysis.bounds import bounds, finite_values
+from privana.graph.analysis.bounds import bounds
+from privana.graph.analysis.support import finite_values, positions_among
 from privana.graph.node import Node
 from privana.lifting.proxies.arrays import Numeric, numeric
 from privana.lifting.proxies.base import is_traced
@@ -35,16 +36,10 @@ def possibilities(value: Any, limit: int) -> tuple[list[Any], Node] | None:
     if isinstance(value, Labels) and not value.shape:
         return (list(value.labels), value.codes.node) if len(value.labels) <= limit else None
     if isinstance(value, Numeric) and not value.shape:
-        node = value.node
-        values = finite_values(node, limit)
+        values = finite_values(value.node, limit)
         if values is None or (values != values).any():
             return None
-        if node.dtype.kind != "f" and len(values) == int(values[-1]) - int(values[0]) + 1:
-            position = build.cast(node, build.INT)
-            position = build.apply("subtract", position, int(values[0])) if values[0] else position
-        else:
-            position = build.bucket(node, values, "left")
-        return values.tolist() if value.native else list(values), position
+        return values.tolist() if value.native else list(values), positions_among(values, value.node)
     if type(value) is not tuple:
         return None
     distinct = {id(item): item for item in value}

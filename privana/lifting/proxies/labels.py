@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from privana.graph import build
-from privana.graph.analysis.bounds import finite_values
+from privana.graph.analysis.support import finite_values, positions_among
 from privana.graph.node import Array, Node, Shape
 from privana.lifting.proxies.arrays import ArrayLike, Numeric
 from privana.lifting.proxies.base import Entry, call_method, is_traced
@@ -149,7 +149,7 @@ def relabelled(x: Numeric, convert: Callable[[Array], Array]) -> Any:
     values = finite_values(x.node, MAX_LABELS)
     if values is None:
         raise Untraceable("numbers with too many values are mixed with labels")
-    return from_table(convert(values), build.bucket(x.node, values, "left"))
+    return from_table(convert(values), positions_among(values, x.node))
 
 
 def as_labels(value: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from privana.graph import build
-from privana.graph.analysis.bounds import may_be_nan
+from privana.graph.analysis.support import is_finite
 from privana.graph.node import Node
 from privana.lifting.proxies.paths import Path
 
@@ -62,7 +62,7 @@ class Tracer:
         """For each side of each branch in the source, the first paths that took it, and the last."""
         self.equalities: list[Node] = []
         """Each ``==`` and ``!=`` that the code applied to numbers."""
-        self._nans: dict[Node, bool] = {}
+        self._finite: dict[Node, bool] = {}
         self.steps = 0
         self.shadows: dict[int, Any] = {}
         """By id, the buffer that stands for a real array since a random value was written to it."""
@@ -110,7 +110,7 @@ class Tracer:
 
     def fault_at_nan(self, node: Node) -> None:
         """Python's comparisons and conversions treat NaN otherwise than NumPy's do."""
-        if may_be_nan(node, self._nans):
+        if not is_finite(node, self._finite):
             self.fault(build.apply("isnan", node))
 
     def fork(self, test: Node, site: Hashable = None) -> list[Path]:

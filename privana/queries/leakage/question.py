@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from privana.errors import SpecificationError
-from privana.graph.analysis.bounds import finite_values
+from privana.graph.analysis.support import finite_values
 from privana.graph.node import Node
 from privana.measures.bracket import Bracket
 from privana.measures.scores import Information, Score

@@ -12,8 +12,8 @@ import numpy as np
 from privana.errors import TooLarge
 from privana.graph import build
 from privana.graph.analysis.affine import linear_form
-from privana.graph.analysis.bounds import finite_values
 from privana.graph.analysis.dependence import Dependence
+from privana.graph.analysis.support import finite_values
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.patterns import shuffled
 from privana.graph.plan import Plan
