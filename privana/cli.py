@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from . import __version__
 from .errors import PrivanaError, SpecificationError
@@ -59,10 +60,18 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--hierarchy", action="append", type=Path, metavar="FILE", help="a column for each level of areas")
     add = command.add_argument_group("reading the files").add_argument
+    add("--count", action="append", metavar="COLUMN", help="the column of counts; repeat it for a grid")
+    add("--by", action="extend", nargs="+", metavar="COLUMN", help="the columns of the variables")
+    add("--where", action="append", type=_label, default=[], metavar="COLUMN=LABEL", help="the rows to use")
     add("--empty", choices=["zero", "suppressed"], help="what blanks, dashes and missing rows are")
     add("--mark", action="append", default=[], metavar="TEXT", help="a further mark for a suppressed cell")
     add("--total", action="append", metavar="LABEL", help="a further label that stands for a total")
     add("--no-totals", action="store_const", const=[], dest="total", help="'All' and its like are categories")
+    add("--blocks", action="append", metavar="COLUMN", help="each of its labels counts everyone again")
+    add("--no-blocks", action="store_const", const=[], dest="blocks", help="no column is like that")
+    add(
+        "--ignore-unused", action="store_true", help="numbers in titles, notes and other columns are harmless"
+    )
     add("--nested", action="store_true", help="the labels form a hierarchy, like towns in regions")
     add("--sheet", action="append", metavar="NAME", help="read only this sheet; may be repeated")
     add("--encoding", default="utf-8-sig", metavar="NAME", help="of the CSV files (UTF-8)")
@@ -89,8 +98,18 @@ def _label(text: str) -> tuple[str, str]:
     return name, label
 
 
+def _read(files: Sequence[Path], options: argparse.Namespace) -> list[list[Any]]:
+    """The tables of each file."""
+    from .tables.formats.reading import Reader
+
+    names = "count", "by", "empty", "blocks", "nested", "ignore_unused", "sheet", "encoding"
+    where = {name: [label for other, label in options.where if other == name] for name, _ in options.where}
+    reading = {name: getattr(options, name) for name in names}
+    return Reader(where=where, marks=options.mark, totals=options.total, **reading).read(files)
+
+
 def _audit(options: argparse.Namespace) -> int:
-    from .tables import audit, read_tables
+    from .tables import audit
     from .tables.export import as_json, write_bounds
     from .tables.summary import summary
 
@@ -101,12 +120,8 @@ def _audit(options: argparse.Namespace) -> int:
         )
     if options.output and options.output.resolve() in [file.resolve() for file in files]:
         raise SpecificationError(f"--output would overwrite the input {options.output}. Choose another name.")
-    reading = {name: getattr(options, name) for name in ("empty", "nested", "sheet", "encoding")}
-    published = [
-        (table, base)
-        for file, base in zip(files, bases * len(files))
-        for table in read_tables(file, marks=options.mark, totals=options.total, **reading)
-    ]
+    read = zip(_read(files, options), bases * len(files))
+    published = [(table, base) for tables, base in read for table in tables]
     with _progress_bar() as progress:
         result = audit(
             [table for table, _ in published],

@@ -18,6 +18,7 @@ from ..errors import InferenceError, SpecificationError
 from .attribution import attributions
 from .bounds import Bounds, Solution
 from .decomposition import solve_release
+from .doubts import with_doubts
 from .hierarchy import Hierarchies
 from .release import Cell, Margin, Release, Table, make_release, summed
 from .variables import describe_cell
@@ -61,6 +62,7 @@ def audit(
     deadline = _deadline(time_limit)
     release = make_release(tables, rounding, rounding_rule, suppressed_range, structural_zeros, hierarchy)
     report = progress or (lambda settled, total: None)
+    release = with_doubts(release, lambda other: Audit(other, solve_release(other, deadline, report)).safe)
     return Audit(release, solve_release(release, deadline, report))
 
 

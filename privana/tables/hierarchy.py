@@ -10,7 +10,7 @@ import xarray as xr
 
 from ..constraints.system import Integers
 from ..errors import SpecificationError
-from .formats.sheets import read_sheets
+from .formats.files import read_sheets
 from .marks import plain
 from .variables import UNLISTED, Variables
 

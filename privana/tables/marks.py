@@ -6,6 +6,9 @@ from collections.abc import Collection
 
 ASK_FOR_EMPTY = 'Say which with empty="zero" or empty="suppressed" (--empty).'
 
+# Stands in for the count of those whom a row has, and the rows indented under it lack. It is never printed.
+REST = "\nrest"
+
 _TOTAL = re.compile(
     r"((grand|row|col|col\.|column|overall)[ _]?)?(total|sum)s?"
     r"|totaal|totale|totalt|total général|gesamt|insgesamt|summe|zusammen|i alt|yhteensä|ogółem"
@@ -22,6 +25,11 @@ _WHOLE = re.compile(r"\+?([0-9]+|[1-9][0-9]{0,2}(?:([, '’_])[0-9]{3}(?:\2[0-9]
 _DECIMAL = re.compile(r"[-−+]?[0-9][0-9, ]*[.,]?[0-9]*(e[-+]?[0-9]+)?")
 _LIMIT = re.compile(r"(<=|>=|[<>≤≥]) ?([0-9]{1,12})")
 _BETWEEN = re.compile(r"([0-9]{1,12}) ?(?:-|–|to|\.\.) ?([0-9]{1,12})")
+_SHARE = re.compile(r"(.*[^\d ] ?)?%.*|(.*[\W_])?(per ?cent(age)?|pct|proportion)s?([\W_].*)?")
+_RATE = re.compile(r"(?<![a-z])(rate|ratio|share|mean|average|median|per|prop)s?(?![a-z])")
+_WITH_SHARE = re.compile(
+    r"(\S+(?: [0-9]{3})*) ?[(\[](?:([<>]?(?:100|[0-9]{1,2})(?:[.,][0-9]+)? ?%?)|[-–x*.]+%?)[)\]]"
+)
 
 
 def _words(label: str) -> str:
@@ -49,21 +57,44 @@ def may_be_total(label: str) -> bool:
     return bool(_MAYBE_TOTAL.fullmatch(_words(label)))
 
 
+def is_answer(label: str) -> bool:
+    """Whether the label is yes or no, which any question might have."""
+    return plain(label) in ("y", "n", "yes", "no", "true", "false")
+
+
+def is_share(heading: str) -> bool:
+    """Whether the heading can only mean a percentage."""
+    return bool(_SHARE.fullmatch(heading.casefold()))
+
+
+def may_be_rate(heading: str) -> bool:
+    """Whether the heading often means a rate, as "Pass rate" does, but can be a category."""
+    return is_share(heading) or bool(_RATE.search(heading.casefold()))
+
+
+def split_share(text: str) -> tuple[str, str]:
+    """The count and the share in ``10 (20%)``. Any other text is all count."""
+    both = _WITH_SHARE.fullmatch(text) if text.endswith((")", "]")) else None
+    return (both[1], both[2] or "") if both and not is_label(both[1]) else (text, "")
+
+
 def is_number(text: str) -> bool:
     """Whether the text is a number, be it a valid count or not."""
+    text = split_share(text)[0]
     return bool(_WHOLE.fullmatch(text) or _DECIMAL.fullmatch(text.casefold()))
 
 
 def is_label(text: str) -> bool:
     """Whether the text is neither a number nor anything that stands in for one."""
-    bare = text.casefold().strip("()[]")
+    bare = split_share(text)[0].casefold().strip("()[]")
     return bool(bare) and not (is_number(text) or any(p.fullmatch(bare) for p in (_MARKS, _DASHES, _LIMIT)))
 
 
 def read_count(text: str, empty: str | None, marks: Collection[str]) -> tuple[float, float, float]:
     """The count, or NaN and the range that the mark gives. ``ValueError`` says what is wrong."""
+    text = text if text in marks else split_share(text)[0]
     bare = text.casefold().strip("()[]") or text
-    if text in marks or _MARKS.fullmatch(bare):
+    if text in marks or text == REST or _MARKS.fullmatch(bare):
         return math.nan, math.nan, math.nan
     if not text or _DASHES.fullmatch(text):
         if text and empty is None:
@@ -79,6 +110,8 @@ def read_count(text: str, empty: str | None, marks: Collection[str]) -> tuple[fl
 
 
 def _number(text: str) -> float:
+    if is_number(text.rstrip("% ")) and text.endswith("%"):
+        raise ValueError("is a share, and only counts can be audited.")
     if not is_number(text):
         raise ValueError("is no count. If it marks a suppressed cell, list it in marks= (--mark).")
     if text[0] in "-−":

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ..constraints.system import Floats, Mask
 from ..errors import ImpossibleObservation, SpecificationError, TooLarge
+from .formats.record import READING, Reading
 from .hierarchy import Hierarchies, impossible, read_hierarchies, rows_in_use, unlisted_labels
 from .intervals import intervals, per_table
 from .marks import plain
@@ -35,6 +36,7 @@ class Margin:
     low: Floats
     high: Floats
     suppressed: Mask
+    reading: Reading | None = None
 
     @cached_property
     def is_exact(self) -> bool:
@@ -108,7 +110,8 @@ def make_release(
         axes = frozenset(list(variables).index(name) for name in table.dims)
         most = 0.0 if missing_rows(table) == "zero" else np.inf
         low, high = _placed(variables, table, low, 0.0), _placed(variables, table, high, most)
-        margins.append(Margin(title, axes, low, high, _placed(variables, table, suppressed, False)))
+        suppressed = _placed(variables, table, suppressed, False)
+        margins.append(Margin(title, axes, low, high, suppressed, table.attrs.get(READING)))
         if IMPOSSIBLE in table.coords:
             structural = structural | _structural(variables, table[IMPOSSIBLE])
     from_files = all(missing_rows(table) for table in titled.values() if table.ndim)

@@ -48,8 +48,6 @@ def summary(audit: Audit, small: int) -> str:
     lines += _section("Cells pinned down", pinned["sentence"], len(pinned))
     lines += _section("Suppressed cells that keep a range, narrowest first", ranges, len(hidden))
     notes = list(audit.notes)
-    if (hidden["upper"] == np.inf).any():
-        notes.append("No total covers some suppressed cells. If one is printed, name its label with --total.")
     lines += _section("Assumptions", notes, len(notes))
     return "\n".join(lines)
 

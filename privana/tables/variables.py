@@ -9,7 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from ..errors import SpecificationError
-from .marks import ASK_FOR_EMPTY, plain
+from .formats.record import READING
+from .marks import ASK_FOR_EMPTY, is_answer, plain
 
 Variables = dict[Hashable, pd.Index]
 
@@ -21,8 +22,6 @@ ANNOTATIONS = (*RANGE, IMPOSSIBLE, UNLISTED)
 # A grid need not name its variables. Their coordinates then carry this attribute, which holds the file.
 UNNAMED = "unnamed_in"
 _PLACEHOLDER = re.compile(r"(row|column)( \d+)?")
-
-_ANSWERS = {"y", "n", "yes", "no", "true", "false"}
 
 
 def describe_cell(cell: Mapping[Hashable, object]) -> str:
@@ -37,7 +36,7 @@ def missing_rows(table: xr.DataArray) -> str | None:
 
 def align(tables: dict[str, xr.DataArray]) -> tuple[dict[str, xr.DataArray], Variables, list[str]]:
     """The tables with one dimension for each variable, all labels of each, and what had to be assumed."""
-    tables, notes = _name_unnamed(_same_names(_restore_slices(tables)))
+    tables, notes = _name_unnamed(_same_names(_restore_slices(_narrowed(tables))))
     listed: dict[Hashable, dict[str, pd.Index]] = {}
     for title, table in tables.items():
         if len(set(table.dims)) < table.ndim or not table.size:
@@ -124,6 +123,22 @@ def _some(labels: pd.Index) -> str:
     return ", ".join(map(repr, labels[:6].tolist())) + (", ..." if len(labels) > 6 else "")
 
 
+def _narrowed(tables: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
+    """Rows chosen with ``where={"sex": "f"}`` are a slice, if another table has that label of sex."""
+    tables = dict(tables)
+    for title, table in tables.items():
+        for column, label in table.attrs[READING].where.items() if READING in table.attrs else ():
+            indexes = (index for other in tables.values() for index in other.indexes.items())
+            for name, labels in indexes:
+                if (
+                    plain(name) == plain(column)
+                    and name not in table.dims
+                    and plain(label) in map(plain, labels)
+                ):
+                    tables[title] = tables[title].assign_coords({name: label})
+    return tables
+
+
 def _restore_slices(tables: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
     """``table.sel(sex="f")`` counts women only. Read as a margin, it would be taken to count everyone."""
     chosen: dict[Hashable, dict[str, object]] = {}
@@ -184,5 +199,5 @@ def _name_unnamed(tables: dict[str, xr.DataArray]) -> tuple[dict[str, xr.DataArr
 def tell_same_variable(first: Iterable[object], second: Iterable[object]) -> bool:
     """Equal labels suggest one variable, unless they are codes or answers that any variable might have."""
     texts = list(map(plain, first))
-    is_generic = all(text.isdigit() or text in _ANSWERS for text in texts)
+    is_generic = all(text.isdigit() or is_answer(text) for text in texts)
     return not is_generic and set(texts) == set(map(plain, second))

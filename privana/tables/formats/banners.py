@@ -1,27 +1,40 @@
 """Tables printed as one: sex, then age, then smoking, each counting everyone again."""
 
 import re
+from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from ...constraints.system import Floats, Mask
-from ..marks import is_total
+from ..marks import is_total, plain
 from .layout import Listing
 from .sheets import Texts
 
-_LISTS_VARIABLES = re.compile(r"(?i)(characteristic|variable|question|breakdown)s?")
+_LISTS_VARIABLES = re.compile(r"(?i)(characteristic|variable|question|breakdown)s?( group)?")
 
 
-def separate_tables(listing: Listing, counts: Floats, is_hierarchy: bool) -> list[Listing]:
-    """A listing for each label of a level whose labels are really the names of variables."""
+def separate_tables(
+    listing: Listing, counts: Floats, is_hierarchy: bool, blocks: Collection[str] | None
+) -> list[Listing]:
+    """A listing for each label of a level whose labels are really the names of variables.
+
+    ``blocks`` names that level. Without it, the level's heading or its sums must show it.
+    """
     for axis, (outer, inner) in enumerate(zip(listing.labels, listing.labels[1:])):
         if axis + 1 == listing.down:
             continue
         is_grand, is_sum = _totals(outer), _totals(inner)
         names = pd.unique(outer[~is_grand])
-        is_said = _LISTS_VARIABLES.fullmatch(listing.names[axis]) and len(names)
-        if is_said or (not is_hierarchy and _recounts(listing, axis, counts, ~is_grand & ~is_sum)):
+        if blocks is not None:
+            is_said = plain(listing.names[axis] or ("row" if axis < listing.down else "column")) in map(
+                plain, blocks
+            )
+        else:
+            is_said = bool(_LISTS_VARIABLES.fullmatch(listing.names[axis]))
+            is_said = is_said or (not is_hierarchy and _recounts(listing, axis, counts, ~is_grand & ~is_sum))
+        if is_said and len(names):
             return [
                 _part(listing, axis, name, own if is_sum[own].any() else own | is_grand & is_sum)
                 for name in names
@@ -49,10 +62,5 @@ def _recounts(listing: Listing, axis: int, counts: Floats, lines: Mask) -> bool:
 
 
 def _part(listing: Listing, axis: int, name: str, lines: Mask) -> Listing:
-    return Listing(
-        [*listing.names[:axis], name, *listing.names[axis + 2 :]],
-        [column[lines] for other, column in enumerate(listing.labels) if other != axis],
-        listing.texts[lines],
-        listing.rows[lines],
-        listing.down - (axis < listing.down),
-    )
+    part = listing.take(lines).without(axis)
+    return replace(part, names=[*part.names[:axis], name, *part.names[axis + 1 :]])

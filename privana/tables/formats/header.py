@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +10,8 @@ from ..marks import is_number, is_total
 from .sheets import Sheet, Texts
 
 _COUNT = re.compile(r"counts?|freq|frequency")
-_NOTE = re.compile(r"[#*†]|(notes?|sources?|key)( ?:|$)|\S{1,3} [=:] ")
+_NOTE = re.compile(r"[#*†]|(notes?|sources?|key|legend)( ?:|$)|\S{1,3} [=:] ")
+_KEY = re.compile(r"\S{1,3}:")
 _PROSE = re.compile(r"(\S+ ){3,}.*|.*:.*|.*\.|(?i:table) \S*\d.*")
 _NOTE_OR_COUNTS = "this may be a note or part of the table. Remove it, or write a count or x in each cell."
 
@@ -31,12 +31,8 @@ def stacked_tables(sheet: Sheet) -> Iterator[Sheet]:
         if not sheet.has_counts(row) or (cells[row, 1:] == cells[wide[first], 1:]).all():
             starts.append(gap)
     for start, stop in zip(starts, [*starts[1:], len(cells)]):
-        yield replace(
-            sheet,
-            source=f"{sheet.source}, from row {sheet.rows[start]}" if len(starts) > 1 else sheet.source,
-            cells=cells[start:stop][:, sheet.filled[start:stop].any(axis=0)],
-            rows=sheet.rows[start:stop],
-        )
+        source = f"{sheet.source}, from row {sheet.rows[start]}" if len(starts) > 1 else sheet.source
+        yield sheet.part(source, slice(start, stop))
 
 
 def find_count_heading(sheet: Sheet) -> tuple[int, int] | None:
@@ -45,7 +41,9 @@ def find_count_heading(sheet: Sheet) -> tuple[int, int] | None:
     for row in np.flatnonzero(sheet.entries[:100] >= min(2, sheet.entries.max())).tolist():
         named = [c for c, text in enumerate(cells[row]) if _COUNT.fullmatch(text.casefold())]
         if len(named) > 1:
-            raise sheet.error(row, "several columns are headed 'count'. Keep one, or make it a two-way grid.")
+            raise sheet.error(
+                row, "several columns are headed 'count'. To read them all, pass count='count'."
+            )
         if named and not (sheet.holds_labels(cells[row + 1 :, named[0]]) or any(map(is_number, cells[row]))):
             return row, named[0]
     return None
@@ -113,7 +111,8 @@ def find_end(sheet: Sheet, top: int) -> int:
         stands_apart = follows_total or not sheet.is_joined(row)
         is_short = len(others) < width - 1
         is_prose = bool(_PROSE.fullmatch(first))
-        if _NOTE.match(first.casefold()) and (is_short or all(map(sheet.is_label, others))):
+        is_key = bool(_KEY.fullmatch(first)) and len(others) == 1 and not is_number(others[0]) and is_short
+        if is_key or (_NOTE.match(first.casefold()) and (is_short or all(map(sheet.is_label, others)))):
             end = row
         elif is_number(first) or not is_short or not all(map(sheet.is_label, others)):
             if others and stands_apart and is_short and is_prose:

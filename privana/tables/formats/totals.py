@@ -9,11 +9,8 @@ import pandas as pd
 
 from ...constraints.system import Floats, Integers, Mask
 from ..marks import is_total, may_be_total, without_total
+from .runs import MOST_CELLS, find_runs
 from .sheets import Texts
-
-# The sums are tried on this many cells. The audit itself checks all of them.
-_MOST_CELLS = 200_000
-_LONGEST_RUN = 50
 
 
 class Doubt(Exception):
@@ -34,21 +31,32 @@ class Counts:
 
     @classmethod
     def of(cls, codes: Integers, lines: Integers, counts: Floats, gaps_are_hidden: bool) -> "Counts":
-        kept = lines <= _MOST_CELLS // (codes.max() + 1)
+        kept = lines <= MOST_CELLS // (codes.max() + 1)
         at, shape = (codes[kept], lines[kept]), (codes.max() + 1, lines[kept].max() + 1)
         values, listed = np.full(shape, np.nan), np.zeros(shape, bool)
         values[at], listed[at] = counts[kept], True
         base = math.gcd(*map(int, pd.unique(np.nan_to_num(counts))))
         return cls(values, listed, np.isnan(values) & (listed | gaps_are_hidden), base - 1 if base > 2 else 0)
 
-    def agreement(self, label: int, members: Integers) -> int | None:
-        """In how many lines the label is seen to be the sum of the members. ``None`` if it cannot be."""
+    def agreement(self, label: int, members: Integers, is_partial: bool = False) -> int | None:
+        """In how many lines the label is seen to be the sum of the members. ``None`` if it cannot be.
+
+        If ``is_partial``, the label may count others too.
+        """
         lines = ~np.isnan(self.values[label]) & self.listed[members].any(axis=0)
         excess = (self.values[label] - np.nansum(self.values[members], axis=0))[lines]
         is_whole = ~self.hidden[members][:, lines].any(axis=0)
         slack = self.rounding_error * (len(members) + 1)
-        fits = len(members) and (excess >= -slack).all() and (excess[is_whole] <= slack).all()
+        fits = len(members) and (excess >= -slack).all() and (is_partial or (excess[is_whole] <= slack).all())
         return int(is_whole.sum()) if fits else None
+
+
+def number_lines(columns: list[Integers], size: int) -> Integers:
+    """A number for each line, the same for equal lines."""
+    groups = np.zeros(size, np.int64)
+    for column in columns:
+        groups = pd.factorize(groups * (column.max() + 2) + column + 1)[0]
+    return groups
 
 
 def find_totals(labels: Texts, counts: Counts, named: Collection[str] | None) -> tuple[Mask, Texts | None]:
@@ -70,7 +78,12 @@ def find_totals(labels: Texts, counts: Counts, named: Collection[str] | None) ->
     groups = _groups(labels, counts, np.flatnonzero(~is_sum), subtotals) if subtotals else None
     is_sum[subtotals] = True
     if named is None:
-        _refuse_sums(counts, np.flatnonzero(~is_sum))
+        categories, grand = (
+            np.flatnonzero(~is_sum),
+            [at for at, label in enumerate(labels) if is_total(label)],
+        )
+        is_overrun = any(counts.agreement(total, categories, is_partial=True) is None for total in grand)
+        _refuse_sums(counts, categories, is_overrun)
     return is_sum, groups
 
 
@@ -87,26 +100,17 @@ def _groups(labels: Texts, counts: Counts, order: Integers, subtotals: list[int]
     return groups
 
 
-def _running(rows: Floats) -> Floats:
-    return np.cumsum(np.pad(rows, ((1, 0), (0, 0))), axis=0)
+def _refuse_sums(counts: Counts, categories: Integers, is_overrun: bool) -> None:
+    """A category may be the total of its neighbours, if it is their sum more exactly than chance allows.
 
-
-def _refuse_sums(counts: Counts, categories: Integers) -> None:
-    """A category that is the sum of those next to it, more exactly than chance allows, may be their total."""
-    size = len(categories)
-    for order in (categories, categories[::-1]) if size > 2 else ():
-        own = counts.values[order]
-        shown, hidden = _running(np.nan_to_num(own)), _running(counts.hidden[order].astype(float))
-        for run in sorted({*range(2, min(size, _LONGEST_RUN)), size - 1}):
-            excess = own[run:] - (shown[run:-1] - shown[: -run - 1])
-            is_whole = hidden[run:-1] == hidden[: -run - 1]
-            is_exact = is_whole & (excess == 0) & (own[run:] > 0)
-            fits = ~((excess < 0) | (is_whole & (excess > 0))).any(axis=1)
-            # A count of n meets a given sum about once in n tries, and inner runs have many tries.
-            odds = np.log1p(np.where(is_exact, own[run:] / (1 + counts.rounding_error), 0)).sum(axis=1)
-            if run == size - 1:
-                is_striking = odds > math.log(15)
-            else:
-                is_striking = (odds > math.log(2 * size**3)) & (is_exact.sum(axis=1) > 1)
-            if (found := fits & is_striking).any():
-                raise Doubt(order[run + np.argmax(found)])
+    If the categories overrun their printed total, any that could be such a sum is suspect.
+    """
+    size, low = len(categories), np.nan_to_num(counts.values[categories])
+    high = np.where(counts.hidden[categories], np.inf, low)
+    for run in find_runs(low, high, 1 + counts.rounding_error):
+        if run.length == size - 1:
+            is_striking = run.odds > math.log(15) and run.head in (0, size - 1)
+        else:  # Inner runs have many tries.
+            is_striking = run.odds > math.log(2 * size**3) and run.matches > 1
+        if is_striking or (is_overrun and low[run.head].any()):
+            raise Doubt(categories[run.head])

@@ -1,0 +1,37 @@
+"""A release from files is safe only under every reading that the files allow.
+
+Another reading matters when it adds a sum: a label that is a total, blocks that count everyone again, or a
+number in the text. If such a sum fits the published counts and takes in a hidden one, it is a doubt.
+"""
+
+from dataclasses import replace
+
+from ..release import Release
+from .known import Known
+from .sums import NAME_TOTALS, other_sums, regroupings
+from .unused import Verdict, unused_numbers
+
+
+def with_doubts(release: Release, is_safe: Verdict) -> Release:
+    """The release with the notes of its readers, and with the doubts about their reading."""
+    readings = list(dict.fromkeys(margin.reading for margin in release.margins if margin.reading))
+    notes, doubts, leaks, known = [*release.notes], [*release.doubts], [*release.leaks], Known(release)
+    for margin in release.margins:
+        if cell := known.uncovered(margin):
+            sentence = f"No total covers the suppressed count for {cell} in {margin.title}."
+            if margin.reading and not margin.reading.states_totals:
+                doubts.append(f"{sentence} One may be printed under another name. {NAME_TOTALS}")
+            else:
+                notes.append(sentence)
+    for reading in readings:
+        notes += reading.notes
+        leaks += reading.leaks
+        doubts += [*reading.doubts, *other_sums(known, reading)]
+        if reading.ignores_unused:
+            notes.append("Numbers in titles, notes and unused columns are taken to be harmless.")
+        else:
+            doubts += unused_numbers(known, reading, is_safe)
+    if readings:
+        doubts += regroupings(known)
+    notes, doubts, leaks = (list(dict.fromkeys(sentences)) for sentences in (notes, doubts, leaks))
+    return replace(release, notes=tuple(notes), doubts=tuple(doubts), leaks=tuple(leaks))

@@ -1,0 +1,112 @@
+"""Labels that were read as categories, but could be totals, blocks, rates or a second grouping."""
+
+import math
+import re
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+
+from ...constraints.system import Floats, Mask
+from ..formats.record import Reading
+from ..formats.runs import find_blocks, find_rates, find_runs
+from ..marks import is_answer, may_be_rate, plain
+from ..release import summed
+from .known import Known
+
+NAME_TOTALS = "List the totals with totals= (--total), or pass totals=[] (--no-totals) if there are no more."
+
+# With many labels, some run of them adds up by chance. Real subtotals take in this share of the labels, or
+# else beat the odds of all the runs that were tried by this factor.
+_SHARE_IN_RUNS, _ODDS = 0.25, 20
+# Words that unrelated variables share.
+_COMMON = set("group band type status category name other others unknown missing none notstated nan".split())
+
+
+def other_sums(known: Known, reading: Reading) -> Iterator[str]:
+    """The doubts about each variable that has suppressed cells, and no total to check it against."""
+    for axis in sorted({axis for margin in known.read_by(reading) for axis in margin.axes}):
+        own = [margin for margin in known.read_by(reading) if axis in margin.axes]
+        is_hidden = np.any([summed(margin.suppressed, frozenset([axis])).ravel() for margin in own], axis=0)
+        if not is_hidden.any() or known.has_total(axis, own):
+            continue
+        labels, beside = known.labels(axis), known.tied - {axis} if axis in known.tied else frozenset()
+        low, high = known.lines(axis, {m.axes - beside for m in known.margins if axis in m.axes})
+        found = [_rate(labels, low, high, reading)]
+        if not reading.states_totals:
+            found.append(_total(labels, low, high, is_hidden) or _blocks(labels, low, high))
+        if not reading.states_blocks:
+            inner = sorted({other for margin in own for other in margin.axes} - {axis})
+            found += [_recount(known, axis, other, reading) for other in inner]
+        yield from (f"In {own[0].title}, {doubt}" for doubt in found if doubt)
+
+
+def _total(labels: list[str], low: Floats, high: Floats, is_hidden: Mask) -> str | None:
+    in_runs, head = np.zeros(len(labels), bool), None
+    for run in find_runs(low, high):
+        in_runs[run.start : run.stop] = True
+        if is_hidden[run.start : run.stop].any() and low[run.head].any():
+            in_runs |= run.odds > math.log(_ODDS * len(labels) * run.length)
+            head = run.head if head is None else head
+        if head is not None and in_runs.mean() >= _SHARE_IN_RUNS:
+            return f"{labels[head]!r} could be a total of other labels. {NAME_TOTALS}"
+    return None
+
+
+def _blocks(labels: list[str], low: Floats, high: Floats) -> str | None:
+    if (starts := find_blocks(low, high)) is None:
+        return None
+    return (
+        f"the labels from {labels[starts[1]]!r} on could count everyone again. If so, name each block in a "
+        "column of its own and pass blocks= (--blocks). If not, pass totals=[] (--no-totals)."
+    )
+
+
+def _recount(known: Known, axis: int, inner: int, reading: Reading) -> str | None:
+    """Whether every label could have the same sum over ``inner``, as each question has over yes and no."""
+    low, high = known.lines(axis, {m.axes - {inner} for m in known.margins if {axis, inner} <= m.axes})
+    fits = (low.max(axis=0) <= high.min(axis=0)).all() and (high > high.min(axis=0)).any()
+    is_suggested = any(map(is_answer, known.labels(inner))) or ((low == high).sum(axis=0) > 1).any()
+    if not fits or (reading.states_totals and not is_suggested):
+        return None
+    name = str(known.names[axis])
+    return (
+        f"each {name} could count everyone again. If so, pass blocks=[{name!r}] (--blocks). "
+        "If not, pass blocks=[] (--no-blocks)."
+    )
+
+
+def _rate(labels: list[str], low: Floats, high: Floats, reading: Reading) -> str | None:
+    named = [at for at, label in enumerate(labels) if may_be_rate(label)]
+    for at in named + find_rates(low, high):
+        if plain(labels[at]) not in map(plain, reading.counted):
+            return (
+                f"{labels[at]!r} could be a rate, which may give a suppressed count away. List the columns "
+                "of counts with count= (--count), or their rows with where= (--where)."
+            )
+    return None
+
+
+def regroupings(known: Known) -> Iterator[str]:
+    """Two groupings of one thing, such as ages up to 17 and up to 18, are read as unrelated variables."""
+
+    def traits(axis: int) -> set[str]:
+        name, labels = str(known.names[axis]).casefold(), map(plain, known.labels(axis))
+        texts = {label for label in labels if not (is_answer(label) or label.isdigit())}
+        words = [] if name.startswith(("row", "column")) else re.findall(r"[a-z]{3,}", name)
+        return {*words, *texts, *re.findall(r"[1-9]\d+", " ".join(texts))} - _COMMON
+
+    def sums(axis: int) -> Floats:
+        low, high = (end.ravel() for end in known.interval(frozenset([axis])))
+        exact = np.where(low == high, low, np.nan)
+        return np.concatenate([exact, np.cumsum(exact), np.cumsum(exact[::-1])])
+
+    for first, second in combinations(range(len(known.names)), 2):
+        is_apart = not any({first, second} <= margin.axes for margin in known.margins)
+        is_related = is_apart and traits(first) & traits(second)
+        if is_related and np.isin(sums(first)[:, None] + [-1, 1], sums(second)).any():
+            yield (
+                f"{known.names[first]} and {known.names[second]} could be two groupings of one thing, "
+                "and their counts differ by one person. List the pairs of labels that can occur in "
+                "hierarchy= (--hierarchy)."
+            )
