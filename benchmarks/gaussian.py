@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.timing import best_seconds, print_table
-from privana.engines import gaussian
+from privana.engines.gaussian import posterior as gaussian
 from privana.engines.request import Request
 from privana.graph import build
 from privana.graph.families import NORMAL

@@ -7,7 +7,6 @@ from .errors import ProgramError as ProgramError
 from .errors import SpecificationError as SpecificationError
 from .errors import TooLarge as TooLarge
 from .estimate import Estimate as Estimate
-from .inference.explain import explain as explain
 from .inference.infer import infer as infer
 from .inference.lift import lift as lift
 from .queries.anonymity import k_anonymity as k_anonymity
@@ -15,6 +14,7 @@ from .queries.anonymity import l_diversity as l_diversity
 from .queries.anonymity import uniqueness as uniqueness
 from .queries.belief import belief as belief
 from .queries.cross_check import cross_check as cross_check
+from .queries.explain import explain as explain
 from .queries.leakage.averages import bayes_risk as bayes_risk
 from .queries.leakage.averages import bayes_vulnerability as bayes_vulnerability
 from .queries.leakage.averages import g_vulnerability as g_vulnerability

@@ -23,3 +23,14 @@ class InferenceError(PrivanaError):
 
 class TooLarge(InferenceError):
     """A stated limit would be passed. Raised before the memory is taken."""
+
+
+class NotFound(InferenceError):
+    """No draw met the observations, which does not prove that none can."""
+
+
+class Declined(Exception):
+    """An engine or an estimator does not apply, or would cost too much. The next one is asked.
+
+    The message says why, in the user's terms.
+    """

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,9 @@ class Estimate:
     interval: tuple[float, float]
     exact: bool
     method: str
+    """What ran, in words."""
+    bound: Literal["lower", "upper"] | None = None
+    """Set if only that end of the interval was measured. The other is then a trivial bound."""
 
     @staticmethod
     def exactly(value: float, method: str) -> Estimate:
@@ -46,6 +49,9 @@ class Estimate:
     def half_width(self) -> float:
         low, high = self.interval
         return 0.0 if low == high else (high - low) / 2
+
+    def __bool__(self) -> bool:
+        raise TypeError("An Estimate is neither true nor false. Compare it with a limit, as in leak < 0.01.")
 
     def __float__(self) -> float:
         return float(self.value)
@@ -237,14 +243,16 @@ class Tally:
             residuals, stderr = self._residuals()
             lopsided = float(residuals.max() + residuals.min())
             reach = []
-            for side in (-1, 1):
-                heaviness = self._tail_index(side)
+            for way in (-1, 1):
+                heaviness = self._tail_index(way)
                 missing = (
-                    3 * max(side * lopsided, 0.0) / (1 - heaviness) if heaviness < _HEAVIEST else math.inf
+                    3 * max(way * lopsided, 0.0) / (1 - heaviness) if heaviness < _HEAVIEST else math.inf
                 )
                 reach.append(student(self.groups) * stderr + missing)
         low, high = max(value - reach[0], bounds[0]), min(value + reach[1], bounds[1])
-        return Estimate(value, stderr, (min(low, value), max(high, value)), False, self._method)
+        open_below, open_above = (far == math.inf for far in reach)
+        side: Any = None if open_below == open_above else "lower" if open_above else "upper"
+        return Estimate(value, stderr, (min(low, value), max(high, value)), False, self._method, side)
 
     def _tail_index(self, side: int) -> float:
         """Hill's index of one tail, 1 for a Cauchy. A median of spacings ignores a single gap."""

@@ -1,4 +1,4 @@
-"""Equality on a continuous value: the limit of a shrinking window, where a point mass outweighs a density."""
+"""Equalities on continuous values, with what can be undone taken off each."""
 
 from __future__ import annotations
 
@@ -8,16 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from privana.engines.elements import operand_at, source_of
 from privana.graph import build
+from privana.graph.analysis.continuity import Continuity
 from privana.graph.kernels import close
-from privana.graph.node import Array, Node, ancestors
+from privana.graph.node import Array, Node
+from privana.graph.rewriting import operand_at, source_of
 
-_STEPS = ("floor", "ceil", "trunc", "rint", "rint_product", "sign", "floor_divide", "heaviside")
-_NOWHERE_FLAT = (
-    *("negative", "positive", "absolute", "fabs", "sqrt", "square", "exp", "log", "log1p", "reciprocal"),
-    *("cast", "multiply", "divide", "power", "maximum", "minimum", "sum", "prod", "max", "min"),
-)
 _INVERSES: dict[str, Callable[[Array], Array]] = {
     "negative": np.negative,
     "exp": np.log,
@@ -27,39 +23,6 @@ _INVERSES: dict[str, Callable[[Array], Array]] = {
     "log2": np.exp2,
     "sqrt": lambda v: np.where(v < 0, np.nan, v * v),
 }
-
-
-class Continuity:
-    """Which of the nodes under some roots take continuous values."""
-
-    def __init__(self, roots: Sequence[Node]):
-        self.possible: set[Node] = set()
-        """The nodes that may have a density, perhaps beside point masses."""
-        self.certain: set[Node] = set()
-        """The nodes that have no point mass, unless terms cancel."""
-        for node in ancestors(roots):
-            if node.dtype.kind not in "fO" or node.applies(*_STEPS):
-                continue
-            sources = node.inputs[1:] if node.applies("where") else node.inputs
-            if node.stochastic or any(source in self.possible for source in sources):
-                self.possible.add(node)
-                if self._has_no_mass(node, sources):
-                    self.certain.add(node)
-
-    def _has_no_mass(self, node: Node, sources: Sequence[Node]) -> bool:
-        if node.applies("add", "subtract"):
-            return any(source in self.certain for source in sources)
-        if node.applies("multiply", "divide", "power"):
-            sources = [source for source in sources if not (source.op == "const" and source.param.all())]
-        elif node.op == "take":
-            sources = sources[:1]
-        elif not (node.op in ("gather", "concat", "sort", "cumsum") or node.applies("where", *_NOWHERE_FLAT)):
-            return node.op == "random"
-        return all(source in self.certain for source in sources)
-
-    def windowed(self, test: Node) -> bool:
-        """Whether a Boolean node is an equality that may hold only in the limit."""
-        return test.applies("close", "equal") and any(side in self.possible for side in test.inputs)
 
 
 def simplified(conditions: Sequence[Node]) -> list[Node]:
@@ -148,58 +111,3 @@ def _undone_with_constant(seen: _Seen) -> Iterator[Node | _Seen]:
         yield seen.into(other, values / constant)
     elif node.applies("divide") and fixed is node.inputs[1] and constant.all():
         yield seen.into(other, values * constant)
-
-
-def point_masses(conditions: Sequence[Node]) -> list[Node]:
-    """The conditions without their alternatives of probability zero, where another alternative is left.
-
-    If what is left can happen at all, it outweighs what was dropped, however rare it is.
-    """
-    continuity = Continuity(conditions)
-
-    def null(test: Node) -> bool:
-        sides = sorted(test.inputs, key=lambda side: side.op == "const")
-        return continuity.windowed(test) and sides[0] in continuity.certain and sides[1].op == "const"
-
-    def likeliest(condition: Node) -> tuple[Node, list[Node]]:
-        options, stack = [], [condition]
-        while stack:
-            node = stack.pop()
-            if node.applies("logical_or", "bitwise_or") and node.dtype == bool:
-                stack += [build.truth(side) for side in node.inputs]
-            elif continuity.windowed(node) and node.inputs[1].op == "const" and (split := _by_branch(node)):
-                options += split
-            else:
-                options.append((build.TRUE, node))
-        dropped = [test for _, test in options if null(test)]
-        kept = [build.both(guard, test) for guard, test in options if test not in dropped]
-        if not dropped or not kept or any(map(continuity.windowed, ancestors(kept))):
-            return condition, []
-        return build.either(*kept), dropped
-
-    found = [likeliest(condition) for condition in conditions]
-    if not any(dropped for _, dropped in found):
-        return list(conditions)
-    # An equality that the others imply does not have probability zero beside them.
-    fixed = set(ancestors(filter(continuity.windowed, ancestors(kept for kept, _ in found))))
-
-    def free(test: Node) -> bool:
-        return any(
-            node.stochastic and node not in fixed for node in ancestors([test]) if node.dtype.kind == "f"
-        )
-
-    return [kept if all(map(free, dropped)) else old for old, (kept, dropped) in zip(conditions, found)]
-
-
-def _by_branch(equality: Node) -> list[tuple[Node, Node]]:
-    value, seen = equality.inputs
-    shape = value.shape
-    if value.op == "gather" and np.array_equal(value.param.ravel(), np.arange(value.inputs[0].size)):
-        value = value.inputs[0]
-    if not value.applies("where") or (seen.size > 1 and shape != seen.shape):
-        return []
-    test, seen = build.truth(value.inputs[0]), build.reshape(seen, value.shape if seen.size > 1 else ())
-    return [
-        (test, build.same(value.inputs[1], seen)),
-        (build.negate(test), build.same(value.inputs[2], seen)),
-    ]

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from privana.engines.densities import log_density
-from privana.engines.elements import assembled, drawn_apart, flat
 from privana.engines.likelihood import Term, Weighted
 from privana.engines.request import Effort
 from privana.graph import build
@@ -16,9 +15,8 @@ from privana.graph.analysis.dependence import Dependence
 from privana.graph.families import CATEGORICAL, Family
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.plan import Plan
+from privana.graph.rewriting import assembled, drawn_apart, flat
 
-BOX_SECONDS = 1e-4
-"""The cost assumed for a black box when planning. A measured one would make seeded draws differ."""
 _MOST_COLUMNS = 3
 
 
@@ -38,17 +36,6 @@ class State:
 def joined(first: State, second: State) -> State:
     results = {node: np.concatenate([value, second.results[node]]) for node, value in first.results.items()}
     return State(np.hstack([first.values, second.values]), results)
-
-
-def nominal_seconds(plan: Plan) -> float:
-    """The cost of one draw, from sizes alone."""
-    steps = [node for node in plan.nodes if node.op != "const"]
-    heavy = [node for node in steps if node.op in ("sort", "argsort", "take", "bucket", "bincount", "random")]
-    given = set(plan.given)
-    weight = sum(node.size for node in steps) + 6 * sum(
-        max(part.size for part in (node, *node.inputs)) for node in heavy if node not in given
-    )
-    return 1.5e-9 * weight + BOX_SECONDS * sum(node.op == "blackbox" for node in steps)
 
 
 class Latent:
@@ -104,8 +91,8 @@ class Latent:
         self._forward = Plan([*self.sites, *self.results])
         self._weights = Plan(factors[len(self.model.request.conditions) :], self.known)
         self._targets = Plan(self.model.request.targets, self.known)
-        self.forward_seconds = nominal_seconds(self._forward)
-        self.weight_seconds = nominal_seconds(self._weights) + 1e-8 * sum(node.size for node in self.weights)
+        self.forward_seconds = self._forward.cost.nominal
+        self.weight_seconds = self._weights.cost.nominal + 1e-8 * sum(node.size for node in self.weights)
 
     def draw(self, count: int, effort: Effort, pinned: tuple[int, float] | None = None) -> State:
         """Draws from the prior, perhaps with one row of a parentless site held at a value."""
@@ -115,7 +102,7 @@ class Latent:
             given[site] = Plan([site]).run(count, effort.rng)[0].copy()
             given[site][:, pinned[0] - self.rows[site].start] = pinned[1]
             plan = Plan(plan.outputs, given)
-        drawn = plan.run(count, effort.rng, given, effort.cores)
+        drawn = plan.run(count, effort.rng, given, effort.budget.cores)
         values = np.empty((self.size, count))
         for site, value in zip(self.sites, drawn):
             values[self.rows[site]] = value.T
@@ -131,7 +118,7 @@ class Latent:
             else state.results[node][columns]
             for node in plan.given
         }
-        return plan.run(len(np.arange(state.count)[columns]), effort.rng, given, effort.cores)
+        return plan.run(len(np.arange(state.count)[columns]), effort.rng, given, effort.budget.cores)
 
     def targets(self, state: State, effort: Effort) -> list[Array]:
         """The targets in each draw. What the observations do not touch is drawn now."""
@@ -159,6 +146,11 @@ class Latent:
             values = np.take_along_axis(state.values, columns[self.part_of_row], axis=1)
         results = {node: old[columns[self.parts[node.inputs[0]]]] for node, old in state.results.items()}
         return State(values, results)
+
+
+def log_density(family: Family, x: Array, *parameters: Any) -> Array:
+    """``family.logp``, with what is undefined ruled out."""
+    return np.asarray(np.fmax(family.logp(x, *parameters), -np.inf))
 
 
 def draws_last(family: Family, parameter: Node, value: Array) -> Array:

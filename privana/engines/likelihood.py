@@ -14,7 +14,18 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from privana.engines.elements import (
+from privana.engines.equalities import simplified
+from privana.engines.request import Request
+from privana.errors import ImpossibleObservation
+from privana.graph import build, families
+from privana.graph.analysis.affine import Linear, linear_form
+from privana.graph.analysis.bounds import bounds
+from privana.graph.analysis.continuity import Continuity
+from privana.graph.analysis.noise import additive
+from privana.graph.node import Array, Node
+from privana.graph.patterns import conjuncts
+from privana.graph.plan import Plan
+from privana.graph.rewriting import (
     assembled,
     drawn_apart,
     flat,
@@ -23,15 +34,6 @@ from privana.engines.elements import (
     product,
     substitute,
 )
-from privana.engines.equalities import Continuity, simplified
-from privana.engines.request import Request
-from privana.errors import ImpossibleObservation
-from privana.graph import build, families
-from privana.graph.analysis.affine import Linear, linear_form
-from privana.graph.analysis.bounds import bounds
-from privana.graph.node import Array, Node, ancestors
-from privana.graph.patterns import conjuncts
-from privana.graph.plan import Plan
 
 LARGEST_SYSTEM = 1 << 23
 """The most coefficients in a set of equalities that must be solved together."""
@@ -154,18 +156,7 @@ def _solve_some(model: Weighted, form: int) -> Weighted | None:
 
 def _spreads(system: Linear, continuity: Continuity) -> tuple[Array, Array]:
     """For each column, how well it would serve as noise (0 for not at all), and whether it is discrete."""
-    used = np.bincount(system.matrix.indices, minlength=system.matrix.shape[1]) > 0
-    atoms = [atom for atom, span in system.columns.items() if used[span].any()]
-    read = set(ancestors([parent for atom in atoms for parent in atom.inputs]))
-    free = [
-        term
-        for term in atoms
-        if term.op == "random"
-        and term not in read
-        and (term.param.family.scipy or term.param.family.density)
-        and not _may_collapse(term, continuity)
-        and not _spiked(term)
-    ]
+    free = [term for term in additive(system) if not _may_collapse(term, continuity) and not _spiked(term)]
     spreads, discrete = np.zeros(system.matrix.shape[1]), np.zeros(system.matrix.shape[1], bool)
     for term, draws in zip(free, Plan(free).run(24, np.random.default_rng(0))):
         spread = np.abs(draws - np.median(draws, axis=0)).mean(axis=0).ravel()

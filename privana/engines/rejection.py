@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from privana.engines.densities import log_peak
-from privana.engines.latent import Latent, State, labels, nominal_seconds
+from privana.engines.latent import Latent, State, labels
 from privana.engines.request import Effort
+from privana.graph import families
+from privana.graph.families import Family
 from privana.graph.node import Array
 from privana.graph.plan import Plan
-
-BATCH_VALUES = 1 << 21
 
 
 def summing(groups: Array, count: int) -> sparse.csr_array:
@@ -34,7 +33,7 @@ class Rejection:
         self._failures = summing(labels(latent.parts, conditions), latent.part_count)
         self._weights = summing(labels(latent.parts, latent.weights), latent.part_count)
         self._peak = _log_peaks(latent)
-        self.seconds = latent.forward_seconds + latent.weight_seconds + nominal_seconds(self._conditions)
+        self.seconds = latent.forward_seconds + latent.weight_seconds + self._conditions.cost.nominal
         """The nominal cost of one try."""
         self._tries = 0
         self._hits = np.zeros(latent.part_count, int)
@@ -58,16 +57,14 @@ class Rejection:
         if not self.applies:
             return None
         latent = self._latent
-        largest = max(min(BATCH_VALUES // max(latent.size, 1), int(0.5 / self.seconds)), 64)
+        largest = max(self._effort.budget.batch(2 * latent.size, 4 * self.seconds), 64)
         limit = self._tries + tries
         if self._kept is not None and self._kept.count < count:
             self._kept, self._filled = None, np.zeros_like(self._filled)
         while (missing := count - self._filled.min()) > 0:
             hits = self._hits.min()
             hopeful = (hits + 1 + 2 * math.sqrt(hits + 1)) / max(self._tries, 1)
-            if self._tries + missing / hopeful > limit or (
-                self._tries and time.monotonic() > self._effort.deadline
-            ):
+            if self._tries + missing / hopeful > limit or (self._tries and self._effort.budget.expired):
                 return None
             needed = 1.05 * missing * self._tries / (hits + 1) + 16
             self._try(int(min(needed if self._tries else count, largest, 3 * self._tries + 128)), count)
@@ -119,3 +116,12 @@ def _log_peaks(latent: Latent) -> Array | None:
             return None
         peaks.append(np.broadcast_to(0.0 if peak is None else peak, term.value.shape))
     return None if latent.model.log_jacobians else np.concatenate(peaks)[:, None]
+
+
+def log_peak(family: Family, *parameters: Any) -> Array | None:
+    """The greatest log density at these parameters, where it is known."""
+    if family in families.LOCATION_SCALE or family is families.UNIFORM:
+        return family.logp(parameters[0], *parameters)
+    if family in (families.EXPONENTIAL, families.STUDENT_T):
+        return family.logp(np.zeros(()), *parameters)
+    return None

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from privana.graph import densities
 from privana.graph.node import Array, Shape
 
 
@@ -29,6 +30,8 @@ class Family:
     """``(*parameters)`` to the least and greatest value. It is monotone in each parameter."""
     density: Callable[..., Array] | None = None
     """``(x, *parameters)`` to the log density, for a family that SciPy does not have."""
+    formula: Callable[..., Any] | None = None
+    """The same inside the support, for a family that SciPy has but works out less well."""
 
     def call(self, method: str, x: Any, *parameters: Any) -> Array:
         """SciPy's ``cdf``, ``sf``, ``logcdf``, ``logsf``, ``ppf`` or ``isf``. Needs ``self.scipy``."""
@@ -39,11 +42,24 @@ class Family:
         with np.errstate(all="ignore"):
             return np.asarray(getattr(getattr(stats, name), method)(x, *arguments))
 
+    @property
+    def has_density(self) -> bool:
+        return self.scipy is not None or self.density is not None
+
     def logp(self, x: Any, *parameters: Any) -> Array:
-        """The log mass or density."""
+        """The log mass or density. It is NaN, or else not to be used, for a parameter outside its range."""
         if self.density is not None:
             return self.density(x, *parameters)
-        return self.call("logpmf" if self.discrete else "logpdf", x, *parameters)
+        if self.formula is None:
+            return self.call("logpmf" if self.discrete else "logpdf", x, *parameters)
+        x, parameters = np.asarray(x), tuple(map(np.asarray, parameters))
+        with np.errstate(all="ignore"):
+            logp = self.formula(x, *parameters)
+        if self in LOCATION_SCALE:
+            return np.asarray(logp)
+        low, high = self.support(*parameters)
+        inside = (x >= low) & (x <= high)
+        return np.where(inside & (x == np.floor(x)) if self.discrete else inside, logp, -np.inf)
 
 
 @dataclass(frozen=True)
@@ -97,7 +113,7 @@ def _positive(*parameters: Any) -> tuple[float, float]:
 
 
 def _location_scale(
-    name: str, scipy: str, pymc: str, keywords: tuple[str, str], standard: str = ""
+    name: str, scipy: str, pymc: str, keywords: tuple[str, str], standard: str = "", formula: Any = None
 ) -> Family:
     def sample(rng: np.random.Generator, size: Shape, location: Array, scale: Array) -> Array:
         draws: Array = getattr(rng, standard or name)(size=size)
@@ -111,11 +127,12 @@ def _location_scale(
         sample,
         lambda pm, *parameters: (getattr(pm, pymc), dict(zip(keywords, parameters))),
         lambda location, scale: (scipy, location, scale),
+        formula=formula,
     )
 
 
-NORMAL = _location_scale("normal", "norm", "Normal", ("mu", "sigma"), "standard_normal")
-LAPLACE = _location_scale("laplace", "laplace", "Laplace", ("mu", "b"))
+NORMAL = _location_scale("normal", "norm", "Normal", ("mu", "sigma"), "standard_normal", densities.normal)
+LAPLACE = _location_scale("laplace", "laplace", "Laplace", ("mu", "b"), formula=densities.laplace)
 LOGISTIC = _location_scale("logistic", "logistic", "Logistic", ("mu", "s"))
 GUMBEL = _location_scale("gumbel", "gumbel_r", "Gumbel", ("mu", "beta"))
 CAUCHY = _location_scale("cauchy", "cauchy", "Cauchy", ("alpha", "beta"), "standard_cauchy")
@@ -133,6 +150,7 @@ UNIFORM = Family(
     lambda pm, lower, upper: (pm.Uniform, {"lower": lower, "upper": upper}),
     lambda lower, upper: ("uniform", lower, upper - lower),
     lambda lower, upper: (lower, upper),
+    formula=lambda x, lower, upper: np.where(upper > lower, -np.log(upper - lower), np.nan),
 )
 EXPONENTIAL = Family(
     "exponential",
@@ -141,6 +159,7 @@ EXPONENTIAL = Family(
     lambda pm, scale: (pm.Exponential, {"scale": scale}),
     lambda scale: ("expon", 0.0, scale),
     _positive,
+    formula=lambda x, scale: -x / scale - np.log(scale),
 )
 GAMMA = Family(
     "gamma",
@@ -149,6 +168,7 @@ GAMMA = Family(
     lambda pm, shape, scale: (pm.Gamma, {"alpha": shape, "beta": 1 / scale}),
     lambda shape, scale: ("gamma", shape, 0.0, scale),
     _positive,
+    formula=densities.gamma,
 )
 WEIBULL = Family(
     "weibull",
@@ -165,6 +185,7 @@ BETA = Family(
     lambda pm, alpha, beta: (pm.Beta, {"alpha": alpha, "beta": beta}),
     lambda alpha, beta: ("beta", alpha, beta),
     lambda alpha, beta: (0.0, 1.0),
+    formula=densities.beta,
 )
 BERNOULLI = Family(
     "bernoulli",
@@ -173,6 +194,7 @@ BERNOULLI = Family(
     lambda pm, p: (pm.Bernoulli, {"p": p}),
     lambda p: ("bernoulli", p),
     lambda p: (0, 1),
+    formula=lambda x, p: np.where(x == 1, np.log(p), np.log1p(-p)),
 )
 BINOMIAL = Family(
     "binomial",
@@ -181,6 +203,7 @@ BINOMIAL = Family(
     lambda pm, n, p: (pm.Binomial, {"n": n, "p": p}),
     lambda n, p: ("binom", n, p),
     lambda n, p: (0, n),
+    formula=densities.binomial,
 )
 POISSON = Family(
     "poisson",
@@ -189,6 +212,7 @@ POISSON = Family(
     lambda pm, mu: (pm.Poisson, {"mu": mu}),
     lambda mu: ("poisson", mu),
     _positive,
+    formula=densities.poisson,
 )
 GEOMETRIC = Family(  # the number of trials, so from 1
     "geometric",
@@ -197,6 +221,7 @@ GEOMETRIC = Family(  # the number of trials, so from 1
     lambda pm, p: (pm.Geometric, {"p": p}),
     lambda p: ("geom", p),
     lambda p: (1, np.inf),
+    formula=densities.geometric,
 )
 NEGATIVE_BINOMIAL = Family(
     "negative_binomial",
@@ -213,6 +238,7 @@ DISCRETE_UNIFORM = Family(  # both ends included
     lambda pm, lower, upper: (pm.DiscreteUniform, {"lower": lower, "upper": upper}),
     lambda lower, upper: ("randint", lower, upper + 1),
     lambda lower, upper: (lower, upper),
+    formula=lambda x, lower, upper: -np.log(upper - lower + 1.0),
 )
 CATEGORICAL = Family(  # its parameter has one more axis than the values: the last, over the codes
     "categorical",

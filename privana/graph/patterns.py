@@ -50,3 +50,8 @@ def shuffled(node: Node) -> Node | None:
     uniform = keys.op == "random" and keys.param.family is UNIFORM
     alike = all(parameter.op == "const" and parameter.size == 1 for parameter in keys.inputs)
     return x if uniform and alike and keys.shape == x.shape[:1] else None
+
+
+def fixed_law(node: Node) -> bool:
+    """Whether this is a random node whose elements are independent of all others."""
+    return node.op == "random" and all(parameter.op == "const" for parameter in node.inputs)

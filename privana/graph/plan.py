@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from privana.errors import SpecificationError
+from privana.graph.cost import cost_of
 from privana.graph.families import CATEGORICAL, Family, Law
 from privana.graph.kernels import kernel_of
 from privana.graph.node import Array, Node, ancestors
@@ -52,13 +53,10 @@ class Plan:
                 (slot[node], node, kernel, tuple(map(slot.__getitem__, parents)), tuple(freed))
             )
         self._steps.reverse()
-        boxes = [node.param.seconds for node, _, _ in steps if node.op == "blackbox"]
-        self.has_black_box = bool(boxes)
-        self.seconds = sum(boxes) + 3e-9 * sum(node.size for node, _, _ in steps)
-        """A rough cost of one draw."""
-        budget = (
-            LARGEST_CHUNK_VALUES if boxes else min(CHUNK_VALUES + 4096 * len(steps), LARGEST_CHUNK_VALUES)
-        )
+        self.cost = cost_of(node for node, _, _ in steps)
+        self.has_black_box = self.cost.calls > 0
+        budget = min(CHUNK_VALUES + 4096 * len(steps), LARGEST_CHUNK_VALUES)
+        budget = LARGEST_CHUNK_VALUES if self.has_black_box else budget
         width = max(self.width, 1)
         self.chunk = max(budget // width, min(64, LARGEST_CHUNK_VALUES // width), 1)
         """The draws that are evaluated together."""

@@ -8,8 +8,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from privana.engines.request import Declined, Request
-from privana.errors import ImpossibleObservation, PrivanaError
+from privana.budget import Budget
+from privana.engines.request import Request
+from privana.errors import Declined, ImpossibleObservation, PrivanaError
 from privana.graph.node import Node
 from privana.graph.patterns import conjuncts
 from privana.lifting.blackbox import LayoutMismatch, Setting
@@ -48,7 +49,7 @@ def _try(model: Model, doubt: Doubt, setting: Setting, budget: float) -> None:
     from privana.engines import elimination
 
     request = Request(doubt.nodes, tuple(conjuncts([setting.relevant, doubt.event])))
-    draws = elimination.sample(request, RARE_TRIALS, np.random.default_rng(0), budget)
+    draws = elimination.sample(request, RARE_TRIALS, np.random.default_rng(0), Budget(allowed=budget))
     for row in range(RARE_TRIALS):
         try:
             doubt.trial(dict(zip(doubt.nodes, draws.values)), row)
@@ -65,5 +66,5 @@ def _try(model: Model, doubt: Doubt, setting: Setting, budget: float) -> None:
 def _chance(event: Node, conditions: tuple[Node, ...]) -> float:
     from privana.engines import elimination
 
-    table = elimination.joint(Request((event,), conditions), _BUDGET)
+    table = elimination.joint(Request((event,), conditions), Budget(allowed=_BUDGET))
     return float(table.probability[table.values[0]].sum())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import gc
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -12,14 +11,14 @@ from typing import Any
 import numpy as np
 
 import privana
-from privana.engines import choice, sampling
-from privana.engines.request import Effort, Request
-from privana.errors import TooLarge
+from privana.budget import Budget
+from privana.engines.request import Request
+from privana.engines.selection import Selection
 from privana.graph.node import Array
 from privana.inference import versions
 from privana.inference.doubts import analyse_closely
 from privana.inference.progress import interruptible, progress_bar
-from privana.inference.settings import Settings, checked_count
+from privana.inference.settings import TIME_LIMIT, Settings, checked_count
 from privana.inference.trace import Encoding
 from privana.joint import Draws
 from privana.lifting.model import Model
@@ -43,9 +42,10 @@ def infer(
 
     The result is what the installed ``pm.sample`` returns. It holds every prior and the output.
 
-    ``method`` is ``"auto"``, ``"exact"`` (independent draws from the exact posterior), ``"mcmc"`` or
-    ``"forward"`` (simulation, with rejection). ``cores`` is the number of processes for a black box, and
-    does not change the draws. With ``return_model``, nothing is drawn and the ``pm.Model`` is returned.
+    ``method`` is ``"auto"``, ``"exact"`` (independent draws from the exact posterior), ``"mcmc"``,
+    ``"forward"`` (simulation, with rejection) or ``"pymc"`` (``pm.sample`` on the lifted model, refused if
+    its chains are frozen or disagree). ``cores`` is the number of processes for a black box, and does not
+    change the draws. With ``return_model``, nothing is drawn and the ``pm.Model`` is returned.
     """
     draws, chains = checked_count("draws", draws), checked_count("chains", chains)
     settings = Settings.of({"method": method, "random_seed": random_seed, "cores": cores})
@@ -60,14 +60,21 @@ def infer(
 def _trace(model: Model, chains: int, draws: int, settings: Settings, report: Callable[[float], None]) -> Any:
     encoding = Encoding(model.variables)
     beliefs = {"posterior": model.conditions} | ({"prior": model.assumptions} if model.observations else {})
-    _check_memory(encoding, chains * draws * len(beliefs))
+    each = sum(
+        node.size * (_OBJECT_BYTES if node.dtype == object else node.dtype.itemsize)
+        for node in encoding.targets
+    )
+    budget = Budget(cores=settings.cores, allowed=TIME_LIMIT)
+    advice = "Ask for fewer draws, or pass the program itself to the query."
+    budget.reserve(each * chains * draws * len(beliefs), "The trace", advice)
     gc.collect(1)  # a DataTree is a reference cycle, so a trace just dropped would keep its memory
     samples = {}
     for i, (group, conditions) in enumerate(beliefs.items()):
-        rng = np.random.default_rng([settings.seed, i])
-        effort = Effort(rng, settings.cores, progress=lambda share, i=i: report((i + share) / len(beliefs)))  # type: ignore[misc]
-        samples[group] = _sample(
-            Request(encoding.targets, conditions), chains, draws, settings.method, effort
+        own = replace(budget, progress=lambda share, i=i: report((i + share) / len(beliefs)))  # type: ignore[misc]
+        rng, request = np.random.default_rng([settings.seed, i]), Request(encoding.targets, conditions)
+        found = Selection(settings.method, own).sampling(request, rng, for_trace=True).draw(chains, draws)
+        samples[group] = (
+            found if found.groups is None else _by_group(found, found.groups.reshape(chains, draws))
         )
     datasets = encoding.datasets(samples, chains, draws)
     for group in beliefs:
@@ -89,14 +96,6 @@ def _trace(model: Model, chains: int, draws: int, settings: Settings, report: Ca
     return versions.container(datasets)
 
 
-def _sample(request: Request, chains: int, draws: int, method: str, effort: Effort) -> Draws:
-    sample = choice.exact_draws(request, chains * draws, effort.rng, method)
-    sample = sample or sampling.sample(
-        request, chains, draws, "auto" if method == "exact" else method, effort
-    )
-    return sample if sample.groups is None else _by_group(sample, sample.groups.reshape(chains, draws))
-
-
 def _by_group(sample: Draws, groups: Array) -> Draws:
     """Put related draws side by side, where ArviZ's autocorrelations see that they are related."""
     if (np.diff(groups) >= 0).all():
@@ -105,16 +104,3 @@ def _by_group(sample: Draws, groups: Array) -> Draws:
     return replace(
         sample, values=tuple(values[order] for values in sample.values), groups=groups.ravel()[order]
     )
-
-
-def _check_memory(encoding: Encoding, draws: int) -> None:
-    each = sum(
-        node.size * (_OBJECT_BYTES if node.dtype == object else node.dtype.itemsize)
-        for node in encoding.targets
-    )
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 16e9
-    if each * draws > memory / 2:
-        raise TooLarge(
-            f"The trace would take {each * draws / 1e9:,.1f} GB, and the limit is {memory / 2e9:.1f} GB, "
-            "half of this machine's memory. Ask for fewer draws, or pass the program itself to the query."
-        )

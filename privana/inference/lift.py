@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from privana.engines.elements import substitute
-from privana.engines.equalities import Continuity, simplified
-from privana.engines.likelihood import Weighted, weighted
 from privana.engines.request import Request
-from privana.graph import build
-from privana.graph.families import LOCATION_SCALE
-from privana.graph.node import Array, Node, ancestors
-from privana.graph.patterns import conjuncts
+from privana.graph.node import Node, ancestors
 from privana.graph.plan import Plan
 from privana.inference.doubts import analyse_closely
 from privana.inference.trace import Encoding
@@ -40,16 +33,12 @@ def lift(program: Program) -> pm.Model:
 
 
 def _exported(model: Model) -> pm.Model:
-    from privana.engines.pymc.model import Export
+    from privana.engines.pymc.model import lifted
 
     named = Encoding(model.variables).named
     targets = [node for node, _ in named.values()]
     _settle([*targets, *model.conditions])
-    request, observed = _with_likelihoods(targets, model.conditions)
-    continuity = Continuity(request.conditions)
-    # No draw ever meets an equality of continuous values, so a Potential could not stand for it.
-    solved = weighted(request) if any(map(continuity.windowed, request.conditions)) else Weighted(request)
-    export = Export(solved, list(named), observed)
+    export = lifted(Request(tuple(targets), model.conditions), list(named))
     for name, (node, labels) in named.items():
         if labels is not None or node.dtype == object:
             export.model[name].tag.labels = export.objects if labels is None else labels
@@ -61,62 +50,7 @@ def _settle(nodes: Sequence[Node]) -> None:
     """Let black boxes show their rarer kinds of result now, while their layout can still change."""
     if any(node.op == "blackbox" for node in ancestors(nodes)):
         plan = Plan(nodes)
-        for _ in plan.chunks(min(int(_TRIAL_SECONDS / plan.seconds), _TRIAL_DRAWS), np.random.default_rng(0)):
+        for _ in plan.chunks(
+            min(int(_TRIAL_SECONDS / plan.cost.seconds), _TRIAL_DRAWS), np.random.default_rng(0)
+        ):
             pass
-
-
-def _with_likelihoods(
-    targets: Sequence[Node], conditions: Sequence[Node]
-) -> tuple[Request, dict[str, Array]]:
-    """Turn each observed ``f(x) + noise`` into one random node, and give the data of all observed nodes.
-
-    Those nodes follow the targets, so that they stay in the model.
-    """
-    conditions = conjuncts(simplified(conditions))
-    nodes = ancestors([*targets, *conditions])
-    uses = Counter([*targets, *(parent for node in nodes for parent in node.inputs)])
-    namesakes = Counter(node.param.name for node in nodes if node.op == "random")
-    changes: dict[Node, Node] = {}
-    data: dict[Node, Array] = {}
-    observed: dict[str, Array] = {}
-    left = []
-    for condition in conditions:
-        node, value = _seen(condition)
-        variable = None if node is None or node in data else _as_variable(node, uses)
-        if node is None or variable is None or namesakes[variable.param.name] > 1:
-            left.append(condition)
-            continue
-        data[node] = observed[variable.param.name] = value
-        if variable is not node:
-            changes[node] = variable
-    left = substitute(left, {node: build.const(value, node.dtype) for node, value in data.items()})
-    roots = substitute([*targets, *data, *left], changes)
-    count = len(roots) - len(left)
-    return Request(tuple(roots[:count]), tuple(roots[count:])), observed
-
-
-def _seen(condition: Node) -> tuple[Node | None, Any]:
-    """The node that a condition gives all the elements of, and their values."""
-    if not condition.applies("close", "equal"):
-        return None, None
-    value, node = sorted(condition.inputs, key=lambda side: side.op != "const")
-    if value.op != "const" or node.size != condition.size or not np.isfinite(value.param).all():
-        return None, None
-    values = np.broadcast_to(value.param, condition.shape)
-    if node.op == "gather" and np.array_equal(node.param.ravel(), np.arange(node.inputs[0].size)):
-        node = node.inputs[0]
-    fits = (values.astype(node.dtype) == values).all()
-    return (node, values.reshape(node.shape)) if fits else (None, None)
-
-
-def _as_variable(node: Node, uses: Counter[Node]) -> Node | None:
-    if node.op == "random":
-        return node
-    for signal, noise in (node.inputs, node.inputs[::-1]) if node.applies("add") else ():
-        private = noise.op == "random" and uses[noise] == 1 and noise.shape == node.shape
-        if private and noise.param.family in LOCATION_SCALE:
-            location, scale = noise.inputs
-            centred = location.op == "const" and not location.param.any()
-            location = build.cast(signal, float) if centred else build.apply("add", signal, location)
-            return Node("random", (location, scale), noise.param, node.shape, node.dtype)
-    return None

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import difflib
 import math
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
 import numpy as np
 
-from privana.engines.choice import TIME_LIMIT, checked_method
 from privana.errors import SpecificationError
 from privana.values.equality import is_number
+
+METHODS = ("auto", "exact", "mcmc", "forward", "pymc")
+_PRIVUGGER = {"pymc3": "auto", "scipy": "forward"}
+TIME_LIMIT = 60.0
 
 
 class Options(TypedDict, total=False):
@@ -39,12 +43,21 @@ class Settings:
                 f"Unknown option {name!r}. The options are {', '.join(Options.__annotations__)}."
             )
         return Settings(
-            checked_method(options.get("method", "auto")),
+            _method(options.get("method", "auto")),
             _seed(options.get("random_seed")),
             _positive("tolerance", options.get("tolerance")),
             _positive("time_limit", options.get("time_limit")) or TIME_LIMIT,
             _cores(options.get("cores")),
         )
+
+
+def _method(method: Any) -> str:
+    """The method's name, with Privugger's spellings translated."""
+    if isinstance(method, str) and (name := _PRIVUGGER.get(method, method)) in METHODS:
+        return name
+    nearest = difflib.get_close_matches(str(method).lower(), METHODS, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    raise SpecificationError(f"method must be one of {', '.join(map(repr, METHODS))}; got {method!r}.{hint}")
 
 
 def checked_count(name: str, value: Any, least: int = 1) -> int:

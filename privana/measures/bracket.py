@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from privana.measures.scores import Array
 
 RULE_OF_THREE = 3.0
 """An event that n draws never showed has probability below 3 / n, with 95% confidence."""
+_Z_SHARED = 2.241402727604947
+"""Standard errors that leave out 1.25% on one side."""
 
 
 @dataclass(frozen=True)
@@ -54,18 +57,33 @@ class Bracket:
         low, high = self.interval
         return 0.0 if low == high else (high - low) / 2
 
+    @property
+    def bound(self) -> Literal["lower", "upper"] | None:
+        """The end that was measured, if the other is only a trivial bound."""
+        if not self.half_width:
+            return None
+        return "lower" if self.high == math.inf else "upper" if self.low == -math.inf else None
+
     def estimate(self) -> Estimate:
         if self.exact:
             return Estimate.exactly(self.clip(self.value), self.method)
         stderr = self.stderr or (self.half_width / Z if math.isfinite(self.half_width) else 0.0)
-        return Estimate(self.clip(self.value), float(stderr), self.interval, False, self.method)
+        method = f"{self.bound} bound, {self.method}" if self.bound else self.method
+        return Estimate(self.clip(self.value), float(stderr), self.interval, False, method, self.bound)
 
     def mapped(self, function: Callable[[float], float]) -> Bracket:
         """A monotone function of the same. Its chance error goes into the ends."""
         low, high = sorted(map(function, self.interval))
-        value = function(self.clip(self.value))
-        method = self.method.replace("lower", "upper") if function(2.0) < function(1.0) else self.method
-        return Bracket(value, low, high, method, exact=self.exact)
+        found = Bracket(function(self.clip(self.value)), low, high, self.method, exact=self.exact)
+        if self.bound is None:
+            return found
+        if (self.bound == "lower") == (function(2.0) > function(1.0)):
+            return replace(found, low=low, high=math.inf, most=high)
+        return replace(found, low=-math.inf, high=high, least=low)
+
+    def lower_only(self) -> Bracket:
+        """The same, without a claim about how high the truth may be."""
+        return replace(self, high=math.inf, exact=False)
 
     def within(self, least: float, most: float) -> Bracket:
         """The same, with what else is known of the possible range."""
@@ -76,27 +94,60 @@ class Bracket:
         """The same, for a model that may be this far from the true one."""
         return replace(self, low=self.low - margin, high=self.high + margin, method=method, exact=False)
 
-    def raised(self, other: Bracket) -> Bracket:
-        """The same, with another's lower bound and value if that bound is the higher."""
-        if other.low - Z * other.stderr <= self.low - Z * self.stderr:
-            return self
-        if other.interval[0] > self.interval[1]:  # what the upper end rested on is disproved
-            return other.within(self.least, self.most)
-        stderr = max(self.stderr, other.stderr)
-        low = max(self.interval[0], other.interval[0]) + Z * stderr
-        method = other.method if self.interval[1] >= self.most else self.method
-        value = min(max(other.value, self.low), self.interval[1])
-        return replace(self, value=value, low=low, stderr=stderr, method=method)
+    def cut(self, other: Bracket) -> Bracket:
+        """What two estimates of one quantity show together.
+
+        Where both bound the same side, either could miss, so each gets half of that side's chance to.
+        """
+        pair = self, other
+        below = _Z_SHARED if min(self.low, other.low) > -math.inf else Z
+        above = _Z_SHARED if max(self.high, other.high) < math.inf else Z
+        lower = max(pair, key=lambda one: one.low - below * one.stderr)
+        upper = min(pair, key=lambda one: one.high + above * one.stderr + one.unseen)
+        low, high = lower.low - below * lower.stderr, upper.high + above * upper.stderr + upper.unseen
+        limits = max(self.least, other.least), min(self.most, other.most)
+        if low - 2 * lower.stderr > high:  # what the upper end rested on is disproved
+            return lower.within(*limits)
+        low = min(low, upper.high - Z * upper.stderr)  # ends that nearly cross by chance prove no precision
+        stderr = min(
+            lower.stderr, upper.stderr, 0.0 if math.inf in (lower.stderr, upper.stderr) else math.inf
+        )
+        method = (
+            lower.method
+            if upper is lower or high == math.inf
+            else f"{lower.method}, capped by {upper.method}"
+        )
+        value = min(max(lower.value, low), high)
+        return Bracket(value, low + Z * stderr, high - Z * stderr, method, stderr).within(*limits)
+
+    def refined_from(self, coarse: Bracket, blind: float | None = None) -> Bracket:
+        """The same, in bins a quarter as wide as ``coarse``, with room for what finer bins would add.
+
+        That is taken to be less than this refinement added, if it added little. ``blind`` is the score of
+        an attacker who sees nothing, unless the score is in bits. Bins that are still far too wide gain
+        two bits from a refinement, however many they tell already.
+        """
+        gain = max(self.value - coarse.value, 0.0)
+        learnt = min(self.value, 3.0) if blind is None else self.value - blind
+        found = replace(self, method=f"{self.method} in refined bins", exact=False)
+        if gain > 0.3 * learnt + self.chance + coarse.chance:
+            return found.lower_only()
+        return replace(found, value=self.value + gain / 5, high=self.high + gain)
 
 
 def summed(terms: Sequence[Bracket]) -> Bracket:
     """The sum of independent estimates."""
     fields = ("value", "low", "high", "unseen", "least", "most")
-    return Bracket(
+    total = Bracket(
         **{field: sum(getattr(term, field) for term in terms) for field in fields},
         method=", ".join(dict.fromkeys(term.method for term in terms)),
         stderr=math.hypot(*(term.stderr for term in terms)),
         exact=all(term.exact for term in terms),
+    )
+    # Where one term is open on a side, the others still keep to their own intervals there.
+    least, most = (sum(term.interval[end] for term in terms) for end in (0, 1))
+    return total.within(
+        least if total.low == -math.inf else -math.inf, most if total.high == math.inf else math.inf
     )
 
 

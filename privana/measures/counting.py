@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from privana.measures.bracket import RULE_OF_THREE, Bracket, folds_of, standard_error
-from privana.measures.scores import Array, Cells, Information, Score, entropy
+from privana.measures.scores import Array, Information, Pairs, Score, entropy
 
 FOLDS = 6
 CAUTIONS = (0.02, 1.0, 8.0, 100.0, 1e5)
@@ -34,7 +34,7 @@ def counted_entropy(secrets: Array, groups: Array | None = None) -> Bracket:
     surprise = -np.log2(counts[secrets] / draws)
     stderr = standard_error(surprise, groups)
     if lonely > SELDOM / 4:
-        return Bracket(plain, plain, math.inf, "lower bound by counting", stderr, least=0.0)
+        return Bracket(plain, plain, math.inf, "counting", stderr, least=0.0)
     inflation = max(1.0, stderr**2 * draws / surprise.var()) if surprise.var() > 1e-20 else 1.0
     bias = inflation * (seen - 1) / (2 * draws * math.log(2))  # Miller and Madow's
     high = plain + 1.5 * bias + lonely * math.log2(draws)
@@ -48,7 +48,7 @@ def counted(
     """The mean score, from the codes of the draws. ``runs`` is their number before any were pooled."""
     draws, width = len(secrets), int(secrets.max()) + 1
     runs = runs or draws
-    cells, cell = Cells.of(outputs, secrets)
+    cells, cell = Pairs.of(outputs, secrets)
     counts = np.bincount(cell).astype(float)
     fold = folds_of(draws, groups, FOLDS)
     tests = np.bincount(fold * len(counts) + cell, minlength=FOLDS * len(counts)).reshape(FOLDS, -1)
@@ -72,12 +72,13 @@ def counted(
         value = min(value, secret.low)
         if len(cells.starts) > 1:
             high += secret.high - secret.low
-    method = "lower bound by counting" if seldom else "counting"
     unseen = RULE_OF_THREE / runs * score.span(width)
-    return Bracket(value, min(low, high), math.inf if seldom else high, method, stderr, unseen, least, most)
+    return Bracket(
+        value, min(low, high), math.inf if seldom else high, "counting", stderr, unseen, least, most
+    )
 
 
-def _held_out(score: Score, cells: Cells, counts: Array, tests: Array) -> tuple[float, float]:
+def _held_out(score: Score, cells: Pairs, counts: Array, tests: Array) -> tuple[float, float]:
     """The mean score on each fold after learning from the others, and the mean score on those others."""
     held = dict.fromkeys(CAUTIONS, 0.0)
     fitted = 0.0

@@ -13,7 +13,7 @@ from privana.measures.scores import Array
 
 
 @dataclass(frozen=True)
-class Sample:
+class Frequencies:
     """Codes of a discrete value: draws, or with ``probability`` an exact table."""
 
     codes: Array
@@ -41,7 +41,7 @@ class Sample:
         return standard_error(function[self.codes], self.groups) if self.resolution else 0.0
 
 
-def divergence(posterior: Sample, prior: Sample, method: str) -> Bracket:
+def divergence(posterior: Frequencies, prior: Frequencies, method: str) -> Bracket:
     """Exact from two tables. Otherwise the plain estimate is too high, and a held-out one too low."""
     size = int(max(posterior.codes.max(), prior.codes.max())) + 1
     after, before = posterior.shares(size), prior.shares(size)
@@ -56,13 +56,13 @@ def divergence(posterior: Sample, prior: Sample, method: str) -> Bracket:
     stderr = math.hypot(posterior.error(logs), prior.error(ratio) / math.log(2))
     low = min(max(_held_out(posterior, prior, size, caution) for caution in (0.5, 5.0, 50.0)), plain)
     if missing > 0.002 or (posterior.resolution and lonely_share(posterior.codes) > SELDOM):
-        return Bracket(low, low, math.inf, f"lower bound by {method}", stderr, least=0.0)
+        return Bracket(low, low, math.inf, method, stderr, least=0.0)
     unseen = (RULE_OF_THREE * posterior.resolution + missing) * math.log2(2 * size)
     # Learning from half of the draws costs twice what the plain estimate gains.
     return Bracket(plain - (plain - low) / 3, low, plain, method, stderr, unseen, least=0.0)
 
 
-def _held_out(posterior: Sample, prior: Sample, size: int, caution: float) -> float:
+def _held_out(posterior: Frequencies, prior: Frequencies, size: int, caution: float) -> float:
     """The Donsker-Varadhan bound, with the ratio learnt on one half and scored on the other."""
     total = 0.0
     smoothing = 2 * caution * max(posterior.resolution, prior.resolution, 1e-12)

@@ -23,7 +23,7 @@ MOST_FEATURES = 300
 FEWEST_DRAWS = 40
 NEIGHBOUR_DIMENSIONS = 4
 """In more dimensions than this, near neighbours are not near."""
-METHOD = "lower bound by a trained attacker"
+METHOD = "a trained attacker"
 
 
 def ranks(values: Array) -> Array:
@@ -206,8 +206,8 @@ def neighbour_information(left: Array, right: Array, rng: np.random.Generator, k
     left, right = (x + 1e-7 * rng.standard_normal(x.shape) for x in (left, right))
     both = np.column_stack([left, right])
     radius = KDTree(both).query(both, [k + 1], p=np.inf)[0][:, 0] * (1 - 1e-12)
-    crowds = sum(special.digamma(_within(x, radius)).mean() for x in (left, right))
-    return float(special.digamma(k) + special.digamma(len(both)) - crowds) / math.log(2)
+    neighbours = sum(special.digamma(_within(x, radius)).mean() for x in (left, right))
+    return float(special.digamma(k) + special.digamma(len(both)) - neighbours) / math.log(2)
 
 
 def _within(points: Array, radius: Array) -> Array:

@@ -11,10 +11,12 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
+from privana.budget import Budget
 from privana.measures.scores import Array, Score
 
 BLOCK = 1 << 19
 """Densities computed at once."""
+_DENSITY_SECONDS = 2e-8
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(7)
 
 
@@ -117,14 +119,18 @@ class Mixture:
         return np.asarray(density * (half * _WEIGHTS).reshape(-1, 1))
 
 
-def integrated(score: Score, mixture: Mixture) -> tuple[float, float]:
+def integrated(score: Score, mixture: Mixture, budget: Budget) -> tuple[float, float]:
     """The mean score for one noisy coordinate, and the error of the quadrature."""
     prior = mixture.prior
 
     def on(starts: Array, ends: Array, tags: Array) -> Array:
-        step = max(1, BLOCK // len(prior))
+        step = max(1, BLOCK // max(mixture.weights.shape))
         found = []
         for i in range(0, len(starts), step):
+            budget.charge(
+                _DENSITY_SECONDS * len(starts[i : i + step]) * len(_NODES) * max(mixture.weights.shape),
+                "quadrature",
+            )
             joint = mixture.on_panels(starts[i : i + step], ends[i : i + step], tags[i : i + step])
             found.append(score.expected_on_rows(joint, prior).reshape(-1, len(_NODES)).sum(axis=1))
         return np.concatenate(found)

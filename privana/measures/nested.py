@@ -109,6 +109,6 @@ def nested_information(rows: Array) -> Bracket:
     best = int(np.argmax(lows))
     low, stderr = lows[best], standard_error(replicates[:, best])
     if new > 0.01:  # outputs that no other secret gave may tell any amount
-        return Bracket(low, low, math.inf, "lower bound by nested Monte Carlo", stderr, least=0.0)
+        return Bracket(low, low, math.inf, "nested Monte Carlo", stderr, least=0.0)
     stderr, unseen = max(stderr, standard_error(replicates[:, -2])), 2 * RULE_OF_THREE / rows[..., 0].size
     return Bracket((low + high) / 2, low, max(low, high), "nested Monte Carlo", stderr, unseen, least=0.0)

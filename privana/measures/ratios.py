@@ -9,13 +9,12 @@ import numpy as np
 from scipy import special
 
 from privana.estimate import Tally
+from privana.joint import CUT_MASS
 from privana.measures.bracket import Bracket, folds_of
 from privana.measures.counting import SELDOM, lonely_share
 from privana.measures.mixtures import Mixture
-from privana.measures.scores import Array, Cells
+from privana.measures.scores import Array, Pairs
 
-CUT_MASS = 1e-12
-"""The most that a cut support leaves out."""
 UNDERFLOW = 1e-280
 """A table with probabilities this small may have lost smaller ones."""
 LARGEST_GRID = 20_000
@@ -26,10 +25,10 @@ def omitted_mass(probability: Array, truncated: bool) -> float:
 
 
 def at_least(value: float, method: str) -> Bracket:
-    return Bracket(value, value, math.inf, f"lower bound by {method}", least=0.0)
+    return Bracket(value, value, math.inf, method, least=0.0)
 
 
-def table_epsilon(cells: Cells, weights: Array, omitted: float, method: str) -> Bracket:
+def table_epsilon(cells: Pairs, weights: Array, omitted: float, method: str) -> Bracket:
     """From a joint table that leaves out at most ``omitted`` of the mass."""
     prior = np.bincount(cells.secrets, weights)
     common = prior > omitted * 1e3  # the rest have rows too uncertain to compare
@@ -45,7 +44,7 @@ def table_epsilon(cells: Cells, weights: Array, omitted: float, method: str) -> 
     return at_least(value, f"{method} on a cut support") if omitted else Bracket.exactly(value, method)
 
 
-def _likeliest_absent(cells: Cells, prior: Array) -> Array:
+def _likeliest_absent(cells: Pairs, prior: Array) -> Array:
     """For each output, the greatest prior probability of a secret that has no cell there."""
     order = np.argsort(-prior, kind="stable")
     ranks = np.argsort(order)[cells.secrets]

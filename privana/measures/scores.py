@@ -31,25 +31,25 @@ def dense(values: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Cells:
+class Pairs:
     """Distinct pairs of an output and a secret, sorted by output. Every output from 0 up has a cell."""
 
     outputs: Array
     secrets: Array
 
     @staticmethod
-    def of(outputs: Array, secrets: Array) -> tuple[Cells, Array]:
+    def of(outputs: Array, secrets: Array) -> tuple[Pairs, Array]:
         """The distinct pairs of two columns of codes, and the cell of each row."""
         width = int(secrets.max()) + 1
         keys = outputs.astype(np.int64) * width + secrets
         cell = dense(keys)
         pairs = np.empty(cell.max() + 1, np.int64)
         pairs[cell] = keys
-        return Cells(pairs // width, pairs % width), cell
+        return Pairs(pairs // width, pairs % width), cell
 
     @staticmethod
-    def grid(outputs: int, secrets: int) -> Cells:
-        return Cells(np.repeat(np.arange(outputs), secrets), np.tile(np.arange(secrets), outputs))
+    def grid(outputs: int, secrets: int) -> Pairs:
+        return Pairs(np.repeat(np.arange(outputs), secrets), np.tile(np.arange(secrets), outputs))
 
     @cached_property
     def starts(self) -> Array:
@@ -64,7 +64,7 @@ class Cells:
 class Score:
     """How well an attacker does. More is better for the attacker."""
 
-    def earned(self, cells: Cells, weights: Array, prior: Array, caution: float = 0.0) -> Array:
+    def earned(self, cells: Pairs, weights: Array, prior: Array, caution: float = 0.0) -> Array:
         """The score in each cell, when the belief after its output is ``weights + caution * prior``."""
         raise NotImplementedError
 
@@ -81,18 +81,18 @@ class Score:
         least, most = self.limits()
         return most - least
 
-    def mean(self, cells: Cells, weights: Array) -> float:
+    def mean(self, cells: Pairs, weights: Array) -> float:
         """The measure of a joint distribution, given as the probability of each cell."""
         prior = np.bincount(cells.secrets, weights)
         return float(weights @ np.where(weights > 0, self.earned(cells, weights, prior), 0.0))
 
     def blind(self, prior: Array) -> float:
         """The mean score of an attacker who sees nothing."""
-        return self.mean(Cells.grid(1, len(prior)), prior)
+        return self.mean(Pairs.grid(1, len(prior)), prior)
 
     def earned_on_rows(self, weights: Array, prior: Array, caution: float = 0.0) -> Array:
         """``earned`` for a full matrix of outputs by secrets."""
-        cells = Cells.grid(*weights.shape)
+        cells = Pairs.grid(*weights.shape)
         return self.earned(cells, weights.ravel(), prior, caution).reshape(weights.shape)
 
     def expected_on_rows(self, weights: Array, prior: Array) -> Array:
@@ -105,7 +105,7 @@ class Score:
 class Information(Score):
     """log2 P(secret | output) / P(secret), whose mean is the mutual information."""
 
-    def earned(self, cells: Cells, weights: Array, prior: Array, caution: float = 0.0) -> Array:
+    def earned(self, cells: Pairs, weights: Array, prior: Array, caution: float = 0.0) -> Array:
         before = prior[cells.secrets]
         with np.errstate(divide="ignore", invalid="ignore"):
             after = (weights + caution * before) / (cells.totals(weights) + caution)
@@ -128,7 +128,7 @@ class Information(Score):
 class OneGuess(Score):
     """1 if the likeliest secret is the true one. The mean is the Bayes vulnerability."""
 
-    def earned(self, cells: Cells, weights: Array, prior: Array, caution: float = 0.0) -> Array:
+    def earned(self, cells: Pairs, weights: Array, prior: Array, caution: float = 0.0) -> Array:
         belief = weights + caution * prior[cells.secrets]
         best = np.maximum.reduceat(belief, cells.starts)
         tied = np.where(belief == best[cells.outputs], cells.secrets, len(prior))
@@ -148,7 +148,7 @@ class OneGuess(Score):
 class FewGuesses(Score):
     """Minus the number of guesses, made from the likeliest down. The mean is minus the guessing entropy."""
 
-    def earned(self, cells: Cells, weights: Array, prior: Array, caution: float = 0.0) -> Array:
+    def earned(self, cells: Pairs, weights: Array, prior: Array, caution: float = 0.0) -> Array:
         seen = weights > 0
         belief = np.where(seen, weights + caution * prior[cells.secrets], 0.0)
         rank = np.empty(len(weights))
@@ -174,7 +174,7 @@ class Gain(Score):
     matrix: Array
     """Actions by secrets."""
 
-    def earned(self, cells: Cells, weights: Array, prior: Array, caution: float = 0.0) -> Array:
+    def earned(self, cells: Pairs, weights: Array, prior: Array, caution: float = 0.0) -> Array:
         gains = self.matrix[:, : len(prior)].T
         beliefs = sparse.csr_array((weights, (cells.outputs, cells.secrets)), (len(cells.starts), len(prior)))
         step = max(1, (1 << 22) // gains.shape[1])

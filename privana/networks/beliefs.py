@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import ImpossibleObservation, SpecificationError
 from .evidence import read_findings
 from .node import Node, State, labelled, lookup, state_index
-from .solver import Solution
+from .solver import Propagation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +27,7 @@ class Beliefs:
     as they were given. A fixed marginal is no event, and does not count in it.
     """
 
-    def __init__(self, nodes: Mapping[str, Node], solution: Solution, log_evidence: float) -> None:
+    def __init__(self, nodes: Mapping[str, Node], solution: Propagation, log_evidence: float) -> None:
         self._nodes, self._solution, self.log_evidence = nodes, solution, log_evidence
 
     def marginals(self) -> dict[str, dict[State, float]]:

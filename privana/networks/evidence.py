@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import ImpossibleObservation, InferenceError, SpecificationError
 from ..factors.weights import Array, logarithm
 from .node import Node, State, lookup, sums_to_one
-from .solver import Findings, Solution, Solver, combined
+from .solver import Findings, Propagation, Solver, combined
 
 _TOLERANCE = 1e-11
 _MOST_STEPS = 100
@@ -85,7 +85,7 @@ def fit_marginals(
     )
 
 
-def _correction(node: Node, solution: Solution, goal: Array) -> Array:
+def _correction(node: Node, solution: Propagation, goal: Array) -> Array:
     current = solution.marginals[node.name]
     for position in np.flatnonzero((goal > 0) & (current == 0)).tolist():
         only = logarithm(np.eye(1, len(goal), position)[0])
@@ -98,7 +98,7 @@ def _correction(node: Node, solution: Solution, goal: Array) -> Array:
     return logarithm(goal) - np.log(np.where(goal > 0, current, 1.0))
 
 
-def _newton_step(solution: Solution, goals: dict[str, Array]) -> Solution:
+def _newton_step(solution: Propagation, goals: dict[str, Array]) -> Propagation:
     """Descend the convex function log Z(w) - w . goal, whose Hessian is the covariance of the states."""
     goal = np.concatenate(list(goals.values()))
     current = np.concatenate([solution.marginals[name] for name in goals])

@@ -39,7 +39,7 @@ class Solver:
         except TooLarge:
             return None
 
-    def solve(self, findings: Findings, targets: Sequence[str], memory_limit: float) -> "Solution":
+    def solve(self, findings: Findings, targets: Sequence[str], memory_limit: float) -> "Propagation":
         """Run the whole network if that is cheap, and otherwise shrink it for these findings."""
         plan = self._plan if self._plan and is_cheap(self._plan, memory_limit) else None
         kept = {} if plan else possible_states(self.nodes, findings)
@@ -54,9 +54,9 @@ class Solver:
             first = self._latest = propagate(
                 factors.values(), plan, memory_limit=memory_limit, reuse=self._latest
             )
-            return Solution(self, findings, targets, kept, pruner, first, [])
+            return Propagation(self, findings, targets, kept, pruner, first, [])
         part, *others = pruner.cover(targets)
-        return Solution(self, findings, targets, kept, pruner, _run(pruner, part), others)
+        return Propagation(self, findings, targets, kept, pruner, _run(pruner, part), others)
 
 
 def _weighted(factor: Factor, logs: Array) -> Factor:
@@ -72,7 +72,7 @@ def _run(pruner: Pruner, part: Part) -> Posterior:
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class Propagation:
     """``first`` holds every finding. Any targets that it lacks are in the ``others``."""
 
     solver: Solver
@@ -87,7 +87,7 @@ class Solution:
     def log_total(self) -> float:
         return self.first.log_evidence if self.findings else 0.0
 
-    def given(self, findings: Findings) -> "Solution":
+    def given(self, findings: Findings) -> "Propagation":
         return self.solver.solve(combined(self.findings, findings), self.targets, self.pruner.memory_limit)
 
     @cached_property

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from privana.plots.style import AFTER, BEFORE, literal, prepared
-
-if TYPE_CHECKING:
-    from privana.queries.belief import Belief
 
 _SIDES = {"prior": ("Before the release", BEFORE), "posterior": ("After the release", AFTER)}
 _MOST_BARS = 24
 
 
-def plot_belief(belief: Belief, ax: Axes | None = None) -> Axes:
+class Shown(NamedTuple):
+    """The fields of a ``Belief`` that are drawn."""
+
+    secret: str
+    kind: str
+    table: pd.DataFrame
+    exact: bool
+    quantiles: dict[str, Any] | None
+
+
+def plot_belief(belief: Shown, ax: Axes | None = None) -> Axes:
     """Densities for a continuous secret, and otherwise bars with their intervals."""
     ax = prepared(ax)
     ax.set_xlabel(literal(belief.secret))
@@ -31,7 +39,7 @@ def plot_belief(belief: Belief, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _densities(belief: Belief, ax: Axes) -> None:
+def _densities(belief: Shown, ax: Axes) -> None:
     assert belief.quantiles is not None
     for side, (label, colour) in _SIDES.items():
         quantiles = belief.quantiles[side]
@@ -47,7 +55,7 @@ def _densities(belief: Belief, ax: Axes) -> None:
     ax.set_ylabel("Density")
 
 
-def _points(belief: Belief, ax: Axes) -> None:
+def _points(belief: Shown, ax: Axes) -> None:
     table, chances = belief.table, belief.kind == "values"
     if chances:  # leave out the tails that would not show
         visible = np.flatnonzero((table[list(_SIDES)] > 1e-3 * table[list(_SIDES)].max()).any(axis=1))
@@ -62,7 +70,7 @@ def _points(belief: Belief, ax: Axes) -> None:
         ax.set_ylim(bottom=0)
 
 
-def _bars(belief: Belief, ax: Axes) -> None:
+def _bars(belief: Shown, ax: Axes) -> None:
     largest = belief.table[list(_SIDES)].max(axis=1).to_numpy().argsort(kind="stable")[-_MOST_BARS:]
     table = belief.table.iloc[np.sort(largest)]
     if len(table) < len(belief.table):

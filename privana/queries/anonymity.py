@@ -8,17 +8,16 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from privana.engines.request import Declined
 from privana.errors import SpecificationError
 from privana.estimate import Estimate
 from privana.graph.analysis.bounds import bounds
 from privana.graph.node import Node
 from privana.inference.settings import Options
+from privana.inference.source import Source, ask
 from privana.joint import Draws, Table
 from privana.queries.classes import match_count, smallest_class
 from privana.queries.moments import PROBABILITY_TOLERANCE, probability_shortfall
 from privana.queries.outcomes import Outcomes, collect, series
-from privana.queries.source import Source, ask
 from privana.spec.expressions import Expression
 from privana.values.layouts import Value
 
@@ -174,14 +173,12 @@ def _table(source: Source, of: Expression | None, orient: str | None) -> Value:
     return source.output if of is None or default else source.scope.express(of)
 
 
-def _not_normal(*ignored: Any) -> Table:
-    raise Declined("a count of records is not Normal")
-
-
 def _outcomes(source: Source, count: Node) -> Outcomes:
-    if count.op == "const" and source.complete and not source.observed:
-        return Outcomes(Table((count.param[None],), np.ones(1), method="constant"))
-    table = source.solve([count], gaussian=_not_normal, discrete=lambda engine, *task: engine.joint(*task))
+    with source.exact_if_possible():
+        if count.op == "const" and source.complete and not source.observed:
+            return Outcomes(Table((count.param[None],), np.ones(1)))
+        joint = source.joint([count])
+        return Outcomes(joint if isinstance(joint, Table) else Table((joint.mean.astype(int),), np.ones(1)))
     tolerance = source.settings.tolerance
 
     def shortfall(draws: Draws) -> tuple[float, float]:
@@ -191,4 +188,4 @@ def _outcomes(source: Source, count: Node) -> Outcomes:
         alone = outcomes.chance(counts == 1)
         return widest, max(widest, probability_shortfall(alone, tolerance)[1] if alone.value else 0.0)
 
-    return Outcomes(table or collect(source, [count], shortfall))
+    return Outcomes(collect(source, [count], shortfall))

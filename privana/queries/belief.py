@@ -18,10 +18,10 @@ from privana.graph.analysis.bounds import bounds
 from privana.graph.kernels import snap
 from privana.graph.node import Array, Node
 from privana.inference.settings import Options
+from privana.inference.source import Source, ask
 from privana.joint import Draws, Gaussian, Joint, Table
 from privana.queries.moments import MEAN_TOLERANCE, PROBABILITY_TOLERANCE, checked_finite
 from privana.queries.outcomes import Outcomes, collect
-from privana.queries.source import Source, ask
 from privana.spec.expressions import Expression, describe
 from privana.values.equality import key
 from privana.values.layouts import Labelled, Tensor, Value, objects
@@ -58,9 +58,9 @@ class Belief:
         return self.table["posterior"]
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        from privana.plots.belief import plot_belief
+        from privana.plots.belief import Shown, plot_belief
 
-        return plot_belief(self, ax)
+        return plot_belief(Shown(self.secret, self.kind, self.table, self.exact, self.quantiles), ax)
 
     def __repr__(self) -> str:
         shown = self.table[list(_SIDES)] if self.exact else self.table
@@ -117,16 +117,14 @@ def _assemble(
 def _joint(source: Source, value: Value) -> Joint:
     nodes = value.nodes or (build.TRUE,)
     number = isinstance(value.layout, Tensor)
-    exact = source.exact(nodes)
-    if isinstance(exact, Table) or (exact is not None and number):
-        return exact
-    if exact is not None and not exact.covariance.any():
-        parts = np.split(exact.mean, np.cumsum(exact.sizes)[:-1])
-        return Table(
-            tuple(part.reshape(1, *node.shape) for part, node in zip(parts, nodes)),
-            np.ones(1),
-            method=exact.method,
-        )
+    with source.exact_if_possible():
+        exact = source.joint(nodes)
+        if isinstance(exact, Table) or number:
+            return exact
+        if not exact.covariance.any():
+            parts = np.split(exact.mean, np.cumsum(exact.sizes)[:-1])
+            values = tuple(part.reshape(1, *node.shape) for part, node in zip(parts, nodes))
+            return Table(values, np.ones(1), method=exact.method)
 
     def shortfall(draws: Draws) -> tuple[float, float]:
         if number and _spread_out(draws):
@@ -246,14 +244,10 @@ def _elements(source: Source, node: Node, labels: int, text: str) -> tuple[Array
         )
         return np.array([mean.value, *mean.interval])[:, None]
 
-    exact = source.solve(
-        [node],
-        gaussian=lambda engine, request: engine.means(request),
-        discrete=lambda engine, *task: engine.marginals(*task)[0],
-    )
-    if isinstance(exact, Gaussian):
-        return np.tile(exact.mean, (3, 1)), exact
-    if exact is not None:
+    with source.exact_if_possible():
+        exact = source.marginals(node)
+        if isinstance(exact, Gaussian):
+            return np.tile(exact.mean, (3, 1)), exact
         distinct = {id(table): table for table in exact}
         rows = {name: row(Outcomes(table), table.values[0]) for name, table in distinct.items()}
         return np.hstack([rows[id(table)] for table in exact]), exact[0]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from privana.errors import InferenceError, SpecificationError
+from privana.budget import Budget
+from privana.errors import Declined, InferenceError, SpecificationError
 from privana.estimate import shares
 from privana.graph import build
 from privana.graph.kernels import snap
@@ -19,10 +20,10 @@ from privana.graph.node import Array, Node, ancestors
 from privana.graph.plan import Plan
 from privana.inference.infer import infer
 from privana.inference.settings import Settings
+from privana.inference.source import ProgramSource
 from privana.inference.stored import Stored
 from privana.joint import Gaussian, Table
 from privana.lifting.model import Model, analyse
-from privana.queries.source import ProgramSource
 from privana.spec.program import Program
 from privana.values.layouts import Frame, Labelled, Tensor, Value
 from privana.values.unify import number_labels
@@ -59,7 +60,7 @@ class CrossCheck:
     def plot(self, ax: Axes | None = None) -> Axes:
         from privana.plots.cross_check import plot_cross_check
 
-        return plot_cross_check(self, ax)
+        return plot_cross_check(self.table, self.threshold, self.sampler, self.engine, ax)
 
     def __repr__(self) -> str:
         table = self.table
@@ -140,7 +141,7 @@ def _arrays(variables: Mapping[str, Value]) -> Iterator[tuple[str, Value]]:
 
 
 def _exact_marginals(model: Model, settings: Settings) -> tuple[dict[str, Any], dict[str, str], str]:
-    source = ProgramSource(model, model.conditions, settings, math.inf)
+    source = ProgramSource(model, model.conditions, settings, Budget(settings.time_limit))
     priors = {name: item.value for name, item in model.program.inputs.items() if item.name is not None}
     found, skipped, engines = {}, {}, []
     for name, value in _arrays(priors):
@@ -151,8 +152,8 @@ def _exact_marginals(model: Model, settings: Settings) -> tuple[dict[str, Any], 
         labels = getattr(value.layout, "labels", None)
         try:
             engine, marginals = _marginals(source, build.gather(node, chosen), _slices(node, chosen), labels)
-        except InferenceError as error:
-            skipped[name] = " ".join(map(str.strip, str(error).splitlines()[1:-1])) or str(error)
+        except Declined as declined:
+            skipped[name] = str(declined)
             continue
         found[name] = labels, node.shape, dict(zip(chosen.tolist(), marginals))
         engines.append(engine)
@@ -183,15 +184,12 @@ def _between(tops: Array) -> list[str]:
 def _marginals(
     source: ProgramSource, node: Node, cuts: Array | None, labels: Any
 ) -> tuple[str, list[_Marginal]]:
-    cells = node if cuts is None else build.bucket(node, cuts, "left")
-    exact = source.solve(
-        [node],
-        gaussian=lambda engine, request: engine.joint(request),
-        discrete=lambda engine, request, budget: engine.marginals(source.request([cells]), budget)[0],
-    )
-    if isinstance(exact, Gaussian):
-        return exact.method, list(map(_normal, exact.mean, np.sqrt(exact.covariance.diagonal())))
-    assert exact is not None
+    with contextlib.suppress(Declined):
+        if cuts is not None and isinstance(joint := source.joint([node]), Gaussian):
+            return joint.method, list(map(_normal, joint.mean, np.sqrt(joint.covariance.diagonal())))
+    exact = source.marginals(node if cuts is None else build.bucket(node, cuts, "left"))
+    if isinstance(exact, Gaussian):  # of constants
+        return exact.method, [_normal(mean, 0.0) for mean in exact.mean]
     return exact[0].method, [_discrete(table, cuts, labels) for table in exact]
 
 

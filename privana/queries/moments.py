@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
 
 from privana.errors import SpecificationError
 from privana.estimate import UNBOUNDED, Estimate, Tally
+from privana.estimators.refinement import Look, until_precise
 from privana.graph.analysis.bounds import bounds
+from privana.graph.cost import Cost
 from privana.graph.node import Array, Node
 from privana.inference.settings import Options
-from privana.joint import Draws, Table
-from privana.queries.normal_events import normal_probability
-from privana.queries.source import Source, TraceSource, ask
+from privana.inference.source import Source, ask
 from privana.spec.expressions import Expression, describe
 
 PROBABILITY_TOLERANCE = 0.02
 MEAN_TOLERANCE = 0.05
 """In standard deviations of the quantity."""
-_CUT_MASS = 1e-12
 
 
 def probability(source: Any, event: Expression, **options: Unpack[Options]) -> Estimate:
@@ -43,42 +43,35 @@ def expectation(source: Any, quantity: Expression, **options: Unpack[Options]) -
     )
 
 
+def first_draws(cost: Cost) -> int:
+    return 1024 if cost.calls else 2560
+
+
+def _tallied(
+    source: Source, node: Node, judge: Callable[[Tally], tuple[float, float]], text: str = ""
+) -> Tally:
+    """A running summary of draws, until the two ratios that ``judge`` gives for a ``Look`` are met."""
+    tally, cost = Tally(), source.cost([node])
+
+    def look(size: float) -> Look[Tally]:
+        for batch in source.batches([node], size - tally.count):
+            tally.add(checked_finite(batch.values[0], text), batch.groups, batch.method)
+        return Look(tally, tally.count, *judge(tally), independent=math.isclose(tally.groups, tally.count))
+
+    return until_precise(source, look, first_draws(cost), cost)
+
+
 def probability_of(source: Source, event: Node) -> Estimate:
-    if event.op == "const" and isinstance(source, TraceSource) and source.complete:
-        return Estimate.exactly(event.param, "constant")
-
-    def from_table(table: Table) -> Estimate:
-        return table_probability(table, table.values[0].astype(bool))
-
-    exact = source.solve(
-        [event],
-        gaussian=lambda engine, request: Estimate.exactly(normal_probability(engine, request), "gaussian"),
-        discrete=lambda engine, request, budget: from_table(engine.joint(request, budget)),
-    )
-    if exact is not None:
-        return exact
-    tally = Tally()
-
-    def absorb(batch: Draws) -> tuple[float, float]:
-        estimate = tally.add(batch.values[0], batch.groups, batch.method).proportion()
-        return probability_shortfall(estimate, source.settings.tolerance)
-
-    source.refine([event], absorb)
-    return tally.proportion()
-
-
-def table_probability(table: Table, rows: Array) -> Estimate:
-    """The mass of some rows. The mass that was cut from the table may be all that a tiny one has."""
-    value = min(float(table.probability[rows].sum()), 1.0)
-    if table.truncated and value < 1e6 * _CUT_MASS:
-        return Estimate(
-            value, _CUT_MASS / 2, (value * (1 - _CUT_MASS), value + _CUT_MASS), False, table.method
-        )
-    return Estimate.exactly(value, table.method)
+    with source.exact_if_possible():
+        return source.mean(event)
+    tolerance = source.settings.tolerance
+    return _tallied(
+        source, event, lambda tally: probability_shortfall(tally.proportion(), tolerance)
+    ).proportion()
 
 
 def probability_shortfall(estimate: Estimate, tolerance: float | None) -> tuple[float, float]:
-    """The ratios that ``Source.refine`` asks for."""
+    """The ratios that a ``Look`` holds."""
     wished = tolerance or min(PROBABILITY_TOLERANCE, max(estimate.value / 5, 1e-5))
     return estimate.half_width / (tolerance or PROBABILITY_TOLERANCE), estimate.half_width / wished
 
@@ -96,24 +89,12 @@ def mean_shortfall(tally: Tally, estimate: Estimate, tolerance: float | None) ->
 def mean_of(source: Source, quantity: Node, text: str) -> Estimate:
     if quantity.dtype == bool:
         return probability_of(source, quantity)
-    if quantity.op == "const" and isinstance(source, TraceSource) and source.complete:
-        return Estimate.exactly(quantity.param, "constant")
-    exact = source.solve(
-        [quantity],
-        gaussian=lambda engine, request: Estimate.exactly(engine.joint(request).mean[0], "gaussian"),
-        discrete=lambda engine, request, budget: Estimate.exactly(
-            engine.expectation(request, budget), "junction tree"
-        ),
+    with source.exact_if_possible():
+        return source.mean(quantity)
+    limits, tolerance = bounds(quantity), source.settings.tolerance
+    tally = _tallied(
+        source, quantity, lambda tally: mean_shortfall(tally, tally.mean(limits), tolerance), text
     )
-    if exact is not None:
-        return exact
-    tally, limits = Tally(), bounds(quantity)
-
-    def absorb(batch: Draws) -> tuple[float, float]:
-        tally.add(checked_finite(batch.values[0], text), batch.groups, batch.method)
-        return mean_shortfall(tally, tally.mean(limits), source.settings.tolerance)
-
-    source.refine([quantity], absorb)
     return tally.mean(_reach(source, quantity, tally.mean().value) if tally.constant else limits)
 
 
@@ -132,11 +113,8 @@ def _reach(source: Source, quantity: Node, value: float) -> tuple[float, float]:
     if low == high and not source.complete:
         return UNBOUNDED
     if source.observed and not math.isfinite(high - low):
-        with (
-            contextlib.suppress(SpecificationError),
-            contextlib.closing(source.before().batches([quantity])) as batches,
-        ):
-            (earlier,) = next(batches).values
+        with contextlib.suppress(SpecificationError):
+            (earlier,) = next(source.before().batches([quantity], 2000)).values
             if np.ptp(earlier) > 0:
                 return min(float(earlier.min()), value), max(float(earlier.max()), value)
     return low, high

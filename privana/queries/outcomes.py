@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from privana.estimate import UNBOUNDED, Estimate, Tally, proportion_interval, shares
+from privana.estimators.refinement import Look, until_precise
 from privana.graph.node import Array, Node
-from privana.joint import Draws, Table
-from privana.queries.moments import table_probability
-from privana.queries.source import Source, merged
+from privana.inference.source import Source
+from privana.joint import Draws, Table, merged
+from privana.queries.moments import first_draws
 
 _MOST_VALUES = 1 << 24
 
@@ -30,7 +30,7 @@ class Outcomes:
 
     def chance(self, rows: Array) -> Estimate:
         if isinstance(self.joint, Table):
-            return table_probability(self.joint, rows)
+            return self.joint.chance(rows)
         return Tally().add(rows, self.joint.groups, self.joint.method).proportion()
 
     def mean(self, numbers: Array, bounds: tuple[float, float] = UNBOUNDED) -> Estimate:
@@ -50,22 +50,19 @@ class Outcomes:
 def collect(
     source: Source, targets: Sequence[Node], shortfall: Callable[[Draws], tuple[float, float]]
 ) -> Draws:
-    """Keep draws until they fill their memory, or ``shortfall`` of them all satisfies ``Source.refine``."""
+    """Keep draws until they fill their memory, or are precise by the ratios that ``shortfall`` gives."""
     batches: list[Draws] = []
-    judged, ratios = 0, (math.inf, math.inf)
 
-    def absorb(batch: Draws) -> tuple[float, float]:
-        nonlocal judged, ratios
-        batches.append(batch)
-        count = sum(len(batch.values[0]) for batch in batches)
-        if count * sum(target.size for target in targets) > _MOST_VALUES:
-            return 0.0, 0.0
-        if count >= 1.25 * judged:  # judging after every batch would take quadratic time
-            judged, ratios = count, shortfall(merged(batches))
-        return ratios
+    def look(size: float) -> Look[Draws]:
+        batches[:] = [
+            merged([*batches, *source.batches(targets, size - sum(batch.count for batch in batches))])
+        ]
+        return Look(
+            batches[0], batches[0].count, *shortfall(batches[0]), independent=batches[0].groups is None
+        )
 
-    source.refine(targets, absorb)
-    return merged(batches)
+    cost, most = source.cost(targets), _MOST_VALUES / max(sum(target.size for target in targets), 1)
+    return until_precise(source, look, first_draws(cost), cost, max(most, 64))
 
 
 def series(outcomes: Outcomes, name: str) -> Any:

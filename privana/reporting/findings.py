@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from privana.estimate import Estimate
-from privana.reporting.discretion import Row, shown_rows
+from privana.reporting.redaction import Row, shown_rows
 from privana.reporting.schedule import Refusal
-from privana.reporting.study import AVERAGE, THIS, Check, Subject, is_lower_bound
+from privana.reporting.study import AVERAGE, THIS, Check, Subject
 from privana.reporting.wording import ROUNDING, Unit, amount, number, percent
 
 LITTLE = 0.02
@@ -74,20 +74,24 @@ def _certain(chance: Estimate | None) -> bool:
 def _level(subject: Subject, bits: Estimate | None, guess: Estimate | None) -> str:
     entropy, blind = subject.estimate("entropy"), subject.best_guess("prior")
     unknown = (CONTINUOUS_BITS, CONTINUOUS_BITS) if subject.continuous else (0.0, math.inf)
-    least, most = entropy.interval if entropy else unknown
+    least, most = entropy.interval if entropy is not None else unknown
     if _certain(blind) or most <= ROUNDING:
         return "known"
-    low, high = bits.interval if bits else (0.0, math.inf)
+    low, high = bits.interval if bits is not None else (0.0, math.inf)
     if _certain(guess):
         return "all"
     if low >= MUCH * most:
         return "much"
-    gained = guess and blind and guess.interval[0] - blind.interval[1] >= CLEAR_GAIN
+    gained = guess is not None and blind is not None and guess.interval[0] - blind.interval[1] >= CLEAR_GAIN
     if low >= LITTLE * min(most, 1.0) or gained:
         return "some" if high < MUCH * least else "some-or-more"
-    if bits and bits.exact and high <= 1e-13:
+    if bits is not None and bits.exact and high <= 1e-13:
         return "nothing"
-    return "little" if bits and not is_lower_bound(bits) and high < LITTLE * min(least, 1.0) else "unsettled"
+    return (
+        "little"
+        if bits is not None and bits.bound != "lower" and high < LITTLE * min(least, 1.0)
+        else "unsettled"
+    )
 
 
 def _finding(subject: Subject, scope: str, guess: Estimate | None, said: list[str], bars: Bars) -> Finding:
@@ -119,7 +123,7 @@ def _finding(subject: Subject, scope: str, guess: Estimate | None, said: list[st
 def _doubts(bits: Estimate | Refusal, level: str) -> Iterator[str]:
     if isinstance(bits, Refusal):
         yield f"The amount revealed was not computed: {bits.reason}."
-    elif is_lower_bound(bits):
+    elif bits.bound == "lower":
         yield "Only a lower bound was found: a cleverer attacker than the one simulated could learn more."
     elif level == "unsettled":
         yield "The estimate is too rough to tell a small leak from a larger one."
@@ -156,17 +160,26 @@ def _change(row: Row, unit: Unit) -> str:
 def on_average(subject: Subject) -> Finding:
     blind, said = subject.best_guess("prior"), []
     guess, bits = subject.estimate("bayes_vulnerability"), subject.estimate("mutual_information")
-    bars = (("Right guess before", blind), ("Right guess after", guess)) if blind and guess else ()
-    if blind and guess:
+    bars = (
+        (("Right guess before", blind), ("Right guess after", guess))
+        if blind is not None and guess is not None
+        else ()
+    )
+    if blind is not None and guess is not None:
         said.append(f"Before the release, the attacker's chance of guessing it is {amount(blind, percent)}.")
         said.append(f"Afterwards it is {amount(guess, percent)}.")
-    elif guess:
+    elif guess is not None:
         said.append(f"Afterwards, the attacker's chance of guessing all of it is {amount(guess, percent)}.")
-    if not bars and bits and bits.value < math.inf:
+    if not bars and bits is not None and bits.value < math.inf:
         said.append(f"The information revealed, in bits, is {amount(bits)}.")
         said.append("One bit rules out half of the possibilities.")
     finding = _finding(subject, AVERAGE, guess, said, bars)
-    if finding.level == "some" and blind and guess and guess.interval[1] - blind.interval[0] < UNNOTICED:
+    if (
+        finding.level == "some"
+        and blind is not None
+        and guess is not None
+        and guess.interval[1] - blind.interval[0] < UNNOTICED
+    ):
         why = "Guessing hardly improves, but a release does shift how sure the attacker is."
         return replace(finding, sentences=(*finding.sentences[:2], why, *finding.sentences[2:]))
     return finding

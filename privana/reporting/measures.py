@@ -11,7 +11,7 @@ from privana.estimate import Estimate
 from privana.queries.anonymity import Uniqueness
 from privana.reporting.hiding import TITLES, shortfall
 from privana.reporting.schedule import Refusal
-from privana.reporting.study import AVERAGE, BEFORE, THIS, Subject, is_lower_bound
+from privana.reporting.study import AVERAGE, BEFORE, THIS, Subject
 from privana.reporting.wording import Unit, number, percent
 
 MEANINGS: dict[str, tuple[str, Unit]] = {
@@ -41,7 +41,7 @@ class Measure:
         if isinstance(found, Refusal):
             fields = (math.nan, math.nan, math.nan, False, "", repr(found))
         else:
-            note = "lower bound" if is_lower_bound(found) else ""
+            note = "lower bound" if found.bound == "lower" else ""
             fields = (found.value, *found.interval, found.exact, found.method, note)
         place = {"subject": self.subject, "scope": self.scope, "measure": self.name}
         return place | dict(zip(("value", "low", "high", "exact", "method", "note"), fields))
@@ -53,17 +53,20 @@ def measures(
     for subject in subjects:
         answers = subject.answers
         failed = answers["belief"] if subject.belief is None and not subject.continuous else None
+        blind = subject.best_guess("prior")
         found = [
-            (BEFORE, "best_guess", subject.best_guess("prior") or failed),
+            (BEFORE, "best_guess", failed if blind is None else blind),
             (BEFORE, "entropy", answers.get("entropy")),
-            (THIS, "best_guess", (subject.best_guess("posterior") or failed) if observed else None),
+            (THIS, "best_guess", (failed or subject.best_guess("posterior")) if observed else None),
             (THIS, "kl_divergence", answers.get("kl_divergence")),
             *(
                 (AVERAGE, name, answers.get(name))
                 for name in ("bayes_vulnerability", "mutual_information", "epsilon")
             ),
         ]
-        yield from (Measure(subject.name, scope, name, value) for scope, name, value in found if value)
+        yield from (
+            Measure(subject.name, scope, name, value) for scope, name, value in found if value is not None
+        )
     for scope, results in anonymity.items():
         for query, result in results.items():
             names = (

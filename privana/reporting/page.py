@@ -14,11 +14,10 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 import privana
-from privana.estimate import Estimate
-from privana.reporting import discretion, findings, hiding, wording
+from privana.reporting import findings, hiding, redaction, wording
 from privana.reporting.measures import MEANINGS
 from privana.reporting.schedule import Refusal
-from privana.reporting.study import Subject, is_lower_bound, is_observed
+from privana.reporting.study import Subject, is_observed
 from privana.spec.expressions import describe
 from privana.spec.inputs import Input
 from privana.spec.priors import Constant
@@ -43,7 +42,7 @@ _PRIORS = {
     "Uniform": "Any number from lower to upper, all equally likely.",
 }
 _METHODS = {
-    "Junction tree": "Adds up the chances of all the possibilities, without simulation.",
+    "Variable elimination, junction tree": "Adds up the chances of all possibilities, without simulation.",
     "Gaussian": "A formula that holds for bell curves and sums of them.",
     "Quadrature": "Integrates over the noise numerically.",
     "Forward": "Runs the release on many made-up inputs.",
@@ -68,33 +67,32 @@ def render(report: Report) -> str:
     )
     environment.tests |= {
         "refusal": lambda found: isinstance(found, Refusal),
-        "lower_bound": is_lower_bound,
+        "lower_bound": lambda estimate: estimate.bound == "lower",
     }
     program, measures = report.program, report.measures
-    discreet = bool(discretion.records_of(program))
-    methods = " ".join(m.result.method.lower() for m in measures if isinstance(m.result, Estimate))
+    discreet = bool(redaction.records_of(program))
     return environment.get_template("page.html").render(
         report=report,
         observed=is_observed(program),
         discreet=discreet,
         inputs=[(name, *_prior(item, discreet)) for name, item in program.inputs.items()],
-        assumed=[discretion.stated(program, seen) for seen in program.observations if seen.assumed],
-        given=[discretion.stated(program, seen) for seen in program.observations if not seen.assumed],
+        assumed=[redaction.stated(program, seen) for seen in program.observations if seen.assumed],
+        given=[redaction.stated(program, seen) for seen in program.observations if not seen.assumed],
         assumptions=list(dict.fromkeys(words for code in report.lifted for words in code.assumptions)),
         noise=[note for code in report.lifted for note in code.noise],
         black_boxes=[note for code in report.lifted for note in code.black_boxes],
         smallest_pool=_smallest_pool(program),
         beliefs=[
-            (subject, discretion.shown_rows(subject), _densities(subject)) for subject in report.subjects
+            (subject, redaction.shown_rows(subject), _densities(subject)) for subject in report.subjects
         ],
         counts=list(_counts(report)),
         measures=measures,
         meanings=MEANINGS,
-        methods={name: words for name, words in _METHODS.items() if name.lower() in methods},
+        methods=_METHODS,
         wording=wording,
         findings=findings,
         hiding=hiding,
-        discretion=discretion,
+        redaction=redaction,
         describe=describe,
         date=datetime.date.today().isoformat(),
         versions={"privana": privana.__version__, "Python": platform.python_version()}
@@ -113,12 +111,12 @@ def _prior(item: Input, discreet: bool) -> tuple[str, str]:
             words += f" Something is known of {others:,} more."
         return words, f"Records({item.source.description})"
     hidden = discreet and isinstance(item, Constant)
-    written = f"Constant([{discretion.WITHHELD}])" if hidden else item.description
+    written = f"Constant([{redaction.WITHHELD}])" if hidden else item.description
     return _PRIORS.get(type(item).__name__, "A distribution chosen by the analyst."), written
 
 
 def _smallest_pool(program: Program) -> float:
-    sizes = (size for records in discretion.records_of(program) for _, size in records.source.pools)
+    sizes = (size for records in redaction.records_of(program) for _, size in records.source.pools)
     return min(sizes, default=float("inf"))
 
 

@@ -19,10 +19,10 @@ import pandas as pd
 
 from privana.errors import SpecificationError
 from privana.inference.settings import Options, Settings
+from privana.inference.source import ProgramSource, Source, ask
 from privana.lifting.lift import Lifted
 from privana.queries.leakage.question import Secret, posed
-from privana.queries.source import ProgramSource, Source, ask
-from privana.reporting import discretion, findings, hiding, schedule, study
+from privana.reporting import findings, hiding, redaction, schedule, study
 from privana.reporting.findings import Finding
 from privana.reporting.measures import Measure, measures
 from privana.reporting.schedule import Task
@@ -126,7 +126,7 @@ def report(
     for subject in subjects:
         turns += study.secret_tasks(program, subject, options)
         if 0 < subject.rare <= 1 and not subject.continuous:
-            query = partial(discretion.common_values, program, subject.expression, options)
+            query = partial(redaction.common_values, program, subject.expression, options)
             turns.append((1, Task(1, query, subject.answers, "common_values")))
     tasks = [task for _, task in sorted(turns, key=lambda turn: turn[0])]
     schedule.run(tasks, settings.time_limit, started + settings.time_limit)
@@ -135,7 +135,7 @@ def report(
     for subject in subjects:
         found += [findings.of_this_release(subject)] if study.is_observed(program) else []
         found.append(findings.on_average(subject))
-    found += hiding.findings_of(anonymity, asked, discreet=bool(discretion.records_of(program)))
+    found += hiding.findings_of(anonymity, asked, discreet=bool(redaction.records_of(program)))
     function = getattr(program.function, "__name__", "<lambda>")
     title = title or "Privacy report" + ("" if function == "<lambda>" else f" on {function}()")
     return Report(
@@ -179,6 +179,6 @@ def _opened(source: Source, named: Mapping[str, Secret]) -> tuple[tuple[Lifted, 
     for name, secret in named.items():
         question = posed(source.before(), secret, None, "report")
         assert question.named is not None
-        rare = discretion.rarity(source.model.program, secret, question.named.nodes)
+        rare = redaction.rarity(source.model.program, secret, question.named.nodes)
         subjects.append(Subject(name, secret, question.continuous, rare))
     return lifted, tuple(subjects)

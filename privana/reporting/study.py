@@ -89,12 +89,6 @@ def entry(found: Belief, row: Any, side: Side) -> Estimate:
     return Estimate(value, stderr, (low, high), found.exact, found.method)
 
 
-def is_lower_bound(estimate: Estimate) -> bool:
-    """Whether the upper end is only the trivial one, so that the truth may be far above the value."""
-    low, high = estimate.interval
-    return low < high and ("lower bound" in estimate.method or high == float("inf"))
-
-
 def is_observed(program: Program) -> bool:
     return any(not seen.assumed for seen in program.observations)
 
@@ -149,7 +143,7 @@ def _prior_alone(program: Program, subject: Subject, options: Options, seconds: 
 def _worst_output(program: Program, subject: Subject, options: Options, seconds: float) -> Estimate | None:
     """Where even the average is out of reach, the tails are."""
     information = subject.estimate("mutual_information")
-    if information is None or is_lower_bound(information):
+    if information is None or information.bound == "lower":
         return None
     return epsilon(program, subject.expression, **limited(options, seconds))
 

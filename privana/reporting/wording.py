@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from privana.estimate import Estimate
-from privana.reporting.study import is_lower_bound
 
 ROUNDING = 1e-11
 Rounding = Callable[[float], int]
@@ -48,7 +47,7 @@ def amount(estimate: Estimate, unit: Unit = number) -> str:
     if low == -math.inf:
         return f"at most {most}"
     narrow = estimate.half_width <= (0.03 if unit is percent else 0.25 * abs(estimate.value))
-    if is_lower_bound(estimate) and not (narrow and unit is percent):
+    if estimate.bound == "lower" and not (narrow and unit is percent):
         return f"at least {least}, and possibly as much as {most}"
     if narrow and low < estimate.value < high:
         return f"about {unit(estimate.value, round)} ({least} to {most})"
@@ -58,7 +57,7 @@ def amount(estimate: Estimate, unit: Unit = number) -> str:
 def sureness(estimate: Estimate) -> str:
     if estimate.exact:
         return "Exact"
-    return "Lower bound only" if is_lower_bound(estimate) else "Estimate, 95% interval"
+    return "Lower bound only" if estimate.bound == "lower" else "Estimate, 95% interval"
 
 
 def listed(items: Iterable[Any]) -> str:

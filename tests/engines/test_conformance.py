@@ -7,14 +7,20 @@ import pytest
 from scipy import stats
 
 import privana as pv
-from privana.engines import elimination, gaussian, sampling
-from privana.engines import pymc as nuts
-from privana.engines.request import Effort, Request
+from privana.budget import Budget
+from privana.engines.elimination import Elimination
+from privana.engines.gaussian import LinearGaussian
+from privana.engines.request import Request
+from privana.engines.selection import Selection
 from privana.estimate import Tally
 from privana.graph import build
+from privana.graph.rewriting import origins
+from privana.joint import Gaussian
 from privana.lifting.model import analyse
+from tests.engines import calls
 
 CHAINS, DRAWS = 2, 1000
+BUDGET = Budget(allowed=10)
 
 
 def drawn(sample):
@@ -25,24 +31,38 @@ def tabulated(table):
     return float(table.values[0] @ table.probability)
 
 
+def exact_tasks(engine):
+    def joint(request, rng):
+        found = engine.joint(request, BUDGET)
+        return float(found.mean[0]) if isinstance(found, Gaussian) else tabulated(found)
+
+    def marginals(request, rng):
+        found = engine.marginals(request, BUDGET)
+        return float(found.mean[0]) if isinstance(found, Gaussian) else tabulated(found[0])
+
+    def draws(request, rng):
+        return drawn(engine.sample(Selection("exact", BUDGET).sampling(request, rng))(CHAINS, DRAWS))
+
+    def mean(request, rng):
+        return engine.mean(request, BUDGET).value
+
+    return {f"{engine.name}: {task.__name__}": task for task in (joint, marginals, mean, draws)}
+
+
 def sampled(method):
-    return lambda request, rng: drawn(sampling.sample(request, CHAINS, DRAWS, method, Effort(rng)))
+    return lambda request, rng: drawn(calls.sample(request, CHAINS, DRAWS, method, rng))
 
 
+NORMAL, TREE = map(exact_tasks, (LinearGaussian(), Elimination()))
 ENGINES = {
-    "gaussian": lambda request, rng: float(gaussian.joint(request).mean[0]),
-    "gaussian draws": lambda request, rng: drawn(gaussian.sample(request, CHAINS * DRAWS, rng)),
-    "tree joint": lambda request, rng: tabulated(elimination.joint(request, 10)),
-    "tree marginals": lambda request, rng: tabulated(elimination.marginals(request, 10)[0][0]),
-    "tree mean": lambda request, rng: elimination.expectation(request, 10),
-    "tree draws": lambda request, rng: drawn(elimination.sample(request, CHAINS * DRAWS, rng, 10)),
-    "nuts": lambda request, rng: drawn(nuts.sample(request, CHAINS, DRAWS, Effort(rng))),
+    **NORMAL,
+    **TREE,
+    "nuts": lambda request, rng: drawn(calls.by_nuts(request, CHAINS, DRAWS, rng)),
     "forward": sampled("forward"),
     "mcmc": sampled("mcmc"),
-    "stream": lambda request, rng: drawn(next(sampling.stream(request, "auto", Effort(rng)))),
+    "pymc": sampled("pymc"),
+    "stream": lambda request, rng: drawn(calls.batches(request, "auto", 4096)[0]),
 }
-TREE = ["tree joint", "tree marginals", "tree mean", "tree draws"]
-NORMAL = ["gaussian", "gaussian draws"]
 CHAIN = ["mcmc", "stream"]
 ALL_DISCRETE = [*TREE, *CHAIN, "forward"]
 
@@ -101,13 +121,13 @@ CASES = {
         ),
         "x[0]",
         laplace_truth(),
-        [*TREE, *CHAIN],
+        [*TREE, *CHAIN, "pymc"],
     ),
     "threshold": (
         program(lambda x: (x > 0).sum(), pv.Normal("x", 0, 1, num_elements=4)).given(output=3),
         "x[0]",
         0.5 * math.sqrt(2 / math.pi),
-        ["tree mean", "tree draws", "forward", *CHAIN],
+        ["variable elimination: mean", "variable elimination: draws", "forward", *CHAIN],
     ),
     "exact sum": (
         program(lambda x: x.sum(), pv.Normal("x", 0, 1, num_elements=3)).given(output=3),
@@ -119,7 +139,7 @@ CASES = {
         program(lambda x: 3 * x + np.random.normal(), pv.Normal("x", 0, 1)).given(output=2),
         "x",
         0.6,
-        [*NORMAL, "nuts", "stream"],
+        [*NORMAL, "nuts", "pymc", "stream"],
     ),
 }
 
@@ -147,3 +167,41 @@ def test_impossible_evidence_never_gives_a_number(method):
     proven = method in ("auto", "exact")
     with pytest.raises(pv.ImpossibleObservation if proven else (pv.ImpossibleObservation, pv.InferenceError)):
         pv.probability(either.given(output=0).given("a"), "b", method=method, time_limit=1)
+
+
+BITS, REALS = pv.Bernoulli("x", 0.2, num_elements=3), pv.Normal("x", 1, 2, num_elements=3)
+
+
+@pytest.mark.parametrize(
+    ("prior", "function", "seen", "free", "fixed", "dimensions"),
+    [
+        (BITS, np.sum, 2, stats.binom.logpmf(2, 3, 0.2), stats.binom.logpmf(1, 2, 0.2), 0),
+        (BITS, np.sum, 0, 3 * math.log(0.8), -math.inf, 0),
+        (
+            BITS,
+            lambda x: 2 * (x.sum() + np.random.laplace(0, 2)),
+            1.0,
+            math.log(stats.binom.pmf(range(4), 3, 0.2) @ stats.laplace.pdf(1, [0, 2, 4, 6], 4)),
+            math.log(stats.binom.pmf(range(3), 2, 0.2) @ stats.laplace.pdf(1, [2, 4, 6], 4)),
+            1,
+        ),
+        (REALS, np.sum, 0.5, stats.norm.logpdf(0.5, 3, 12**0.5), stats.norm.logpdf(0.5, 3, 8**0.5), 1),
+        (
+            REALS,
+            lambda x: x[:2] + x[2],
+            [1.0, 4.0],
+            stats.multivariate_normal.logpdf([1, 4], [2, 2], [[8, 4], [4, 8]]),
+            stats.multivariate_normal.logpdf([1, 4], [2, 2], [[4, 4], [4, 8]]),
+            2,
+        ),
+    ],
+)
+def test_the_evidence_with_an_input_free_and_fixed(prior, function, seen, free, fixed, dimensions):
+    def work(model):
+        request = Request((), model.conditions)
+        requests = request, request.fixing(origins([model.number("x[0]")]), [1])
+        return [Selection("exact", Budget(10)).log_evidence(request) for request in requests]
+
+    found = analyse(program(function, prior).given(output=seen), work)
+    assert [evidence.log for evidence in found] == pytest.approx([free, fixed])
+    assert found[0].dimensions == dimensions

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from privana.engines import gaussian
-from privana.engines.request import Declined, Request
-from privana.errors import ImpossibleObservation
+from privana.engines.gaussian import posterior as gaussian
+from privana.engines.request import Request
+from privana.errors import Declined, ImpossibleObservation
 from privana.graph import build
 from privana.graph.build import apply, gather, same
 from privana.graph.families import BERNOULLI, LAPLACE, NORMAL

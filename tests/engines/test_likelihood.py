@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 import privana as pv
-from privana.engines.densities import carried, log_density
 from privana.engines.likelihood import weighted
 from privana.engines.request import Request
+from privana.engines.smc.metropolis import carried
 from privana.graph import families
 from privana.graph.plan import Plan
 from privana.lifting.model import analyse
@@ -107,6 +107,7 @@ LAWS = [
     (families.BETA, (3.0, 2.0), (0.5, 1.0)),
     (families.BERNOULLI, (0.2,), (0.7,)),
     (families.BINOMIAL, (5, 0.2), (7, 0.7)),
+    (families.BINOMIAL, (500, 0.01), (7, 0.7)),
     (families.POISSON, (3.0,), (0.7,)),
     (families.GEOMETRIC, (0.2,), (0.7,)),
     (families.DISCRETE_UNIFORM, (1, 4), (0, 9)),
@@ -116,7 +117,7 @@ LAWS = [
 @pytest.mark.parametrize(("family", "old", "new"), LAWS, ids=[law[0].name for law in LAWS])
 def test_quick_densities_and_carrying_agree_with_scipy(family, old, new):
     x = np.arange(-2, 9) * (1 if family.discrete else 0.63) + (0 if family.discrete else 0.01)
-    assert np.allclose(log_density(family, x, *old), family.logp(x, *old))
+    assert np.allclose(family.logp(x, *old), family.call("logpmf" if family.discrete else "logpdf", x, *old))
     rng = np.random.default_rng(0)
     moved = carried(family, family.sample(rng, (20_000,), *old), list(old), list(new), rng)
     assert stats.ks_2samp(moved, family.sample(rng, (20_000,), *new)).pvalue > 1e-3

@@ -5,12 +5,13 @@ import numpy as np
 import pytensor
 import pytest
 
-from privana.engines import pymc as nuts
-from privana.engines.pymc import chains, hills
-from privana.engines.request import Declined, Effort, Request
+from privana.engines.pymc import diagnostics, modes
+from privana.engines.request import Request
+from privana.errors import Declined
 from privana.graph import build
 from privana.graph.build import apply, gather, same
 from privana.graph.families import BERNOULLI, EXPONENTIAL, NORMAL, UNIFORM
+from tests.engines import calls
 
 
 def normal(mu=0.0, std=1.0, shape=()):
@@ -22,7 +23,7 @@ def noisy(signal, std, value):
 
 
 def sample(targets, *conditions, count=2):
-    return nuts.sample(Request(targets, conditions), count, 1000, Effort(np.random.default_rng(0)))
+    return calls.by_nuts(Request(targets, conditions), count, 1000, np.random.default_rng(0))
 
 
 def test_a_hierarchical_posterior_matches_quadrature():
@@ -46,7 +47,7 @@ def test_two_modes_are_declined_even_with_one_chain():
 
 
 def test_modes_hidden_in_a_sum_are_found_and_one_hill_passes():
-    prior = np.random.default_rng(0).normal(size=(hills.STARTS, 50))
+    prior = np.random.default_rng(0).normal(size=(modes.STARTS, 50))
 
     def density(power):
         def of(x):
@@ -55,17 +56,18 @@ def test_modes_hidden_in_a_sum_are_found_and_one_hill_passes():
 
         return of
 
-    np.testing.assert_allclose(hills.summits(density(1), prior, np.ones(50))[0], 9 / 51, atol=1e-3)
+    np.testing.assert_allclose(modes.find(density(1), prior, np.ones(50))[0], 9 / 51, atol=1e-3)
     with pytest.raises(Declined, match="several modes"):
-        hills.summits(density(2), prior, np.ones(50))
+        modes.find(density(2), prior, np.ones(50))
 
 
-def test_chains_that_differ_in_place_or_are_frozen_fail_r_hat():
-    draws = np.random.default_rng(0).normal(size=(4000, 30))
-    assert chains._r_hat(draws, 4) < 1.01
-    draws[:1000, 7] += 1
-    assert chains._r_hat(draws, 4) > 1.05
-    assert np.isnan(chains._r_hat(np.zeros((4000, 1)), 4))
+@pytest.mark.parametrize(("shift", "scale"), [(1, 1), (0, 3)])
+def test_chains_that_differ_in_place_or_spread_fail_r_hat(shift, scale):
+    draws = np.random.default_rng(0).normal(size=(4000, 300))
+    assert len(set(diagnostics.converged([draws], 4))) > 100
+    draws[:1000, 207] = shift + scale * draws[:1000, 207]
+    with pytest.raises(Declined, match="disagree"):
+        diagnostics.converged([draws], 4)
 
 
 def test_what_is_not_smooth_is_declined():

@@ -1,6 +1,5 @@
 """The samplers against closed forms, judged in their own standard errors."""
 
-import itertools
 import math
 import time
 
@@ -10,16 +9,17 @@ import pytest
 from scipy import stats
 
 import privana as pv
-from privana.engines import sampling
-from privana.engines.request import Effort, Request
+from privana.budget import Budget
+from privana.engines.request import Request
 from privana.estimate import student
 from privana.lifting.model import analyse
+from tests.engines import calls
 
 
 def draw(program, quantity, method="mcmc", seed=0, draws=500, **options):
     def work(model):
         request = Request((model.number(quantity),), model.conditions)
-        return sampling.sample(request, 4, draws, method, Effort(np.random.default_rng(seed), **options))
+        return calls.sample(request, 4, draws, method, np.random.default_rng(seed), Budget(**options))
 
     return analyse(program, work)
 
@@ -184,38 +184,35 @@ def test_the_neck_of_a_funnel_is_reached():
 
     def work(model):
         request = Request((model.number("scale < 0.02"),), model.conditions)
-        return next(sampling.stream(request, "mcmc", Effort(np.random.default_rng(0))))
+        return calls.batches(request, "mcmc", 4096)[0]
 
     assert abs(errors_off(analyse(program, work), truth)[0]) < 4
 
 
 def test_an_affine_black_box_is_solved_though_its_results_repeat_each_other():
-    years, calls = np.arange(6.0), []
+    years, runs = np.arange(6.0), []
 
     def fitted(x):
-        calls.append(1)
+        runs.append(1)
         return np.polyval(np.polyfit(years, x, 1), years)
 
     found = draw(seen(normals(6), opaque(fitted), 1 + years / 2), "(x[0] - 1) ** 2")
-    assert found.window is None and len(calls) < 3000
+    assert (
+        found.window is None and len(runs) < 3000 + found.count
+    )  # the real code runs once for each draw that is kept
     assert abs(errors_off(found, 1 - 1 / 6 - 2.5**2 / 17.5)[0]) < 4
 
 
 def test_a_query_on_a_noisy_black_box_stops_soon_after_its_tolerance():
     program = seen(bits(6), opaque(lambda x: int(x.sum()) + np.random.bytes(1)[0] % 12), 6)
-
-    def work(model):
-        request = Request((model.number("x[0]"),), model.conditions)
-        return list(itertools.islice(sampling.stream(request, "auto", Effort(np.random.default_rng(0))), 3))
-
-    found = [(batch.method, len(batch.values[0])) for batch in analyse(program, work)]
-    assert found == [("rejection", 1024), ("rejection", 256), ("rejection", 256)]
+    found = pv.probability(program, "x[0] == 1", random_seed=0, cores=1)
+    assert found.method == "rejection" and 0.017 < found.half_width <= 0.02
 
 
 def test_intervals_cover():
     misses = []
     for program, quantity, truth in (CASES["a rare count"], CASES["an unread record"]):
-        for seed in range(12):
+        for seed in range(24):
             off, groups = errors_off(draw(program, quantity, seed=seed), truth)
             misses.append(off / student(groups))
     assert np.mean(np.abs(misses) <= 1) >= 0.85
@@ -270,8 +267,8 @@ def test_no_match_is_a_refusal(program):
 def test_streams_end_at_the_deadline():
     def batches(program):
         def work(model):
-            effort = Effort(np.random.default_rng(0), deadline=time.monotonic())
-            return list(sampling.stream(Request((model.number("x[0]"),), model.conditions), "auto", effort))
+            request = Request((model.number("x[0]"),), model.conditions)
+            return calls.batches(request, "auto", 1e9, Budget(1, started=time.monotonic() - 2))
 
         return analyse(program, work)
 

@@ -78,7 +78,7 @@ def test_ctrl_c_leaves_no_worker():
 def test_explain_names_the_noise_the_black_box_and_the_engine():
     noisy = pv.Program(dataset=[BITS], function=lambda bits: bits.sum() + np.random.laplace(0, 2))
     explanation = pv.explain(noisy.given(output=1.5))
-    assert explanation.traced and explanation.engine == "junction tree (exact)"
+    assert explanation.traced and explanation.engine == "variable elimination (exact)"
     assert "laplace(0, 2)" in repr(explanation) and "Not gaussian" in repr(explanation)
     opaque = pv.explain(pv.Program(dataset=[pv.Normal("x", 0, 1)], function=lambda x: len(pickle.dumps(x))))
     assert not opaque.traced and "pickle.dumps(x)" in repr(opaque) and opaque.engine == "forward simulation"

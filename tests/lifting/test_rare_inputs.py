@@ -70,7 +70,7 @@ def untraceable(k):
 )
 def test_a_rare_input_gives_what_the_real_function_gives(function):
     seen = program(RARE, function).given(output=function(np.int64(1)))
-    assert pv.probability(seen, "k == 1") == pv.Estimate.exactly(1, "junction tree")
+    assert pv.probability(seen, "k == 1") == pv.Estimate.exactly(1, "variable elimination")
 
 
 @pytest.mark.parametrize("function", [lambda k: 10 // int(k - 1), unassigned, untraceable])

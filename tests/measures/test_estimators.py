@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
+from privana.budget import Budget
 from privana.measures import learning, ratios
 from privana.measures.capacity import counted_capacity, shannon_capacity
 from privana.measures.counting import counted, counted_entropy
-from privana.measures.divergence import Sample, divergence
+from privana.measures.divergence import Frequencies, divergence
 from privana.measures.mixtures import Mixture, Noise, integrated
-from privana.measures.scores import Cells, FewGuesses, Information, OneGuess, entropy
+from privana.measures.scores import FewGuesses, Information, OneGuess, Pairs, entropy
 
 
 def holds(bracket, truth):
@@ -37,14 +38,14 @@ def test_counting_covers_the_truth(score, outputs, secrets, strength):
     joint = np.outer(rng.random(outputs), rng.random(secrets) + 0.3)
     joint *= np.exp(strength * rng.normal(size=joint.shape))
     joint /= joint.sum()
-    truth = score.mean(Cells.grid(outputs, secrets), joint.ravel())
+    truth = score.mean(Pairs.grid(outputs, secrets), joint.ravel())
     assert sum(holds(counted(score, *draws_of(joint, 3000, rng)), truth) for _ in range(60)) >= 53
 
 
 def test_outputs_that_never_repeat_give_only_a_lower_bound():
     secrets = np.random.default_rng(0).integers(2, size=2000)
     found = counted(Information(), np.arange(2000), secrets)
-    assert found.interval[0] == 0 and found.interval[1] >= 1 and "lower bound" in found.method
+    assert found.interval[0] == 0 and found.interval[1] >= 1 and found.bound == "lower"
 
 
 def test_repeated_draws_of_a_chain_are_not_taken_for_evidence():
@@ -67,7 +68,9 @@ def test_divergence_covers_the_truth():
     rng = np.random.default_rng(0)
     after, before = rng.dirichlet(np.ones(20)), rng.dirichlet(np.full(20, 5))
     truth = stats.entropy(after, before, base=2)
-    found = [divergence(*(Sample(rng.choice(20, 3000, p=p)) for p in (after, before)), "") for _ in range(40)]
+    found = [
+        divergence(*(Frequencies(rng.choice(20, 3000, p=p)) for p in (after, before)), "") for _ in range(40)
+    ]
     assert sum(holds(bracket, truth) for bracket in found) >= 37
     assert max(bracket.half_width for bracket in found) < 0.12
 
@@ -100,7 +103,7 @@ def test_quadrature_matches_scipy(law):
 
     cuts = [-np.inf, -1, -0.2, 0, 0.8, 1, 1.8, 5, np.inf]
     truth = sum(integrate.quad(best, a, b, epsabs=1e-11)[0] for a, b in zip(cuts, cuts[1:]))
-    assert integrated(OneGuess(), two_points(law))[0] == pytest.approx(truth, abs=2e-8)
+    assert integrated(OneGuess(), two_points(law), Budget())[0] == pytest.approx(truth, abs=2e-8)
 
 
 def test_epsilon_of_noise():

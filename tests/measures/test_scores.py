@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from privana.measures import capacity, gaussian, ratios
-from privana.measures.scores import Cells, FewGuesses, Gain, Information, OneGuess, entropy
+from privana.measures.scores import FewGuesses, Gain, Information, OneGuess, Pairs, entropy
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 seeds = st.integers(0, 2**32)
@@ -23,7 +23,7 @@ def random_channel(rng, secrets=None, holes=0.3):
 
 def cells_of(prior, channel):
     joint = (prior[:, None] * channel)[:, channel.any(axis=0)].T
-    return Cells(*joint.nonzero()), joint[joint > 0]
+    return Pairs(*joint.nonzero()), joint[joint > 0]
 
 
 def measure(score, prior, channel):

@@ -10,8 +10,8 @@ from privana.reporting.study import Check, Subject
 from privana.reporting.wording import amount, number, percent
 
 
-def drawn(value, low, high, method="counting"):
-    return Estimate(value, (high - low) / 4, (low, high), False, method)
+def drawn(value, low, high, bound=None):
+    return Estimate(value, (high - low) / 4, (low, high), False, "counting", bound)
 
 
 def finding(bits, entropy=1.0, **others):
@@ -22,11 +22,11 @@ def finding(bits, entropy=1.0, **others):
 @pytest.mark.parametrize(
     ("bits", "entropy", "level"),
     [
-        (drawn(0.0, 0.0, 1.0, "lower bound by counting"), 1.0, "unsettled"),
+        (drawn(0.0, 0.0, 1.0, "lower"), 1.0, "unsettled"),
         (drawn(0.0, 0.0, math.inf), 1.0, "unsettled"),
         (drawn(0.001, 0.0, 0.2), 1.0, "unsettled"),
         (drawn(0.0, 0.0, 0.001), 1.0, "little"),
-        (drawn(0.1, 0.05, 1.0, "lower bound by counting"), 1.0, "some-or-more"),
+        (drawn(0.1, 0.05, 1.0, "lower"), 1.0, "some-or-more"),
         (Estimate.exactly(0.009, ""), 0.011, "much"),  # few bits, but all that a rare illness has
         (Estimate.exactly(1.0, ""), 100.0, "some"),  # a small share, but all of one person's
     ],
@@ -51,7 +51,7 @@ def test_methods_that_disagree_withdraw_the_verdict():
         (Estimate.exactly(1 - 1e-9, ""), percent, "over 99.999%"),
         (drawn(0.5, 0.4896, 0.5101), percent, "about 50% (48.9% to 51.1%)"),
         (drawn(0.5, 0.3, 0.7), percent, "between 30% and 70%"),
-        (drawn(0.6, 0.55, 1.0, "lower bound"), percent, "at least 55%, and possibly as much as 100%"),
+        (drawn(0.6, 0.55, 1.0, "lower"), percent, "at least 55%, and possibly as much as 100%"),
         (drawn(0.2, 0.1239, math.inf), number, "at least 0.123"),
         (Estimate.exactly(math.inf, ""), number, "unlimited"),
         (Estimate.exactly(52300.4, ""), number, "52,300"),

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import privana as pv
-from privana.engines import gaussian
+from privana.engines.gaussian import posterior as gaussian
 from privana.engines.request import Request
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds

@@ -4,7 +4,7 @@ The graph is taken apart into scalar terms (``translation``), comparisons of con
 probes of single draws (``continuous``), and like records are gathered into plates (``plates``). The terms
 are then eliminated on sparse factors (``solver``), or handed to the junction tree (``network``).
 
-Every function raises ``Declined`` when it does not apply or would take more than about ``budget`` seconds,
+Every function raises ``Declined`` when it does not apply or would pass the budget,
 and ``ImpossibleObservation`` when the conditions are proven to have probability zero.
 """
 
@@ -17,25 +17,54 @@ from typing import Any
 
 import numpy as np
 
+from privana.budget import Budget
+from privana.engines.decision import Unsupported
 from privana.engines.elimination.draws import Completion, touched
 from privana.engines.elimination.elements import refuse_many_records
 from privana.engines.elimination.solution import Inquiry, Solution, quietly
 from privana.engines.elimination.terms import Term
-from privana.engines.request import Declined, Request
+from privana.engines.elimination.work import charge_table
+from privana.engines.engine import EXACT, Engine, Sampler
+from privana.engines.request import Request
+from privana.engines.sampling import Sampling
+from privana.errors import Declined
+from privana.estimate import Estimate
 from privana.factors.lineage import drawn_rows, expected_rows
 from privana.factors.sparse import group
 from privana.graph.analysis.bounds import bounds
 from privana.graph.kernels import snap
 from privana.graph.node import Array, Node
-from privana.joint import Draws, Table
-
-__all__ = ["expectation", "joint", "marginals", "sample"]
+from privana.joint import Draws, Evidence, Table
 
 _BATCH_VALUES = 1 << 21
 
 
+class Elimination(Engine):
+    name = "variable elimination"
+    methods = EXACT
+
+    def joint(self, request: Request, budget: Budget) -> Table:
+        return joint(request, budget)
+
+    def marginals(self, request: Request, budget: Budget) -> list[Table]:
+        return marginals(request, budget)[0]
+
+    def mean(self, request: Request, budget: Budget) -> Estimate:
+        return mean(request, budget)
+
+    def log_evidence(self, request: Request, budget: Budget) -> Evidence:
+        with quietly():
+            inquiry = Inquiry((), request.conditions, budget)
+            return inquiry.solve(inquiry.pose(), False).evidence
+
+    def sample(self, task: Sampling) -> Sampler:
+        if not task.request.conditions:
+            raise Unsupported  # forward draws are exact already
+        return lambda chains, draws: sample(task.request, chains * draws, task.effort.rng, task.effort.budget)
+
+
 @quietly()
-def joint(request: Request, budget: float) -> Table:
+def joint(request: Request, budget: Budget) -> Table:
     """The joint distribution of the targets."""
     inquiry = Inquiry(request.targets, request.conditions, budget)
     if not request.conditions:
@@ -48,13 +77,16 @@ def joint(request: Request, budget: float) -> Table:
         return float(np.bincount(solution.columns[0], solution.probability, 2).min())
 
     solution = inquiry.solve(inquiry.pose(targets), False, rarer)
-    inquiry.terms.meter.table(len(solution.probability), len(targets) // 2)
+    charge_table(inquiry.terms.budget, len(solution.probability), len(targets) // 2)
     return _table(inquiry, request.targets, solution)
 
 
 @quietly()
-def expectation(request: Request, budget: float) -> float:
+def mean(request: Request, budget: Budget) -> Estimate:
     """The mean of one scalar target, which may be continuous."""
+    if request.targets[0].dtype == bool:
+        table = joint(request, budget)
+        return table.chance(table.values[0])
     inquiry = Inquiry(request.targets, request.conditions, budget)
     (target,) = inquiry.translation.ground(inquiry.elements[0])
 
@@ -70,11 +102,13 @@ def expectation(request: Request, budget: float) -> float:
     solution = inquiry.solve(
         inquiry.pose([inquiry.translation.algebra.mean(target)]), False, share_of_largest
     )
-    return float(solution.columns[0] @ solution.probability / solution.probability.sum())
+    return Estimate.exactly(
+        solution.columns[0] @ solution.probability / solution.probability.sum(), solution.method
+    )
 
 
 @quietly()
-def marginals(request: Request, budget: float) -> list[list[Table]]:
+def marginals(request: Request, budget: Budget) -> list[list[Table]]:
     """For each target, the distribution of each of its elements. Like records share one table."""
     inquiry = Inquiry(request.targets, request.conditions, budget)
     problem = inquiry.pose(watched=inquiry.elements)
@@ -105,7 +139,7 @@ def marginals(request: Request, budget: float) -> list[list[Table]]:
 
 
 @quietly()
-def sample(request: Request, draws: int, rng: np.random.Generator, budget: float) -> Draws:
+def sample(request: Request, draws: int, rng: np.random.Generator, budget: Budget) -> Draws:
     """Independent draws of any targets from the exact posterior."""
     inquiry = Inquiry((), request.conditions, budget)
     problem = inquiry.pose()
@@ -139,4 +173,4 @@ def _table(inquiry: Inquiry, nodes: Sequence[Node], solution: Solution) -> Table
         flat = np.array([next(columns)[members] for _ in range(node.size)]).T
         values.append(inquiry.functions.decoded(flat.reshape(len(members), *node.shape), node.dtype))
     truncated = solution.log_lost > -math.inf or not (solution.ends or possible.all())
-    return Table(tuple(values), probability[possible] / probability.sum(), solution.log_evidence, truncated)
+    return Table(tuple(values), probability[possible] / probability.sum(), truncated, solution.method)

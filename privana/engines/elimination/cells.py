@@ -15,8 +15,8 @@ import numpy as np
 
 from privana.engines.elimination.laws import LEAST_LOG, SCIPY_SECONDS, Outcomes, invalid
 from privana.engines.elimination.terms import Term
-from privana.engines.elimination.work import Attempt
-from privana.engines.request import Declined
+from privana.engines.elimination.work import Attempt, charge_table
+from privana.errors import Declined
 from privana.factors.sparse import log_add, log_total
 from privana.graph import families
 from privana.graph.kernels import MAPS, close, snap
@@ -110,7 +110,7 @@ def continuous_outcomes(
     wants_mean = any(probe.param == ("mean",) for probe, _ in asked)
     if family.scipy is None or (wants_mean and family not in _LIGHT_TAILS):
         raise Declined(f"the distribution function or the mean of {draw.param.name!r} is not known")
-    attempt.meter.charge(8 * SCIPY_SECONDS, "cutting continuous values into intervals")
+    attempt.budget.charge(8 * SCIPY_SECONDS, "cutting continuous values into intervals")
     middle = np.broadcast_to(family.call("ppf", 0.5, *parameters), rows)
     if not np.isfinite(middle).all():
         raise invalid(draw)
@@ -167,7 +167,7 @@ def _levels(probe: Term, operands: Sequence[Array], low: Array, high: Array, att
     else:
         ends = np.array([slope * end[..., None] + intercept for end in (low, high)])
         count = float(np.max(np.ptp(ends, axis=0), where=np.isfinite(slope + intercept), initial=0)) + 3
-        attempt.meter.table(count * ends[0].size, 0)
+        charge_table(attempt.budget, count * ends[0].size, 0)
         steps = np.floor(ends.min(0)) + np.arange(int(count)) - 0.5 * (kind == "rint")
     levels: Array = (steps - intercept) / slope
     return levels.reshape(len(levels), -1)
@@ -183,7 +183,7 @@ def _with_points(
 ) -> Outcomes:
     """Add a cell for each level that the draw is tested to equal."""
     family = draw.param.family
-    attempt.meter.charge(4 * SCIPY_SECONDS, "working out densities")
+    attempt.budget.charge(4 * SCIPY_SECONDS, "working out densities")
     levels, scales = (np.concatenate(side, axis=1).astype(float) for side in zip(*hits))
     usable = np.isfinite(levels) & np.isfinite(scales) & (scales != 0)
     order = np.argsort(np.where(usable, levels, np.inf), axis=1)
@@ -230,7 +230,7 @@ def rate_outcomes(draw: Term, probes: Sequence[Term], trials: float, attempt: At
     plain = all(x.op == "const" for x in draw.inputs) and all(x.param[0] in ("rate", "mean") for x in probes)
     if family not in (families.BETA, families.UNIFORM) or not plain or not count <= _MOST_NODES:
         raise Declined(f"the continuous {draw.param.name!r} is a parameter of other draws")
-    attempt.meter.charge(1e-7 * count**2, "integrating over an unknown rate")
+    attempt.budget.charge(1e-7 * count**2, "integrating over an unknown rate")
     parameters: list[Any] = [float(x.param) for x in draw.inputs]
     alpha, beta = parameters if family is families.BETA else (1.0, 1.0)
     nodes, weights = special.roots_jacobi(int(count), beta - 1, alpha - 1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from privana.engines.elimination.terms import FEW, GROUND, Bag, Term, Terms
 from privana.engines.elimination.work import RECORD_SECONDS
-from privana.engines.request import Declined
+from privana.errors import Declined
 from privana.factors.sparse import group
 from privana.graph.node import Array
 
@@ -60,7 +60,7 @@ class Elementwise:
         return [self.terms.ground(self.terms.all[number], record) for number, record in zip(numbers, records)]
 
     def _foresee(self, count: int) -> None:
-        self.terms.meter.foresee(count * RECORD_SECONDS, f"taking {count:,} unlike values one at a time")
+        self.terms.budget.foresee(count * RECORD_SECONDS, f"taking {count:,} unlike values one at a time")
 
     def _elementwise(
         self, make: Callable[..., Term], operands: Sequence[Elements], own: Any = None

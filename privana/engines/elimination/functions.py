@@ -9,7 +9,7 @@ import numpy as np
 
 from privana.engines.elimination.cells import probe_values
 from privana.engines.elimination.terms import Term, Terms
-from privana.engines.request import Declined
+from privana.errors import Declined
 from privana.factors.sparse import group
 from privana.graph.kernels import kernel_of
 from privana.graph.node import Array
@@ -58,7 +58,7 @@ class Functions:
         box = call.param
         runs, members = group(operands, len(operands[0]) if operands else 1)
         count, remaining = len(members), iter(operands)
-        self._terms.meter.charge(count * box.param.seconds, f"running {box.param.name} on {count:,} inputs")
+        self._terms.budget.charge(count * box.param.seconds, f"running {box.param.name} on {count:,} inputs")
         arguments = []
         for node in box.inputs:
             if node.op == "const":
@@ -74,7 +74,7 @@ class Functions:
         results = self._results[pick.inputs[0]][part.param]
         column = results.reshape(len(results), -1)[:, place]
         if part.dtype == object:
-            self._terms.meter.charge(2e-5 * len(column), "comparing the black box's results")
+            self._terms.budget.charge(2e-5 * len(column), "comparing the black box's results")
             column = np.array([self._terms.code(value) for value in column])
         values: Array = column.astype(pick.dtype)[runs]
         return values

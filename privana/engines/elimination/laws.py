@@ -10,7 +10,7 @@ import numpy as np
 
 from privana.engines.elimination.terms import Term
 from privana.engines.elimination.work import Attempt
-from privana.engines.request import Declined
+from privana.errors import Declined
 from privana.factors.sparse import log_total, runs
 from privana.graph import families
 from privana.graph.node import Array
@@ -19,7 +19,6 @@ SCIPY_SECONDS = 1e-4
 """The overhead of one call of a SciPy distribution."""
 LEAST_LOG = -700.0
 """SciPy's probabilities below this may have underflowed."""
-_SMALL_FACTORIALS = np.array([math.lgamma(k + 1) - k * math.log(max(k, 1)) + k for k in range(32)])
 
 
 class Outcomes(NamedTuple):
@@ -33,22 +32,6 @@ class Outcomes(NamedTuple):
     orders: Array | None = None
     cells: Any = None
     """For a continuous draw, the intervals that the values stand for."""
-
-
-def log_poisson(count: Array, log_mean: Array) -> Array:
-    """The log mass, in a form whose large terms cancel on paper and not in floating point."""
-    mean, k = np.exp(log_mean), np.maximum(count, 1.0)
-    series = np.log(2 * np.pi * k) / 2 + (1 / 12 - (1 / 360 - (1 / 1260 - 1 / 1680 / k**2) / k**2) / k**2) / k
-    stirling = np.where(count < len(_SMALL_FACTORIALS), _SMALL_FACTORIALS.take(count, mode="clip"), series)
-    ratio = np.where(abs(k - mean) < mean / 2, np.log1p((k - mean) / mean), np.log(k) - log_mean)
-    return np.where(count > 0, count - mean - k * ratio - stirling, -mean)
-
-
-def log_binomial(count: Array, trials: Array, log_p: Array, log_q: Array) -> Array:
-    log_trials = np.log(trials)
-    both = log_poisson(count, log_trials + log_p) + log_poisson(trials - count, log_trials + log_q)
-    logs: Array = both - log_poisson(trials, log_trials)
-    return logs
 
 
 def reach(variance: Array, depth: Any) -> Array:
@@ -77,16 +60,8 @@ def discrete_outcomes(draw: Term, parameters: Sequence[Array], rows: int, attemp
     values = low.astype(np.int64)[owners] + places
     if family is families.DISCRETE_UNIFORM:
         return Outcomes(owners, values, -np.log(high - low + 1)[owners])
-    attempt.meter.charge(SCIPY_SECONDS + 1e-7 * len(values), "working out probabilities")
-    given = [parameter[owners] for parameter in parameters]
-    if family is families.POISSON:
-        logs = log_poisson(values, np.log(given[0]))
-    elif family is families.BINOMIAL:
-        logs = log_binomial(values, given[0].astype(np.int64), np.log(given[1]), np.log1p(-given[1]))
-    elif family is families.GEOMETRIC:
-        logs = np.log(given[0]) + np.where(values > 1, (values - 1) * np.log1p(-given[0]), 0.0)
-    else:
-        logs = family.logp(values, *given)
+    attempt.budget.charge(SCIPY_SECONDS + 1e-7 * len(values), "working out probabilities")
+    logs = family.logp(values, *(parameter[owners] for parameter in parameters))
     if np.isnan(logs).any() or (lost > -math.inf and abs(log_total(logs) - math.log(rows)) > 1e-9):
         raise invalid(draw)
     possible = logs > -np.inf

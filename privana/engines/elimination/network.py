@@ -17,9 +17,8 @@ from privana.engines.elimination.functions import Functions
 from privana.engines.elimination.outcomes import Lister
 from privana.engines.elimination.problem import Plate
 from privana.engines.elimination.terms import FEW, Term
-from privana.engines.elimination.work import MOST_ENTRIES, NothingLeft
-from privana.engines.request import Declined
-from privana.errors import ImpossibleObservation, TooLarge
+from privana.engines.elimination.work import MOST_ENTRIES, NothingLeft, charge_table
+from privana.errors import Declined, ImpossibleObservation, TooLarge
 from privana.factors import Factor, Posterior, plan_propagation, propagate
 from privana.factors.lineage import Particles, Step
 from privana.factors.sparse import SparseFactor
@@ -85,7 +84,7 @@ class _Network:
         shape = [self.known[draw].values.size for draw in scope]
         if math.prod(shape) > _LARGEST_TABLE or len(scope) > 30:
             raise _Unsuited
-        self.attempt.meter.table(math.prod(shape) / 4, len(terms))
+        charge_table(self.attempt.budget, math.prod(shape) / 4, len(terms))
         return scope, shape, [self.known[term].over(scope, shape) for term in terms]
 
     def _add_draw(self, draw: Term) -> None:
@@ -111,15 +110,15 @@ class _Network:
     def solved(self) -> SparseFactor:
         targets = [term for term in self.problem.targets if term.op != "const"]
         scope, _, columns = self._states(targets)
-        meter = self.attempt.meter
-        meter.charge(_FACTOR_SECONDS * len(self.factors), f"planning for {len(self.factors):,} tables")
+        budget = self.attempt.budget
+        budget.charge(_FACTOR_SECONDS * len(self.factors), f"planning for {len(self.factors):,} tables")
         sizes: dict[Hashable, int] = {draw: self.known[draw].values.size for draw in self.notes}
         # The targets' draws share a clique, so that their joint costs no more than was planned.
         self.factors.append(Factor(scope, np.ones([sizes[draw] for draw in scope])))
         plan = plan_propagation([factor.variables for factor in self.factors], sizes)
-        if plan.memory > 8 * MOST_ENTRIES or 3e-9 * plan.cost > meter.left:
+        if plan.memory > 8 * MOST_ENTRIES or 3e-9 * plan.cost > budget.allowed - budget.spent:
             raise _Unsuited
-        meter.charge(3e-9 * plan.cost, "propagating")
+        budget.charge(3e-9 * plan.cost, "propagating")
         posterior = propagate(self.factors, plan)
         logs = np.log(posterior.joint(*scope).ravel()) + posterior.log_evidence
         joint = SparseFactor(dict(zip(targets, columns)), logs).where(logs > -np.inf).summed()

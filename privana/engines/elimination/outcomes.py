@@ -12,7 +12,7 @@ from privana.engines.elimination.laws import Outcomes, discrete_outcomes
 from privana.engines.elimination.problem import Problem, column_of
 from privana.engines.elimination.terms import Term
 from privana.engines.elimination.work import Attempt
-from privana.engines.request import Declined
+from privana.errors import Declined
 from privana.factors.sparse import SparseFactor, log_add
 from privana.graph.node import Array
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from privana.engines.elimination.problem import Plate, Problem, names, walk
 from privana.engines.elimination.terms import FEW, GROUND, Bag, Term, Terms, contents
-from privana.engines.request import Declined
+from privana.errors import Declined
 from privana.factors.sparse import group
 from privana.graph import build
 from privana.graph.analysis.support import finite_values

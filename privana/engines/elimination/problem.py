@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from privana.engines.elimination.terms import FEW, Term
-from privana.engines.request import Declined
+from privana.errors import Declined
 from privana.graph.node import Array
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from privana.budget import Budget
 from privana.engines.elimination.elements import Elements
 from privana.engines.elimination.functions import Functions
 from privana.engines.elimination.laws import LEAST_LOG
@@ -18,12 +19,12 @@ from privana.engines.elimination.solver import solve
 from privana.engines.elimination.subsamples import without_subsamples
 from privana.engines.elimination.terms import Term, Terms
 from privana.engines.elimination.translation import Translation
-from privana.engines.elimination.work import Attempt, Meter, NothingLeft
-from privana.engines.request import Declined
-from privana.errors import ImpossibleObservation
+from privana.engines.elimination.work import Attempt, NothingLeft
+from privana.errors import Declined, ImpossibleObservation
 from privana.factors.lineage import Step
 from privana.factors.sparse import SparseFactor, log_total
 from privana.graph.node import Array, Node
+from privana.joint import Evidence
 
 LOG_NEGLIGIBLE = math.log(1e-12)
 _FIRST_DEPTH = 46.0
@@ -36,11 +37,12 @@ class Solution:
     columns: list[Array]
     """The values of each target. Rows may repeat."""
     probability: Array
-    log_evidence: float
+    evidence: Evidence
     log_lost: float
     """The logarithm of a bound on the posterior probability that was left out."""
     ends: list[Step]
     """The last step of each independent part, if the lineage was kept."""
+    method: str
 
 
 @contextmanager
@@ -56,8 +58,8 @@ def quietly() -> Iterator[None]:
 class Inquiry:
     """The terms of some nodes under some conditions, and the means to solve for them."""
 
-    def __init__(self, nodes: Sequence[Node], conditions: Sequence[Node], budget: float):
-        self.terms = Terms(Meter(budget))
+    def __init__(self, nodes: Sequence[Node], conditions: Sequence[Node], budget: Budget):
+        self.terms = Terms(budget.allowing(budget.allowed))
         roots, assumed, self._log_assumed = without_subsamples([*nodes, *conditions])
         self.translation = Translation(roots + assumed, self.terms)
         self.functions = Functions(self.terms)
@@ -76,7 +78,7 @@ class Inquiry:
         records = sum(len(x.param.records) if x.op == "plate" else bool(x.origin) for x in problem.terms)
         for _ in range(_MOST_ATTEMPTS):
             short = 256 if records > _MANY_RECORDS else 16_384
-            attempt = Attempt(self.terms.meter, depth, short, traced, max(records, 1))
+            attempt = Attempt(self.terms.budget, depth, short, traced, max(records, 1))
             try:
                 solution = self._attempted(problem, attempt)
             except NothingLeft:
@@ -110,9 +112,8 @@ class Inquiry:
         joint = parts[0]
         columns = [column_of(x, len(joint)) if x.op == "const" else joint.columns[x] for x in problem.targets]
         ends = [step for part in parts if (step := part.summed([]).step)] if attempt.traced else []
-        return Solution(
-            columns, np.exp(joint.logs - masses[0]), math.fsum(masses) - self._log_assumed, lost, ends
-        )
+        evidence = Evidence(math.fsum(masses) - self._log_assumed, sum(orders))
+        return Solution(columns, np.exp(joint.logs - masses[0]), evidence, lost, ends, attempt.method)
 
 
 def _least_order(factor: SparseFactor) -> SparseFactor:

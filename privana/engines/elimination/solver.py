@@ -16,15 +16,15 @@ import numpy as np
 
 from privana.engines.elimination import sums
 from privana.engines.elimination.functions import Functions
+from privana.engines.elimination.iid_sums import cells, is_wide_histogram, power
 from privana.engines.elimination.limits import Limit, limits
 from privana.engines.elimination.network import solve_network
 from privana.engines.elimination.outcomes import Lister, Solved
-from privana.engines.elimination.powers import cells, is_wide_histogram, power
 from privana.engines.elimination.problem import Plate, Problem, column_of
 from privana.engines.elimination.schedule import schedule
 from privana.engines.elimination.sums import CASE
 from privana.engines.elimination.terms import Term
-from privana.engines.elimination.work import STEP_SECONDS, Attempt, NothingLeft
+from privana.engines.elimination.work import STEP_SECONDS, Attempt, NothingLeft, foresee_table
 from privana.factors.sparse import SparseFactor, group, log_add
 from privana.graph.analysis.bounds import Interval
 from privana.graph.node import Array
@@ -55,6 +55,7 @@ def solve(
     joint = solve_network(lister, functions, plate)
     if joint is None:
         return _Solver(lister, functions, plate, cases).solved()
+    attempt.method = "junction tree"
     if plate:
         joint.columns[CASE] = np.zeros(len(joint), np.intp)
     return joint, []
@@ -64,11 +65,13 @@ class _Solver:
     def __init__(self, lister: Lister, functions: Functions, plate: Plate | None, cases: SparseFactor | None):
         self.lister, self.functions, self.plate = lister, functions, plate
         self.problem, self.attempt = problem, attempt = lister.problem, lister.attempt
-        attempt.meter.charge(
+        attempt.budget.charge(
             len(problem.terms) * STEP_SECONDS / 2, f"solving for {len(problem.terms):,} values"
         )
         self._order = schedule(problem)
-        attempt.meter.foresee(len(self._order) * STEP_SECONDS * 2, f"solving for {len(self._order):,} values")
+        attempt.budget.foresee(
+            len(self._order) * STEP_SECONDS * 2, f"solving for {len(self._order):,} values"
+        )
         self._limits = limits(problem)
         self._readers = Counter(problem.targets)
         self._feeds: dict[Term, list[Term]] = {}
@@ -125,7 +128,7 @@ class _Solver:
 
     def _tidy(self, cluster: _Cluster) -> SparseFactor:
         if not cluster.tidy:
-            self.attempt.meter.charge(STEP_SECONDS, "summing out values")
+            self.attempt.budget.charge(STEP_SECONDS, "summing out values")
             cluster.factor, cluster.tidy = sums.tidy(cluster.factor, self.attempt), True
         return cluster.factor
 
@@ -146,7 +149,7 @@ class _Solver:
             return clusters[0] if clusters else self._cluster(SparseFactor.unit(1, self.attempt.traced))
         clusters.sort(key=lambda cluster: len(self._tidy(cluster)))
         if len(clusters) > 2:  # the columns asked for are all kept, so their outcomes multiply
-            self.attempt.meter.foresee_table(self._outcomes(clusters, names), len(names))
+            foresee_table(self.attempt.budget, self._outcomes(clusters, names), len(names))
         joined = clusters[0]
         for cluster in clusters[1:]:
             joined = self._merge(cluster, joined, self._repeats(cluster))
@@ -228,10 +231,10 @@ class _Solver:
     def _compute(self, term: Term, parents: Sequence[Term]) -> _Cluster:
         if term.op == "call":
             runs, box = self._outcomes(self._holding(parents), parents), term.param.param
-            self.attempt.meter.foresee(runs * box.seconds, f"running {box.name} on {runs:.3g} inputs")
+            self.attempt.budget.foresee(runs * box.seconds, f"running {box.name} on {runs:.3g} inputs")
         cluster = self._join(parents)
         factor = cluster.factor
-        self.attempt.meter.charge(
+        self.attempt.budget.charge(
             STEP_SECONDS / 2 + 3e-9 * len(factor) * len(term.inputs), "evaluating the program"
         )
         operands = [column_of(x, len(factor)) if x.op == "const" else factor.columns[x] for x in term.inputs]
@@ -277,7 +280,7 @@ class _Solver:
         if factor.step:
             factor.step.notes[draw, self.plate] = found.cells or found.values
         if cluster is None:
-            self.attempt.meter.charge(STEP_SECONDS, "listing each record's outcomes")
+            self.attempt.budget.charge(STEP_SECONDS, "listing each record's outcomes")
             return self._cluster(factor)
         factor.columns[CASE] = found.owners
         self._extend(cluster, factor)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from privana.engines.elimination.laws import log_binomial
 from privana.graph import build
+from privana.graph.densities import log_binomial
 from privana.graph.families import UNIFORM
 from privana.graph.node import Node, ancestors
 

@@ -105,8 +105,8 @@ def _convolved(a: SparseFactor, b: SparseFactor, attempt: Attempt, repeats: int)
     if work > 100 * len(x) * len(y) or values.max() // stride > 100 * len(values):
         return None
     seconds = (2e-9 if attempt.traced else 2e-10) * work
-    attempt.meter.foresee(seconds * repeats, "adding up the records")
-    attempt.meter.charge(1e-4 + seconds, "adding up the records")
+    attempt.budget.foresee(seconds * repeats, "adding up the records")
+    attempt.budget.charge(1e-4 + seconds, "adding up the records")
     weights = [np.bincount(at, np.exp(factor.logs - factor.logs.max())) for at, factor in zip(places, (a, b))]
     sums = np.convolve(weights[0], weights[1])
     (found,) = sums.nonzero()

@@ -27,7 +27,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from privana.engines.elimination.work import RECORD_SECONDS, TERM_SECONDS, Meter
+from privana.budget import Budget
+from privana.engines.elimination.work import RECORD_SECONDS, TERM_SECONDS
 from privana.graph import build
 from privana.graph.kernels import MAPS, kernel_of
 from privana.graph.node import Array, Node
@@ -77,8 +78,8 @@ class Bag(NamedTuple):
 class Terms:
     """Makes the terms of one request."""
 
-    def __init__(self, meter: Meter):
-        self.meter = meter
+    def __init__(self, budget: Budget):
+        self.budget = budget
         self.all: list[Term] = []
         self.objects: list[Any] = []
         """A term holds a Python object as its position here."""
@@ -88,7 +89,7 @@ class Terms:
 
     def fresh(self, op: str, inputs: tuple[Term, ...], param: Any, dtype: np.dtype[Any]) -> Term:
         """A term that is shared with no other."""
-        self.meter.charge(TERM_SECONDS, "taking the program apart record by record")
+        self.budget.charge(TERM_SECONDS, "taking the program apart record by record")
         term = Term(op, inputs, param, (), dtype)
         term.number, term.tag, term.origin, term.bag = len(self.all), None, None, None
         term.sources, term.continuous = _NO_SOURCES, False
@@ -197,7 +198,7 @@ class Terms:
 
     def one_by_one(self, bag: Bag) -> tuple[Term, ...]:
         """A ground term for each value in the bag."""
-        self.meter.foresee(bag.size * RECORD_SECONDS, f"taking {bag.size:,} records one at a time")
+        self.budget.foresee(bag.size * RECORD_SECONDS, f"taking {bag.size:,} records one at a time")
         applied = [self.ground(term, record) for term, records in bag.batches for record in records.tolist()]
         return (*bag.terms, *applied)
 

@@ -17,7 +17,7 @@ from privana.engines.elimination.elements import (
 )
 from privana.engines.elimination.terms import FEW, GROUND, Bag, Term, Terms
 from privana.engines.elimination.work import ENTRY_SECONDS, MOST_ENTRIES, TERM_SECONDS
-from privana.engines.request import Declined
+from privana.errors import Declined
 from privana.factors.sparse import group
 from privana.graph import families
 from privana.graph.build import BOOL, FLOAT, INT, OBJECT
@@ -39,7 +39,7 @@ class Translation(Elementwise):
         if size > MOST_ENTRIES:
             raise Declined(f"one run of the program makes {size:,} values, which are too many to trace")
         seconds = len(self.nodes) * TERM_SECONDS + 2 * size * ENTRY_SECONDS
-        terms.meter.charge(seconds, f"reading the program's {len(self.nodes):,} steps")
+        terms.budget.charge(seconds, f"reading the program's {len(self.nodes):,} steps")
         self._readers: dict[Node, list[Node | None]] = {root: [None] for root in roots}
         for node in self.nodes:
             for parent in node.inputs:

@@ -8,14 +8,14 @@ import numpy as np
 from scipy import sparse
 
 from privana.engines.gaussian.saddle import Saddle
-from privana.engines.request import Declined, Request
-from privana.errors import ImpossibleObservation, TooLarge
+from privana.engines.request import Request
+from privana.errors import Declined, ImpossibleObservation, TooLarge
 from privana.graph import build
 from privana.graph.analysis.affine import MAX_COEFFICIENTS, has_fixed_spread, is_affine, linear_form
 from privana.graph.kernels import RELATIVE_ROUNDING
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.plan import Plan
-from privana.joint import Draws, Gaussian
+from privana.joint import Draws, Evidence, Gaussian
 
 MAX_JOINT = 2000
 """The numbers that ``joint`` gives a covariance matrix for."""
@@ -40,6 +40,21 @@ def means(request: Request) -> Gaussian:
     _require(request.targets, _normal_nodes(request), "the quantity asked for")
     sizes = tuple(target.size for target in request.targets)
     return Gaussian(_Posterior(request.targets, request.conditions).mean, np.empty((0, 0)), sizes)
+
+
+def evidence(request: Request) -> Evidence:
+    """The density of the observed values. Redundant ones lie in a subspace, and it is the density on that."""
+    means(request)  # a contradiction is raised here
+    prior = joint(Request(tuple(_gaps(request.conditions))))
+    scale = np.linalg.norm(prior.root, axis=0)
+    rank = np.linalg.matrix_rank(prior.root / np.where(scale > 0, scale, 1), rtol=1e-11) if scale.any() else 0
+    _, spreads, directions = np.linalg.svd(prior.root, full_matrices=False)
+    z = directions[:rank] @ prior.mean / spreads[:rank]
+    return Evidence(float(-z @ z / 2 - np.log(spreads[:rank] * np.sqrt(2 * np.pi)).sum()), int(rank))
+
+
+def _gaps(equalities: Sequence[Node]) -> list[Node]:
+    return [build.apply("subtract", *(build.cast(x, float) for x in node.inputs)) for node in equalities]
 
 
 def sample(request: Request, draws: int, rng: np.random.Generator) -> Draws:
@@ -130,7 +145,7 @@ class _Posterior:
     """Jointly Normal nodes, flattened end to end, given that the two sides of each condition are equal."""
 
     def __init__(self, nodes: Sequence[Node], conditions: Sequence[Node]):
-        gaps = [build.apply("subtract", *(build.cast(x, float) for x in node.inputs)) for node in conditions]
+        gaps = _gaps(conditions)
         try:
             form = linear_form([*nodes, *gaps], standardise=True, hubs=True)
         except TooLarge:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from privana.engines.request import Declined
+from privana.errors import Declined
 from privana.graph.analysis.affine import MAX_COEFFICIENTS, unrivalled
 from privana.graph.node import Array
 

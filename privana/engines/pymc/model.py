@@ -11,13 +11,17 @@ import numpy as np
 import pymc as pm
 from pytensor.compile.sharedvalue import shared
 
-from privana.engines.elements import substitute
-from privana.engines.likelihood import Weighted
+from privana.engines.likelihood import Weighted, weighted
+from privana.engines.pymc.observed import with_likelihoods
 from privana.engines.pymc.operations import PythonStep, constant, pt, translate
+from privana.engines.request import Request
 from privana.errors import InferenceError
 from privana.graph import build
+from privana.graph.analysis.continuity import Continuity
+from privana.graph.families import LOCATION_SCALE
 from privana.graph.kernels import Kernel, kernel_of
 from privana.graph.node import Array, Call, Node, ancestors
+from privana.graph.rewriting import substitute
 from privana.lifting.blackbox import LayoutMismatch
 from privana.values.equality import key
 from privana.values.layouts import objects
@@ -57,6 +61,15 @@ def _total(node: Node, terms: Sequence[Node]) -> Node:
     return build.reduce("sum", rows)
 
 
+def lifted(request: Request, names: Sequence[str]) -> Export:
+    """The model whose posterior is that of the request, with a name for each target."""
+    request, observed = with_likelihoods(request.targets, request.conditions)
+    continuity = Continuity(request.conditions)
+    # No draw ever meets an equality of continuous values, so a Potential could not stand for it.
+    solved = weighted(request) if any(map(continuity.windowed, request.conditions)) else Weighted(request)
+    return Export(solved, names, observed)
+
+
 class Export:
     """A ``pm.Model`` of a weighted request, whose targets are given names.
 
@@ -68,9 +81,14 @@ class Export:
         self.objects = Objects()
         self._observed, self._reserved = observed or {}, set(names)
         self._tensors: dict[Node, Any] = {}
+        self.free: dict[str, Node] = {}
+        """The model's free variables, apart from the seeds of black boxes."""
+        self.calls_python = False
         targets = weighted.request.targets
         roots = [*targets, *weighted.factors]
         flat = dict(zip(roots, flattened(roots)))
+        self.conditions = [flat[node] for node in weighted.request.conditions]
+        """What the free variables must meet for the model's density to be positive."""
         self._names = {
             node: name
             for name, node in zip(names, map(flat.__getitem__, targets))
@@ -123,9 +141,13 @@ class Export:
         operands = [self._tensors[parent] for parent in node.inputs]
         if node.op == "random":
             law, keywords = node.param.family.pymc(pm, *operands)
-            if node.param.name in self._observed:
-                keywords["observed"] = constant(self._observed[node.param.name].astype(node.dtype))
-            return law(self._names.get(node) or self._fresh(node.param.name), **keywords, shape=node.shape)
+            name = self._names.get(node) or self._fresh(node.param.name)
+            if (data := self._observed.get(node.param.name)) is None:
+                self.free[name] = node
+            else:
+                keywords["observed"] = constant(data.astype(node.dtype))
+                self.conditions += [] if node.param.family in LOCATION_SCALE else [build.same(node, data)]
+            return law(name, **keywords, shape=node.shape)
         if node.op == "blackbox":
             call, parts = node.param, self._parts[node]
             # With its seed as a variable of the model, a noisy black box is a function, as an Op must be.
@@ -156,6 +178,7 @@ class Export:
         operands: Sequence[Any],
         results: Sequence[Node],
     ) -> list[Any]:
+        self.calls_python = True
         coded = partial(self.objects.around, run, [node.dtype == object for node in inputs])
         types = [(node.shape, build.INT if node.dtype == object else node.dtype) for node in results]
         return list(PythonStep(name, coded, types).make_node(*operands).outputs)
@@ -190,14 +213,14 @@ class Objects(list[Any]):
             self.append(value)
         return code
 
+    def at(self, positions: Array) -> Array:
+        return objects([self[i] for i in np.ravel(positions)]).reshape(np.shape(positions))
+
     def around(
         self, run: Callable[..., Sequence[Array]], coded: Sequence[bool], *values: Array
     ) -> list[Array]:
         """Call a function of arrays that may hold objects, on arrays of their positions."""
-        arrays = [
-            objects([self[i] for i in np.ravel(x)]).reshape(np.shape(x)) if is_coded else np.asarray(x)
-            for x, is_coded in zip(values, coded)
-        ]
+        arrays = [self.at(x) if is_coded else np.asarray(x) for x, is_coded in zip(values, coded)]
         return [
             np.reshape([*map(self._code, x.flat)], x.shape) if x.dtype == object else x for x in run(*arrays)
         ]

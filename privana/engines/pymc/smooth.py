@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from privana.engines.likelihood import Weighted
-from privana.engines.request import Declined
+from privana.errors import Declined
 from privana.graph import build
 from privana.graph.analysis.affine import is_affine
 from privana.graph.families import LOCATION_SCALE
 from privana.graph.node import Node, ancestors
+from privana.graph.operations import SMOOTH
 
 MAX_ELEMENTS = 50_000
 MAX_STEPS = 200
 """Compiling takes about a tenth of a second for each step of an unrolled loop."""
-_SMOOTH = """multiply divide sqrt square reciprocal power float_power exp exp2 expm1 log log2 log10 log1p
-logaddexp arctan sinh cosh tanh arcsinh hypot expit logit erf erfc ndtr ndtri gammaln prod""".split()
 
 
 def free_variables(model: Weighted) -> list[Node]:
@@ -28,7 +27,7 @@ def free_variables(model: Weighted) -> list[Node]:
         if node.op == "random":
             if node.param.family.discrete:
                 raise Declined(f"the observations depend on {node.param.name!r}, which is discrete")
-        elif node.dtype != float or not (is_affine(node) or node.applies(*_SMOOTH) or node in sizes):
+        elif node.dtype != float or not (is_affine(node) or node.applies(*SMOOTH) or node in sizes):
             step = node.param if node.op in ("map", "reduce") else node.op.replace("blackbox", "a black box")
             raise Declined(f"the observations pass through {step}, which is not smooth")
     variables = [node for node in nodes if node.op == "random"]

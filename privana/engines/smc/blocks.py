@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +14,9 @@ from privana.engines.smc.target import Target
 from privana.graph.families import CATEGORICAL
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.plan import Plan
+
+MOST_SITES = 12
+"""Past this many sites, they are moved only together."""
 
 
 class Block:
@@ -73,6 +76,40 @@ def _joined(spheres: Array, count: int) -> Array:
     first = np.broadcast_to(spheres[:, :1], spheres.shape)
     links = sparse.coo_array((np.ones(spheres.size), (first.ravel(), spheres.ravel())), shape=(count, count))
     return np.append(csgraph.connected_components(links, directed=False)[1], -1)
+
+
+class Blocks:
+    """The blocks of a model, from which each move picks those where it applies."""
+
+    def __init__(self, target: Target):
+        self.target, latent = target, target.latent
+        self.read = ancestors(latent.model.factors)
+        """Every node that the observations read."""
+        made: dict[tuple[Node, ...], Block] = {}
+
+        def of(groups: Iterable[list[Node]]) -> list[Block]:
+            listed = [tuple(sites) for sites in groups if sites]
+            for sites in (sites for sites in listed if sites not in made):
+                made[sites] = Block(
+                    target, np.concatenate([np.r_[latent.rows[site]] for site in sites])[:, None]
+                )
+            return [made[sites] for sites in listed]
+
+        heights = sorted(set(latent.heights.values()))
+        layers = [[site for site in latent.sites if latent.heights[site] == height] for height in heights]
+        dense = [[site for site in layer if site.param.family.has_density] for layer in layers]
+        self.everything = of([latent.sites])
+        self.layers = of(layers)
+        """Sites of one height, which are independent given the rest."""
+        self.weighable = of(dense)
+        """The sites of each layer that have a density."""
+        self.kinds = of(
+            [s for s in layer if s.param.family.discrete == kind] for layer in dense for kind in (False, True)
+        )
+        """Those again, the continuous apart from the discrete."""
+        self.sites = of([site] for layer in dense for site in layer if len(latent.sites) <= MOST_SITES)
+        self.records = [Block(target, units) for units in latent.records]
+        self.noisy = [Block(target, np.empty((0, 1), int), latent.noisy)] if latent.noisy else []
 
 
 class Turns:

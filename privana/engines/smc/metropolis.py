@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from privana.engines.densities import carried
 from privana.engines.latent import State
 from privana.engines.rejection import summing
 from privana.engines.smc.blocks import Block
-from privana.engines.smc.moves import Proposal
 from privana.engines.smc.prior import Prior
+from privana.engines.smc.proposal import Proposal
 from privana.engines.smc.target import Population, Target
-from privana.graph.families import CATEGORICAL
+from privana.graph import families
+from privana.graph.families import CATEGORICAL, Family
 from privana.graph.node import Array
 
 
@@ -62,7 +64,7 @@ def step(
             x[span] = np.where(moved, carried(family, x[span], laws[node], new, effort.rng), x[span])
 
     energies = target.energies(trial)
-    log_ratio -= block.sum_factors @ (population.coldness[:, None] * (energies - population.energies))
+    log_ratio -= block.sum_factors @ (population.beta[:, None] * (energies - population.energies))
     accepted = effort.rng.standard_exponential(log_ratio.shape) > -log_ratio
     kept = np.concatenate([accepted, np.zeros((1, state.count), bool)])  # for sphere -1
     for where, old in reversed(undo):
@@ -72,3 +74,20 @@ def step(
         for part in plan.outputs:
             state.results[part][accepted[sphere]] = trial.results[part][accepted[sphere]]
     return changed, accepted
+
+
+def carried(family: Family, x: Array, old: list[Any], new: list[Any], rng: np.random.Generator) -> Array:
+    """Values that follow a change of parameters, so that a draw from the old law is one from the new.
+
+    Where it is cheap each value keeps its quantile. Doing it with the two laws exchanged undoes it, in law.
+    """
+    if family in families.LOCATION_SCALE:
+        return np.asarray(new[0] + (x - old[0]) * (new[1] / old[1]))
+    if family is families.UNIFORM:
+        return np.asarray(new[0] + (x - old[0]) * ((new[1] - new[0]) / (old[1] - old[0])))
+    if family is families.EXPONENTIAL:
+        return np.asarray(x * (new[0] / old[0]))
+    if family is families.BERNOULLI:
+        u = rng.random(x.shape)
+        return np.asarray(np.where(x == 1, u * old[0], old[0] + u * (1 - old[0])) < new[0])
+    return family.sample(rng, x.shape, *new)

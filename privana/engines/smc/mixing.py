@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from privana.engines.densities import has_density
 from privana.engines.latent import State
 from privana.engines.rejection import summing
 from privana.engines.smc.prior import Prior
@@ -78,12 +77,12 @@ class Features:
             for frequency, phase in zip(frequencies.astype(np.float32), phases.astype(np.float32)):
                 waves = np.cos(np.einsum("c,ucp->up", frequency, table) + phase)
                 found.append(waves.sum(axis=0, keepdims=True, dtype=float))
-        coldness = np.where(population.coldness < FROZEN, population.coldness, 0)
-        energies = self._energies @ (coldness[:, None] * population.energies[:, ::every])
+        beta = np.where(population.beta < FROZEN, population.beta, 0)
+        energies = self._energies @ (beta[:, None] * population.energies[:, ::every])
         if self._prior:
             latent = self._prior.latent
             some = State(values, {node: value[::every] for node, value in population.state.results.items()})
-            for site in (site for site in latent.sites if has_density(site.param.family)):
+            for site in (site for site in latent.sites if site.param.family.has_density):
                 by_part = summing(3 * latent.part_of_row[latent.rows[site]] + LIKELIHOOD, len(energies))
                 energies -= by_part @ np.clip(self._prior.of_site(site, some), -FAR, FAR)
         return np.concatenate([*found, energies])

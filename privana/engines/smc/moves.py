@@ -1,4 +1,4 @@
-"""Proposals. Each leaves the prior invariant, by itself or through the ratio that it reports.
+"""The moves that need nothing but a block. Each leaves the prior invariant, or reports its ratio.
 
 Many disjoint pairs are first accepted or refused one by one under the prior, which costs no evaluation
 of the program. So one evaluation can carry a change to every record.
@@ -6,77 +6,70 @@ of the program. So one evaluation can carry a change to every record.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from privana.engines.latent import State
 from privana.engines.rejection import summing
-from privana.engines.smc.blocks import Block, Turns
-from privana.engines.smc.prior import Prior
+from privana.engines.smc.blocks import Block, Blocks
+from privana.engines.smc.proposal import Move, Proposal, Propose, Scene, applies
 from privana.graph.analysis.bounds import bounds
-from privana.graph.node import Array, Shape
+from privana.graph.families import CATEGORICAL
+from privana.graph.node import Array, Node, Shape
 
 
-@dataclass(frozen=True)
-class Proposal:
-    rows: Array
-    values: Array
-    """Inside the support of the prior, so that the program never sees a value that it should not."""
-    log_ratio: Array | None = None
-    """For each row, its share of the log acceptance ratio that the factors do not give."""
+def _numeric(blocks: Blocks) -> list[Block]:
+    """Steps mean nothing for labels, and for bits a trade is a swap."""
+
+    def has_steps(site: Node) -> bool:
+        family = site.param.family
+        return family is not CATEGORICAL and not (family.discrete and np.ptp(bounds(site)) < 2)
+
+    return [block for block in blocks.kinds + blocks.sites if any(map(has_steps, block.sites))]
 
 
-@dataclass(frozen=True)
-class Scene:
-    """What a move may look at."""
-
-    state: State
-    prior: Prior
-    block: Block
-    turns: Turns
-    spread: Array
-    """A typical step for each row."""
-    archive: Array
-    """The values of some particles when the moves were last tuned."""
-    rng: np.random.Generator
-
-    def logp(self, rows: Array, values: Array) -> Array:
-        return self.prior.logp(rows, values, self.state)
-
-    def steps(self, rows: Array, size: Array) -> Array:
-        """Symmetric random steps, whole and never zero for discrete rows."""
-        steps = self.rng.random((len(rows), self.state.count)) - 0.5
-        steps *= 3.5 * size[:, None]
-        return (
-            np.copysign(np.ceil(np.abs(steps)), steps) if self.block.sites[0].param.family.discrete else steps
-        )
-
-    def passes(self, log_ratio: Array) -> Array:
-        return np.asarray(self.rng.standard_exponential(log_ratio.shape) > -log_ratio)
-
-    def gain(self, rows: Array, values: Array) -> Array:
-        return np.asarray(self.logp(rows, values) - self.logp(rows, self.state.values[rows]))
-
-    def weighed(self, rows: Array, values: Array, log_jacobian: Array | float = 0.0) -> Proposal:
-        """A symmetric proposal, with the ratio of the priors."""
-        gain = self.gain(rows, values)
-        return Proposal(rows, np.where(gain > -np.inf, values, self.state.values[rows]), gain + log_jacobian)
+def _real(chosen: list[Block]) -> list[Block]:
+    return [block for block in chosen if not block.sites[0].param.family.discrete]
 
 
-Move: TypeAlias = Callable[[Scene, Array], Proposal]
-"""Takes a size for each sphere: a number of units, or the length of a step."""
+def _bounded(blocks: Blocks) -> list[Block]:
+    return [block for block in _real(blocks.sites) if np.isfinite(bounds(block.sites[0])).any()]
 
 
-def redraw(scene: Scene, counts: Array) -> Proposal:
+def _curved(blocks: Blocks) -> list[Block]:
+    """The continuous blocks, if the observations may hold a sum of squares, such as a variance."""
+    squares = any(
+        node.op == "blackbox"
+        or (node.applies("multiply") and "const" not in [side.op for side in node.inputs])
+        or node.applies("square", "power", "float_power", "hypot")
+        for node in blocks.read
+    )
+    return _real(blocks.kinds + blocks.sites) if squares else []
+
+
+def redraw(blocks: Blocks) -> Iterator[Move]:
+    """Anywhere. A block of no rows only runs the noisy black boxes again."""
+    yield from (
+        Move(_redraw, block, carry=True) for block in blocks.noisy + blocks.everything + blocks.records
+    )
+    yield from (Move(_redraw, block) for block in blocks.layers + blocks.sites)
+
+
+def swap(blocks: Blocks) -> Iterator[Move]:
+    yield from (Move(_swap, block, least=2) for block in blocks.kinds + blocks.sites)
+    for block in blocks.records:
+        if all(site.param.family.has_density for site in block.sites):
+            yield Move(_swap, block, least=2, carry=False)
+
+
+def _redraw(scene: Scene, counts: Array) -> Proposal:
     """Draw some units afresh from the prior."""
     rows = scene.turns.units(counts, scene.rng).ravel()
     return Proposal(rows, scene.prior.draw(rows, scene.state))
 
 
-def swap(scene: Scene, counts: Array) -> Proposal:
+def _swap(scene: Scene, counts: Array) -> Proposal:
     """Exchange the values of pairs of units, which keeps every symmetric statistic."""
     block = scene.block
     if block.boxes and block.alike and block.count == 1 and 2 * counts[0] >= len(block.units):
@@ -101,6 +94,7 @@ def swap(scene: Scene, counts: Array) -> Proposal:
     )
 
 
+@applies(_numeric, least=2)
 def trade(scene: Scene, counts: Array) -> Proposal:
     """Move an amount from one row to another in each pair, which keeps their sum."""
     rows = scene.turns.groups(2, counts, scene.rng)[..., 0]
@@ -108,6 +102,7 @@ def trade(scene: Scene, counts: Array) -> Proposal:
     return _by_group(scene, rows, scene.state.values[rows] + np.array([amount, -amount]))
 
 
+@applies(_bounded, least=2)
 def share(scene: Scene, counts: Array) -> Proposal:
     """Split the sum of each pair afresh, evenly over what a support with a finite end allows."""
     rows, (low, high) = scene.turns.groups(2, counts, scene.rng)[..., 0], bounds(scene.block.sites[0])
@@ -117,6 +112,7 @@ def share(scene: Scene, counts: Array) -> Proposal:
     return _by_group(scene, rows, np.array([first, total - first]))
 
 
+@applies(_curved, least=2)
 def turn(scene: Scene, counts: Array) -> Proposal:
     """Rotate each pair of rows about zero, which keeps their sum of squares."""
     rows = scene.turns.groups(2, counts, scene.rng)[..., 0]
@@ -125,6 +121,7 @@ def turn(scene: Scene, counts: Array) -> Proposal:
     return _by_group(scene, rows, np.array([cos * a - sin * b, sin * a + cos * b]))
 
 
+@applies(_curved, least=3)
 def twist(scene: Scene, counts: Array) -> Proposal:
     """Rotate each triple of rows about its mean, which keeps their sum and their sum of squares."""
     rows = scene.turns.groups(3, counts, scene.rng)[..., 0]
@@ -135,32 +132,44 @@ def twist(scene: Scene, counts: Array) -> Proposal:
     return _by_group(scene, rows, mean + cos * (x - mean) + sin * across)
 
 
-def within_groups(move: Move, size: int, rows: Array, labels: Array) -> Move:
-    """A move on pairs or triples, kept to those whose records share a label. So it keeps each group's sum."""
+def within_groups(blocks: Blocks) -> Iterator[Move]:
+    """Moves that keep a sum or a variance, on records that share a label. So each group keeps its own."""
+    latent = blocks.target.latent
+    for rows, labels in latent.labelled:
+        site = latent.sites[latent.site_of[rows[0]]]
+        for offer in (share if np.isfinite(bounds(site)).any() else trade, twist):
+            for move in offer(blocks):
+                if move.block in blocks.sites and move.block.sites == [site] and len(rows) >= move.least:
+                    yield replace(move, propose=_grouped(move, rows, labels), carry=False)
 
+
+def _grouped(move: Move, rows: Array, labels: Array) -> Propose:
     def grouped(scene: Scene, counts: Array) -> Proposal:
-        proposal, x = move(scene, counts), scene.state.values
+        proposal, x = move.propose(scene, counts), scene.state.values
         label_of = np.arange(len(x))
         label_of[rows] = labels
-        seen = x[label_of[proposal.rows.reshape(size, -1)]]
-        alike = np.tile((seen == seen[0]).all(axis=0), (size, 1))
+        seen = x[label_of[proposal.rows.reshape(move.least, -1)]]
+        alike = np.tile((seen == seen[0]).all(axis=0), (move.least, 1))
         return Proposal(proposal.rows, np.where(alike, proposal.values, x[proposal.rows]))
 
     return grouped
 
 
+@applies(_numeric)
 def walk(scene: Scene, counts: Array) -> Proposal:
     """Move some rows, each by about its spread."""
     rows = scene.turns.units(counts, scene.rng).ravel()
     return _walked(scene, rows, scene.spread[rows] * 1.5 * _reach(scene.rng))
 
 
+@applies(lambda blocks: _real(blocks.kinds), by_length=True, insistent=True)
 def jiggle(scene: Scene, lengths: Array) -> Proposal:
     """Move every row a little. Inside a narrow window, this is what changes the residual."""
     rows = scene.block.units.ravel()
     return _walked(scene, rows, scene.spread[rows] * lengths[scene.block.of_unit])
 
 
+@applies(lambda blocks: _real(blocks.kinds), least=2, by_length=True)
 def leap(scene: Scene, lengths: Array) -> Proposal:
     """Add a multiple of the difference between two earlier particles (differential evolution).
 
@@ -173,12 +182,14 @@ def leap(scene: Scene, lengths: Array) -> Proposal:
     return scene.weighed(rows, scene.state.values[rows] + steps)
 
 
+@applies(lambda blocks: _real(blocks.sites), least=4, by_length=True)
 def shift(scene: Scene, lengths: Array) -> Proposal:
     """Move a whole site one way: the means to take a total far out, and to keep a variance."""
     rows = scene.block.units.ravel()
     return scene.weighed(rows, scene.state.values[rows] + _common(scene, lengths) * scene.spread[rows].mean())
 
 
+@applies(lambda blocks: _real(blocks.sites), least=4, by_length=True)
 def stretch(scene: Scene, lengths: Array) -> Proposal:
     """Scale a whole site from an end of its support or, if it has none, about its mean."""
     block = scene.block

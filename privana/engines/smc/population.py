@@ -7,15 +7,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from privana.engines.latent import BOX_SECONDS, Latent, State, joined
+from privana.engines.engine import Engine, Sampler
+from privana.engines.latent import Latent, State, joined
 from privana.engines.rejection import Rejection
 from privana.engines.request import Effort
-from privana.engines.smc.kernel import Exhausted, Kernel
+from privana.engines.sampling import Sampling
+from privana.engines.smc.kernel import Kernel
 from privana.engines.smc.mixing import FORGOTTEN, islands_agree, memory
-from privana.engines.smc.switches import restore
+from privana.engines.smc.rare_values import restore
 from privana.engines.smc.target import FROZEN, LIKELIHOOD, Population, Target
 from privana.engines.smc.tempering import NoMatch, temper
-from privana.errors import InferenceError, TooLarge
+from privana.engines.smc.tuning import economise
+from privana.errors import Declined, InferenceError, NotFound, TooLarge
+from privana.graph.cost import BOX_SECONDS
 from privana.graph.node import Array
 from privana.joint import Draws
 
@@ -30,8 +34,13 @@ _ADVICE = (
 )
 
 
-class NotFound(InferenceError):
-    """No draw met the observations, which does not prove that none can."""
+class PopulationMCMC(Engine):
+    name = "population MCMC"
+    methods = ("auto", "mcmc")
+    chained = True
+
+    def sample(self, task: Sampling) -> Sampler:
+        return lambda chains, draws: sample(task.latent, task.rejection, chains, draws, task.effort)
 
 
 def sample(latent: Latent, rejection: Rejection, chains: int, draws: int, effort: Effort) -> Draws:
@@ -61,13 +70,13 @@ def sample(latent: Latent, rejection: Rejection, chains: int, draws: int, effort
     try:
         if exact:
             # Independent draws from the posterior need no settling, and can be split into more groups.
-            coldness = np.where(kernel.target.kinds == LIKELIHOOD, 1.0, FROZEN)
-            population = Population(exact, kernel.target.energies(exact), coldness, 4 * islands)
+            beta = np.where(kernel.target.kinds == LIKELIHOOD, 1.0, FROZEN)
+            population = Population(exact, kernel.target.energies(exact), beta, 4 * islands)
             sweeps = _pace(kernel, population)
         else:
             population, sweeps = _settled(kernel, first, islands)
         return _record(kernel, population, sweeps, chains, draws)
-    except Exhausted:
+    except Declined:
         raise InferenceError(
             f"The Markov chains had not reached and explored the posterior when the time ran out. {_ADVICE}"
         ) from None
@@ -77,7 +86,7 @@ def _settled(kernel: Kernel, start: State, islands: int) -> tuple[Population, fl
     """A population that stands for the posterior, and the sweeps in which it forgets itself."""
     target, latent = kernel.target, kernel.target.latent
     for diligence in (1, 2, 3, 4, 5):
-        began = kernel.spent
+        began = kernel.budget.spent
         population = Population(start, target.energies(start), np.zeros(len(target.kinds)), islands)
         try:
             evidence = temper(kernel, population, diligence)
@@ -90,7 +99,7 @@ def _settled(kernel: Kernel, start: State, islands: int) -> tuple[Population, fl
             if diligence > 1 and not (population.energies[target.kinds != LIKELIHOOD] == 0).all(axis=0).any():
                 break
         else:
-            if (sweeps := _burn_in(kernel, population, evidence, kernel.spent - began)) is not None:
+            if (sweeps := _burn_in(kernel, population, evidence, kernel.budget.spent - began)) is not None:
                 return population, sweeps
             failure = InferenceError(
                 "The Markov chains disagree: the observations leave separate possibilities that the moves "
@@ -99,7 +108,7 @@ def _settled(kernel: Kernel, start: State, islands: int) -> tuple[Population, fl
         count = 4 * start.count
         if (
             count * max(latent.size, 1) > LARGEST_STATE
-            or 3 * (kernel.spent - began) > kernel.allowed - kernel.spent
+            or 3 * (kernel.budget.spent - began) > kernel.budget.allowed - kernel.budget.spent
         ):
             break
         start = latent.draw(count, target.effort)
@@ -108,7 +117,7 @@ def _settled(kernel: Kernel, start: State, islands: int) -> tuple[Population, fl
 
 def _burn_in(kernel: Kernel, population: Population, evidence: Array, tempering: float) -> float | None:
     """Sweep until the start is forgotten, or until it is clear that only the islands' weights can help."""
-    began = kernel.spent
+    began = kernel.budget.spent
     kernel.rescale(population)
     for tuned in kernel.moves:  # a move that was idle on the way may be the one that matters here
         tuned.credit, tuned.benefit = 1.0, None
@@ -134,14 +143,14 @@ def _burn_in(kernel: Kernel, population: Population, evidence: Array, tempering:
         noise = 2 / math.sqrt(population.state.count) if done < 64 else 0
         rate = max(math.log((was + noise) / left.correlation) / (done - then), 1e-9)
         needed = done + math.log(left.correlation / FORGOTTEN) / rate
-        cost = (needed - done) * (kernel.spent - began) / total
+        cost = (needed - done) * (kernel.budget.spent - began) / total
         if done < 12 or cost < max(tempering, 2.0):
             continue
         if not left.drifted and islands_agree(
             after[left.slow], evidence[np.unique(features.parts[left.slow])]
         ):
             return done
-        if cost > (kernel.allowed - kernel.spent) * 0.7:
+        if cost > (kernel.budget.allowed - kernel.budget.spent) * 0.7:
             return None
 
 
@@ -151,10 +160,10 @@ def _pace(kernel: Kernel, population: Population) -> float:
     if kernel.target.latent.results:  # runs of a black box are dear, so learn from a few particles
         latent = kernel.target.latent
         state = latent.select(population.state, np.tile(np.arange(64), (latent.part_count, 1)))
-        few = Population(state, population.energies[:, :64], population.coldness, 1)
+        few = Population(state, population.energies[:, :64], population.beta, 1)
         for _ in range(4):
             kernel.sweep(few)
-        kernel.economise()
+        economise(kernel.moves, len(latent.sites), kernel.target.effort.rng)
         return 1.0
     features = kernel.features
     for _ in range(3):
@@ -170,35 +179,37 @@ def _record(kernel: Kernel, population: Population, sweeps: float, chains: int, 
     target, count = kernel.target, population.state.count
     latent, effort = target.latent, target.effort
     rounds = math.ceil(chains * draws / count)
-    kernel.allowed = math.inf
-    allowance = max(kernel.spent / 2, 1.0) / rounds
+    kernel.finish_regardless()
+    allowance = max(kernel.budget.spent / 2, 1.0) / rounds
     # Each particle's draws lie together, so that diagnostics on the trace see how alike they are.
     each = count * rounds // chains
     slots = (each * np.arange(chains)[:, None] + np.arange(draws) * each // draws).ravel()
     values = [np.empty((len(slots), *node.shape), node.dtype) for node in latent.model.request.targets]
     window = 0.0
     for number in range(rounds):
-        began = kernel.spent
+        began = kernel.budget.spent
         for _ in range(math.ceil(sweeps / 4)):
             kernel.sweep(population, tune=False)
-            if kernel.spent - began > allowance:
+            if kernel.budget.spent - began > allowance:
                 break
         window = max(window, target.window(population.energies))
-        state = _polished(kernel, population) if kernel.levels else population.state
+        state = _finished(kernel, population)
         mine = np.flatnonzero(slots % rounds == number)
         chosen = latent.select(state, np.tile(slots[mine] // rounds, (latent.part_count, 1)))
         for kept, value in zip(values, latent.targets(chosen, effort)):
             kept[mine] = value
-        effort.progress(0.5 + 0.5 * (number + 1) / rounds)
+        effort.budget.progress(0.5 + 0.5 * (number + 1) / rounds)
     groups = slots // (rounds * count // population.islands)
     return Draws(tuple(values), groups, "population-mcmc", window or None)
 
 
-def _polished(kernel: Kernel, population: Population) -> State:
-    state = population.state
+def _finished(kernel: Kernel, population: Population) -> State:
+    state, finishes = population.state, [tuned.move.finish for tuned in kernel.moves if tuned.move.finish]
+    if not finishes:
+        return state
     state = State(state.values.copy(), {node: value.copy() for node, value in state.results.items()})
     copy = replace(population, state=state)
     with np.errstate(all="ignore"):
-        for levels in kernel.levels:
-            levels.polish(copy, kernel.prior)
+        for finish in finishes:
+            finish(copy, kernel.prior)
     return state

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from privana.engines.densities import log_density
-from privana.engines.latent import Latent, State, draws_last
+from privana.engines.latent import Latent, State, draws_last, log_density
 from privana.engines.request import Effort
 from privana.graph.node import Array, Node
 from privana.graph.plan import Plan

@@ -6,10 +6,13 @@ large total, and it would always be that one.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from privana.engines.latent import State
-from privana.engines.smc.moves import Proposal, Scene
+from privana.engines.smc.blocks import Block, Blocks
+from privana.engines.smc.proposal import Move, Proposal, Scene
 from privana.engines.smc.target import Target
 from privana.graph import families
 from privana.graph.analysis.affine import linear_form
@@ -17,6 +20,14 @@ from privana.graph.node import Array, Node
 from privana.graph.plan import Plan
 
 _LOG_CONCAVE = (families.NORMAL, families.LAPLACE, families.UNIFORM, families.EXPONENTIAL)
+
+
+def with_solved(blocks: Blocks) -> Iterator[Move]:
+    target = blocks.target
+    for site in (site for block in blocks.weighable for site in block.sites):
+        if (solved := Solved(target, site)).applies:
+            block = Block(target, np.r_[target.latent.rows[site]][:, None])
+            yield Move(solved.exchange, block, carry=False, whole_density=True)
 
 
 class Solved:

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from privana.engines.latent import Latent, State, labels, nominal_seconds
+from privana.engines.latent import Latent, State, labels
 from privana.engines.request import Effort
-from privana.engines.smc.gaps import Gaps
+from privana.engines.smc.violations import Violations
 from privana.graph.node import Array, Node
 from privana.graph.plan import Plan
 
 CONDITION, LIKELIHOOD, WINDOW = range(3)
 FAR = 1e40
-"""The greatest energy: finite, so that a coldness of zero switches it off."""
+"""The greatest energy: finite, so that a beta of zero switches it off."""
 FROZEN = 1e200
-"""The coldness at which any gap is ruled out."""
+"""The beta at which any violation is ruled out."""
 
 
 @dataclass
@@ -26,41 +26,46 @@ class Population:
     state: State
     energies: Array
     """For each factor, its energy in each particle."""
-    coldness: Array
-    """For each factor, the multiplier of its energy."""
+    beta: Array
+    """For each factor, its inverse temperature: the multiplier of its energy."""
     islands: int
     pinned: int | None = None
     """A row that may not change."""
 
 
 class Target:
-    """The prior times ``exp(-coldness * energy)`` for each factor.
+    """The prior times ``exp(-beta * energy)`` for each factor.
 
-    A factor is one element of a condition, with its gap as energy, or of a term of the likelihood.
+    A factor is one element of a condition, with its violation as energy, or of a term of the likelihood.
     """
 
     def __init__(self, latent: Latent, pilot: State, effort: Effort):
         self.latent, self.effort = latent, effort
         conditions = latent.model.request.conditions
         some = slice(0, 512)
-        self.gaps = Gaps(conditions, lambda nodes: latent.run(Plan(nodes, latent.known), pilot, effort, some))
-        self._plan = Plan(self.gaps.nodes, latent.known)
+        self.violations = Violations(
+            conditions, lambda nodes: latent.run(Plan(nodes, latent.known), pilot, effort, some)
+        )
+        self._plan = Plan(self.violations.nodes, latent.known)
         self.nodes: list[Node] = [*conditions, *latent.weights]
         self.part_of_factor = labels(latent.parts, self.nodes)
         self.kinds = np.full(len(self.part_of_factor), LIKELIHOOD)
-        self.kinds[: len(self.gaps.units)] = np.where(self.gaps.units > 0, WINDOW, CONDITION)
-        self.draw_seconds = nominal_seconds(self._plan) + latent.weight_seconds + 5e-9 * len(self.kinds)
+        self.kinds[: len(self.violations.units)] = np.where(self.violations.units > 0, WINDOW, CONDITION)
+        self.draw_seconds = self._plan.cost.nominal + latent.weight_seconds + 5e-9 * len(self.kinds)
         self.call_seconds = 3e-4 + 2e-6 * len(self._plan.nodes)
         spread = pilot.values[:, some].std(axis=1)
         self.spread = np.where(spread > 0, spread, 1.0)
         """For each row, its standard deviation under the prior."""
 
     def energies(self, state: State) -> Array:
-        gaps = [gap.reshape(state.count, -1).T for gap in self.latent.run(self._plan, state, self.effort)]
+        violations = [
+            violation.reshape(state.count, -1).T
+            for violation in self.latent.run(self._plan, state, self.effort)
+        ]
         weights = [-self.latent.log_weights(state, self.effort)] if self.latent.weights else []
-        return np.asarray(np.clip(np.concatenate(gaps + weights), -FAR, FAR))
+        return np.asarray(np.clip(np.concatenate(violations + weights), -FAR, FAR))
 
     def window(self, energies: Array) -> float:
         """The widest miss of a continuous equality, in its own units."""
-        units = self.gaps.units
+        units = self.violations.units
         return float(np.max(energies[: len(units)].max(axis=1, initial=0) * units, initial=0))

@@ -20,7 +20,7 @@ from privana.graph.node import Array
 KEPT = 0.5
 """The effective share of the particles that survives a stage."""
 NARROW, NARROW_FOR_BOXES, NARROWEST = 1e5, 5e2, 1e13
-"""The coldness of a finished window: the spread of the observed value over the window's width."""
+"""The beta of a finished window: the spread of the observed value over the window's width."""
 HIT_RATE = 0.08
 """A window on hidden noise is narrow enough when fresh noise hits it this seldom, in each dimension."""
 _PATIENCE = 12
@@ -32,10 +32,10 @@ class NoMatch(Exception):
 
 @dataclass(frozen=True)
 class Goal:
-    """Temper only one part, to a coldness already reached, and give up below some log evidence."""
+    """Temper only one part, to a beta already reached, and give up below some log evidence."""
 
     part: int
-    coldness: Array
+    beta: Array
     floor: float
 
 
@@ -46,7 +46,7 @@ def temper(kernel: Kernel, population: Population, diligence: int, goal: Goal | 
     for kind in (CONDITION, LIKELIHOOD, WINDOW):
         if (target.kinds == kind).any():
             _Phase(kernel, population, kind, goal).run(diligence, evidence)
-    if (population.energies[population.coldness > 0] >= FAR).any():
+    if (population.energies[population.beta > 0] >= FAR).any():
         raise NoMatch
     return evidence
 
@@ -68,12 +68,12 @@ class _Phase:
         self.parts = kernel.target.part_of_factor
         self.total = summing(np.where(self.mine, self.parts, -1), self.latent.part_count)
         self.factors = self.total.sum(axis=1)
-        self.coldness = np.zeros(self.latent.part_count)
+        self.beta = np.zeros(self.latent.part_count)
         self.active = self.factors > 0
         self.goal, self.limit = goal, 1.0 if kind == LIKELIHOOD else np.inf
         if goal:
             self.active &= np.arange(len(self.active)) == goal.part
-            self.limit = goal.coldness[self.mine & (self.parts == goal.part)].max(initial=0)
+            self.limit = goal.beta[self.mine & (self.parts == goal.part)].max(initial=0)
         self.opening = np.clip(np.median(self.energy(), axis=1), 1e-9, 1)
         """Earlier phases may have pinned the value down already, and a window must be narrow beside that."""
         self.open_rates = {part: rate for part, rate, _ in self._hit_rates()}
@@ -97,27 +97,27 @@ class _Phase:
             if self.goal and falling and evidence[self.goal.part].max() < self.goal.floor:
                 raise NoMatch
             self._resample(weights)
-            self.coldness += rise
-            self.population.coldness[self.mine] = self.coldness[self.parts[self.mine]]
+            self.beta += rise
+            self.population.beta[self.mine] = self.beta[self.parts[self.mine]]
             moving, self.active = self.active, self.active & ~last
             self._move(moving, diligence)
             if self.kind == WINDOW and not self.goal:
                 self.active &= ~self._narrow_enough()
             if self.kind != LIKELIHOOD:
-                # Near a match, the least gap in an island is about 1 / coldness for each factor.
+                # Near a match, the least violation in an island is about 1 / beta for each factor.
                 least = self.by_island(self.energy()).min(axis=2).max(axis=1)
-                lost = self.active & (self.coldness * least > 1e4 + 10 * self.factors)
+                lost = self.active & (self.beta * least > 1e4 + 10 * self.factors)
                 stalled = stalled + 1 if (self.active & (rise == 0)).any() or lost.any() else 0
                 if stalled > _PATIENCE * diligence:
                     raise NoMatch
         if (
             self.kind != LIKELIHOOD
-            and (self.coldness[:, None] * self.energy() > 50 + 3 * self.factors[:, None]).any()
+            and (self.beta[:, None] * self.energy() > 50 + 3 * self.factors[:, None]).any()
         ):
             raise NoMatch
 
     def _rise(self, energy: Array) -> tuple[Array, Array]:
-        """The greatest rise in coldness that keeps enough particles, and whether it is the last."""
+        """The greatest rise in beta that keeps enough particles, and whether it is the last."""
         excess = self.by_island(energy)
         lowest = excess.min(axis=2, keepdims=True)
         excess = excess - lowest
@@ -136,14 +136,12 @@ class _Phase:
             return self._capped(rise, np.zeros(len(rise), bool))
         last = (lowest == 0).all(axis=(1, 2)) & ((energy == 0).mean(axis=1) > 0.7 * KEPT)
         # On a plateau no rise would cost a particle, but a large one would stop all moves.
-        gentle = (
-            3 * self.coldness + 2 / np.maximum(np.median(energy, axis=1), 1e-300) * (self.coldness == 0) + 2
-        )
+        gentle = 3 * self.beta + 2 / np.maximum(np.median(energy, axis=1), 1e-300) * (self.beta == 0) + 2
         flat = np.ptp(energy, axis=1) == 0
         return self._capped(np.where(last, FROZEN, np.minimum(rise, gentle) * ~flat), last)
 
     def _capped(self, rise: Array, last: Array) -> tuple[Array, Array]:
-        left = self.limit - self.coldness
+        left = self.limit - self.beta
         return np.minimum(rise, left) * self.active, last | (rise >= left)
 
     def _resample(self, weights: Array) -> None:
@@ -166,7 +164,7 @@ class _Phase:
         # Some exact hits show a point mass, which must be left time to take over.
         exact = self.total @ (hits.any(axis=1) & ~hits.all(axis=1)) > 0
         narrow = (NARROW_FOR_BOXES if self.latent.results else NARROW) / self.opening
-        enough = self.coldness >= np.where(exact, NARROWEST, np.minimum(narrow, NARROWEST))
+        enough = self.beta >= np.where(exact, NARROWEST, np.minimum(narrow, NARROWEST))
         for part, rate, dimensions in self._hit_rates():
             enough[part] |= not exact[part] and rate < self.open_rates[part] * HIT_RATE**dimensions
         return np.asarray(enough)
@@ -175,8 +173,8 @@ class _Phase:
         """For each part whose windows all lie on one noisy black box, how often a fresh run is accepted."""
         for tuned in self.kernel.moves if self.kind == WINDOW else ():
             for sphere, rate in enumerate(
-                self.kernel.make(tuned, self.population, False) if tuned.block.rerun else ()
+                self.kernel.make(tuned, self.population, False) if tuned.move.block.rerun else ()
             ):
-                factors = self.mine & (tuned.block.of_factor == sphere)
+                factors = self.mine & (tuned.move.block.of_factor == sphere)
                 if factors.any() and factors.sum() == self.factors[part := self.parts[factors][0]]:
                     yield part, rate, (self.population.energies[factors] > 0).any(axis=1).sum()

@@ -40,6 +40,14 @@ class Linear:
     hubs: int = 0
     """The last ``hubs`` columns are intermediate values, defined in order by as many extra, last rows."""
 
+    @property
+    def used(self) -> dict[Node, Array]:
+        """For each atom that has a coefficient, the mask of the elements that do."""
+        used = np.bincount(self.matrix.indices, minlength=self.matrix.shape[1]) > 0
+        return {
+            node: used[span].reshape(node.shape) for node, span in self.columns.items() if used[span].any()
+        }
+
 
 def is_affine(node: Node) -> bool:
     """Whether the node is an affine function of its inputs, with nothing rounded or wrapped round."""

@@ -16,10 +16,10 @@ from privana.graph import build
 from privana.graph.families import CATEGORICAL
 from privana.graph.kernels import MAPS
 from privana.graph.node import Node, ancestors
+from privana.graph.operations import RISING
 
 Interval = tuple[float, float]
 ANYTHING = (-math.inf, math.inf)
-_RISING = {"floor", "ceil", "trunc", "rint", "exp", "exp2", "positive", "sign", "tanh", "expit", "ndtr"}
 
 
 class _Known:
@@ -99,7 +99,7 @@ def _map_interval(node: Node, operands: list[Interval]) -> Interval:
         return (low, high) if node.dtype.kind == "f" else _corners(np.trunc, (low, high))
     if name == "multiply":
         return _corners(_times, *operands)
-    if name in _RISING or name in ("subtract", "negative", "maximum", "minimum", "rint_product"):
+    if name in RISING or name in ("subtract", "negative", "maximum", "minimum", "rint_product"):
         return _corners(MAPS[name], *operands)
     if name in ("divide", "floor_divide") and (other_low > 0 or other_high < 0):
         return _corners(MAPS[name], *operands)

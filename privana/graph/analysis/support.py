@@ -10,12 +10,12 @@ from privana.graph import build
 from privana.graph.analysis.bounds import bounds
 from privana.graph.kernels import kernel_of
 from privana.graph.node import Array, Node, ancestors
+from privana.graph.operations import ROUNDINGS
 
 MAX_VALUES = 100_000
 """The widest range of whole numbers that is listed, unless the caller says otherwise."""
 _ELEMENTWISE = ("map", "lookup", "bucket")
 _MOVES = ("gather", "take", "sort")
-_WHOLE = ("rint", "rint_product", "floor", "ceil", "trunc", "floor_divide")
 _KEEP_FINITE = """add subtract multiply negative positive absolute square where cast maximum minimum copysign
 sum prod max min rint rint_product floor ceil trunc sign exp exp2 tanh expit ndtr""".split()
 
@@ -98,7 +98,7 @@ def _listed(node: Node, limit: int, depth: int) -> Array | None:
         return listed
     if node.dtype.kind in "iu":
         return _whole_range(node, limit)
-    if node.applies(*_WHOLE) and (whole := _whole_range(node, limit)) is not None:
+    if node.applies(*ROUNDINGS) and (whole := _whole_range(node, limit)) is not None:
         return whole if is_finite(node) else np.append(whole, np.nan)
     return None
 

@@ -11,27 +11,17 @@ import numpy as np
 
 from privana.errors import SpecificationError
 from privana.estimate import Estimate
+from privana.estimators import selection
+from privana.estimators.problem import Goal, Problem, Question, information_goal
+from privana.estimators.rewrites import (
+    parts_of,
+)
 from privana.inference.settings import Options
+from privana.inference.source import Source, ask
 from privana.measures.bracket import Bracket, summed
 from privana.measures.scores import FewGuesses, OneGuess
 from privana.queries.leakage.gains import gain_goal
-from privana.queries.leakage.question import Goal, Question, Secret, information_goal, posed, require_discrete
-from privana.queries.leakage.reductions import independent_questions
-from privana.queries.leakage.routes import measured
-from privana.queries.source import ProgramSource, Source, ask
-
-MOST_PARTS = 2000
-
-
-def parts_of(source: Source, question: Question) -> list[Question]:
-    """Independent parts of the secret, over which information adds up and chances multiply."""
-    question = replace(question, named=None)
-    if (
-        not isinstance(source, ProgramSource)
-        or not 1 < sum(node.size for node in question.secret) <= MOST_PARTS
-    ):
-        return [question]
-    return independent_questions(question, source.conditions) or [question]
+from privana.queries.leakage.question import Secret, posed, require_discrete
 
 
 def mutual_information(
@@ -45,7 +35,7 @@ def mutual_information(
     def work(source: Source) -> Estimate:
         parts = parts_of(source, posed(source, secret, of, "mutual_information"))
         goal = information_goal(source).tightened(len(parts) ** -0.5)
-        return summed([measured(source, part, goal) for part in parts]).estimate()
+        return summed([selection.average(Problem(source, part, goal)) for part in parts]).estimate()
 
     return ask(source, work, options)
 
@@ -63,7 +53,10 @@ def _log(chance: float) -> float:
 def _vulnerability(source: Source, secret: Secret, of: Secret | None, query: str) -> Bracket:
     parts = parts_of(source, _guessing(source, secret, of, query))
     tolerance = (source.settings.tolerance or 0.02) / len(parts)
-    found = [measured(source, part, Goal(lambda _: OneGuess(), lambda _: tolerance)) for part in parts]
+    found = [
+        selection.average(Problem(source, part, Goal(lambda _: OneGuess(), lambda _: tolerance)))
+        for part in parts
+    ]
     return found[0] if len(found) == 1 else summed([part.mapped(_log) for part in found]).mapped(math.exp2)
 
 
@@ -92,15 +85,17 @@ def min_entropy_leakage(
     def leakage(source: Source, question: Question, share: float) -> Bracket:
         bits = information_goal(source).tightened(share).half_width
         blind = Goal(lambda _: OneGuess(), lambda chance: chance * bits(0.0) / 3)
-        before = measured(source, replace(question, outputs=()), blind)
+        before = selection.average(Problem(source, replace(question, outputs=()), blind))
         seeing = Goal(
             blind.score_for, lambda chance: 0.65 * chance * bits(max(_log(chance / before.value), 0.0))
         )
         before = before if before.value > 0 else replace(before, value=before.interval[1] / 2)
-        after = measured(source, question, seeing)
+        after = selection.average(Problem(source, question, seeing))
         terms = [after.mapped(_log), before.mapped(lambda chance: -_log(chance))]
-        method = after.method if before.interval[0] > before.value / 2 else "lower bound by counting"
-        return replace(summed(terms), method=method).within(0.0, math.log2(question.kinds))
+        total = replace(summed(terms), method=after.method)
+        if before.interval[0] <= before.value / 2:  # the likeliest secret was hardly drawn
+            total = total.lower_only()
+        return total.within(0.0, math.log2(question.kinds))
 
     def work(source: Source) -> Estimate:
         parts = parts_of(source, _guessing(source, secret, of, "min_entropy_leakage"))
@@ -116,7 +111,7 @@ def guessing_entropy(
 
     def work(source: Source) -> Estimate:
         goal = Goal(lambda _: FewGuesses(), lambda value: source.settings.tolerance or 0.02 * abs(value))
-        found = measured(source, _guessing(source, secret, of, "guessing_entropy"), goal)
+        found = selection.average(Problem(source, _guessing(source, secret, of, "guessing_entropy"), goal))
         return found.mapped(lambda score: -score).estimate()
 
     return ask(source, work, options)
@@ -143,6 +138,8 @@ def g_vulnerability(
 
     def work(source: Source) -> Estimate:
         question = posed(source, secret, of, "g_vulnerability")
-        return measured(source, *gain_goal(source, question, secret, gain, listed)).estimate()
+        return selection.average(
+            Problem(source, *gain_goal(source, question, secret, gain, listed))
+        ).estimate()
 
     return ask(source, work, options)

@@ -8,13 +8,20 @@ from typing import Any
 import numpy as np
 
 from privana.errors import InferenceError, ProgramError, SpecificationError, TooLarge
+from privana.estimators.continuity import is_continuous
+from privana.estimators.exact import (
+    known_prior,
+)
+from privana.estimators.problem import Goal, Question
+from privana.estimators.samples import (
+    Samples,
+    draw,
+)
+from privana.graph.node import Array
+from privana.inference.source import Source
 from privana.measures.counting import lonely_share
-from privana.measures.scores import Array, Gain
-from privana.queries.leakage.continuity import is_continuous
-from privana.queries.leakage.exact import known_prior
-from privana.queries.leakage.question import Goal, Question, Secret, require_discrete
-from privana.queries.leakage.readings import Reading, draw
-from privana.queries.source import Source
+from privana.measures.scores import Gain
+from privana.queries.leakage.question import Secret, require_discrete
 from privana.values.canonical import canonical
 from privana.values.equality import is_pandas, key
 
@@ -40,7 +47,7 @@ def gain_goal(
     named = question.named
     assert named is not None
     prior = known_prior(source, question)
-    known = prior.reading if prior else draw(source, question.secret_targets, 20_000)
+    known = prior.samples if prior else draw(source, question.secret_targets, 20_000)
     codes = known.codes(question.secret)
     if not prior and not guesses and lonely_share(codes) > 0.01:
         raise InferenceError("The draws miss many of the secret's values. List the guesses with guesses=.")
@@ -59,7 +66,7 @@ def gain_goal(
                 columns[key(value)] = column_of(value)
         return np.column_stack([columns[key(value)] for value in secrets])
 
-    def score_for(examples: Reading) -> Gain:
+    def score_for(examples: Samples) -> Gain:
         return Gain(matrix(examples.decoded(named)))
 
     tolerance = source.settings.tolerance or 0.02 * float(np.ptp(matrix(values))) or 0.02

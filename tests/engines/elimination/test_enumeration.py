@@ -6,6 +6,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
+from privana.budget import Budget
 from privana.engines import elimination
 from privana.engines.request import Request
 from privana.errors import ImpossibleObservation
@@ -14,7 +15,7 @@ from privana.graph.node import ancestors
 from privana.graph.patterns import conjuncts
 from privana.graph.plan import Plan
 
-BUDGET = 30.0
+BUDGET = Budget(allowed=30.0)
 RECORDS = 5
 QUARTERS = np.arange(1, 4) / 4
 
@@ -152,7 +153,9 @@ def test_a_random_program_is_solved_as_by_enumeration(seed):
     table = elimination.joint(request, BUDGET)
     assert len(table.probability) == len(truth)
     assert distribution(table.values, table.probability) == pytest.approx(truth, rel=1e-9)
-    assert table.log_evidence == pytest.approx(np.log(weights.sum()), abs=1e-9)
+    assert elimination.Elimination().log_evidence(request, BUDGET).log == pytest.approx(
+        np.log(weights.sum()), abs=1e-9
+    )
 
     for target, tables in zip(values, elimination.marginals(request, BUDGET)):
         for column, table in zip(target.reshape(len(weights), -1).T, tables, strict=True):

@@ -11,12 +11,14 @@ import pytest
 from scipy import integrate, special, stats
 
 import privana as pv
+from privana.budget import Budget
 from privana.engines import elimination
-from privana.engines.request import Declined, Request
+from privana.engines.request import Request
+from privana.errors import Declined
 from privana.lifting.model import analyse
 from privana.values.canonical import canonical
 
-BUDGET = 20.0
+BUDGET = Budget(allowed=20.0)
 
 
 def program(function, *priors):
@@ -35,8 +37,12 @@ def ask(task, source, expression, *arguments, budget=BUDGET):
     return analyse(source, work)
 
 
+def log_evidence(source):
+    return ask(elimination.Elimination().log_evidence, source, "0").log
+
+
 def mean(source, quantity, **options):
-    return ask(elimination.expectation, source, quantity, **options)
+    return ask(elimination.mean, source, quantity, **options).value
 
 
 def draws(source, expression, count=4000):
@@ -64,7 +70,9 @@ class TestCounts:
     def test_like_records_far_out_in_a_tail(self, seen):
         table = ask(elimination.joint, program(total, bits(200_000)).given(output=seen), "x[0]")
         assert table.values[0] @ table.probability == exactly(seen / 200_000)
-        assert table.log_evidence == exactly(stats.binom.logpmf(seen, 200_000, 0.2))
+        assert log_evidence(program(total, bits(200_000)).given(output=seen)) == exactly(
+            stats.binom.logpmf(seen, 200_000, 0.2)
+        )
 
     def test_a_rare_event_keeps_its_relative_accuracy(self):
         source = program(total, bits(200_000))
@@ -109,7 +117,9 @@ class TestCounts:
         seen = [700, 300] + [500] * 10
         table = ask(elimination.joint, source.given(output=seen), "x[0]")
         assert table.probability == exactly(np.array(seen) / 6000)
-        assert table.log_evidence == exactly(stats.multinomial.logpmf(seen, 6000, [1 / 12] * 12))
+        assert log_evidence(source.given(output=seen)) == exactly(
+            stats.multinomial.logpmf(seen, 6000, [1 / 12] * 12)
+        )
 
     def test_records_compared_with_one_of_them(self):
         p = np.array([0.7, 0.299, 0.001])
@@ -138,7 +148,7 @@ class TestCounts:
         source = program(lambda x: np.random.choice(x, 10, replace=False).sum(), bits(40)).given(output=6)
         table = ask(elimination.joint, source, "x[0]")
         assert table.probability[1] == exactly(0.25 * 0.6 + 0.75 * 0.2)
-        assert table.log_evidence == exactly(stats.binom.logpmf(6, 10, 0.2))
+        assert log_evidence(source) == exactly(stats.binom.logpmf(6, 10, 0.2))
         assert (draws(source, "output", 200)[0] == 6).all()
 
     def test_a_median_and_a_maximum_of_many_levels(self):
@@ -164,7 +174,7 @@ class TestWideHistograms:
         evidence = self.evidence(likelihoods)
         first = self.evidence([likelihoods[0] * np.arange(121), *likelihoods[1:]]) / evidence / 120
         table = ask(elimination.joint, source, "x[0] == 0")
-        assert (table.probability[1], table.log_evidence) == exactly((first, math.log(evidence)))
+        assert (table.probability[1], log_evidence(source)) == exactly((first, math.log(evidence)))
         assert ask(elimination.marginals, source, "x")[0][5].probability[0] == exactly(first)
         counts = (draws(source, "x", 500)[0] == 0).sum(1)
         assert (likelihoods[0][counts] > 0).all()
@@ -191,7 +201,7 @@ class TestCutSupports:
         source = program(lambda x, y: x + y, pv.Poisson("x", 2), pv.Poisson("y", 6)).given(output=300)
         table = ask(elimination.joint, source, "x")
         assert table.probability == pytest.approx(stats.binom.pmf(table.values[0], 300, 0.25), abs=1e-12)
-        assert table.log_evidence == exactly(stats.poisson.logpmf(300, 8))
+        assert log_evidence(source) == exactly(stats.poisson.logpmf(300, 8))
 
     def test_noise_does_not_hide_that_the_cut_was_too_early(self):
         source = program(lambda x: x + np.random.normal(0, 1), pv.Poisson("x", 3)).given(output=90.0)
@@ -215,7 +225,7 @@ class TestContinuous:
         weights = stats.binom.pmf(k, 100, 0.2) * stats.laplace.pdf(0.293, k / 100, 0.02)
         table = ask(elimination.joint, source, "x[0]")
         assert table.probability[1] == exactly(k @ weights / weights.sum() / 100)
-        assert table.log_evidence == exactly(math.log(weights.sum()))
+        assert log_evidence(source) == exactly(math.log(weights.sum()))
         assert draws(source, "output", 50)[0] == exactly(0.293)
 
     def test_a_noisy_histogram(self):
@@ -331,7 +341,7 @@ class TestNetworks:
         rows = np.array([row for row in range(1024) if not row & (row >> 1)])
         ways = np.linalg.matrix_power(((rows[:, None] & rows) == 0).astype(float), 9).sum()
         source = program(neighbours, bits(100, 0.5)).given(output=False)
-        assert ask(elimination.joint, source, "x[0]").log_evidence == exactly(math.log(ways / 2**100))
+        assert log_evidence(source) == exactly(math.log(ways / 2**100))
 
 
 class TestBlackBoxes:
@@ -371,7 +381,7 @@ class TestRefusals:
     def test_the_budget(self):
         source = program(total, bits(2000, np.linspace(0.1, 0.9, 2000)))
         with pytest.raises(Declined, match="0.01 s"):
-            mean(source, "output", budget=0.01)
+            mean(source, "output", budget=Budget(allowed=0.01))
 
     def test_an_impossible_observation(self):
         with pytest.raises(pv.ImpossibleObservation):

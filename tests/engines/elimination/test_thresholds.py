@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 
+from privana.budget import Budget
 from privana.engines import elimination
-from privana.engines.request import Declined, Request
+from privana.engines.request import Request
+from privana.errors import Declined
 from privana.graph import build, families
 from privana.graph.plan import Plan
 
-BUDGET = 2.0
+BUDGET = Budget(allowed=2.0)
 RECORDS = 5
 DRAWS = 40_000
 
@@ -84,7 +86,7 @@ def test_an_equality_is_the_limit_of_a_window():
         exactly = (build.same(y, seen),)
         window = build.apply("greater", y, seen - 1e-7), build.apply("less", y, seen + 1e-7)
         try:
-            means = [elimination.expectation(Request((count,), x), BUDGET) for x in (exactly, window)]
+            means = [elimination.mean(Request((count,), x), BUDGET).value for x in (exactly, window)]
             draws = elimination.sample(Request((y,), exactly), 20, np.random.default_rng(0), BUDGET)
         except Declined:
             continue

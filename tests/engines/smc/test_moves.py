@@ -5,6 +5,7 @@ import pymc as pm
 import pytest
 
 import privana as pv
+from privana.budget import Budget
 from privana.engines.latent import Latent, State
 from privana.engines.likelihood import weighted
 from privana.engines.rejection import Rejection
@@ -52,11 +53,15 @@ def noisy_black_box():
 
 def prepare(program):
     def work(model):
-        effort = Effort(np.random.default_rng(1))
+        effort = Effort(np.random.default_rng(1), Budget())
         latent = Latent(weighted(Request((), model.conditions)))
         return latent, effort, Kernel(Target(latent, latent.draw(256, effort), effort), np.inf)
 
     return analyse(program, work)
+
+
+def name(tuned):
+    return tuned.move.propose.__name__.lstrip("_")
 
 
 def summaries(values):
@@ -64,14 +69,14 @@ def summaries(values):
     return np.concatenate([z, z * z, z * np.roll(z, 1, axis=0), np.sort(z, axis=0)])
 
 
-def check_each_move(kernel, start, coldness, wanted=None, steps=6):
+def check_each_move(kernel, start, beta, wanted=None, steps=6):
     """The names of the moves that were checked."""
     moved = set()
     for tuned in kernel.moves:
-        if wanted not in (None, tuned.move.__name__):
+        if wanted not in (None, name(tuned)):
             continue
         state = State(start.values.copy(), {node: value.copy() for node, value in start.results.items()})
-        population = Population(state, kernel.target.energies(state), coldness, start.count // 20)
+        population = Population(state, kernel.target.energies(state), beta, start.count // 20)
         kernel.rescale(population)
         for _ in range(steps):
             kernel.make(tuned, population, tune=True)
@@ -79,9 +84,9 @@ def check_each_move(kernel, start, coldness, wanted=None, steps=6):
         change = summaries(state.values) - summaries(start.values)
         change = change.reshape(len(change), population.islands, -1).mean(axis=2)
         error = change.std(axis=1) / np.sqrt(population.islands) + 1e-12
-        assert np.abs(change.mean(axis=1) / error).max() < 4.7, tuned.move.__name__
+        assert np.abs(change.mean(axis=1) / error).max() < 4.7, name(tuned)
         if (np.abs(state.values - start.values) > 1e-3).any(axis=0).mean() > 0.05:
-            moved.add(tuned.move.__name__)
+            moved.add(name(tuned))
     return moved
 
 
@@ -99,8 +104,8 @@ def check_each_move(kernel, start, coldness, wanted=None, steps=6):
 def test_every_move_keeps_the_posterior(make, moves):
     latent, effort, kernel = prepare(make())
     start = Rejection(latent, effort).draw(COUNT // (5 if latent.results else 1), np.inf)
-    coldness = np.where(kernel.target.kinds == LIKELIHOOD, 1.0, FROZEN)
-    assert check_each_move(kernel, start, coldness) >= set(moves.split())
+    beta = np.where(kernel.target.kinds == LIKELIHOOD, 1.0, FROZEN)
+    assert check_each_move(kernel, start, beta) >= set(moves.split())
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,91 @@
+"""What draws show of whether a quantity is continuous, and bins for one that is."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from privana.estimators.samples import (
+    Features,
+    Samples,
+    draw,
+)
+from privana.graph.analysis.continuity import (
+    folds_nothing,
+    real_valued,
+)
+from privana.graph.kernels import snap
+from privana.graph.node import Array, Node, ancestors
+from privana.graph.plan import Plan
+from privana.inference.source import Source
+from privana.measures.learning import ranks
+
+BLUR_DRAWS = 2000
+
+
+def is_continuous(source: Source, nodes: Sequence[Node], samples: Samples | None = None) -> bool:
+    """From the graph where it tells, and otherwise from draws that keep giving new, long fractions."""
+    real = real_valued(nodes)
+    nodes = [node for node in nodes if node in real]
+    if not nodes:
+        return False
+    if folds_nothing(nodes):
+        return True
+    samples = samples or draw(source, nodes, np.clip(0.2 / max(source.cost(nodes).seconds, 1e-4), 100, 2000))
+    groups = np.arange(samples.count) if samples.groups is None else samples.groups
+    return any(_keeps_changing(snap(column), groups) for column in Features(nodes).of(samples).T)
+
+
+def _keeps_changing(values: Array, groups: Array) -> bool:
+    """Whether there are long fractions of which none recur in independent draws, or only a few of many."""
+    with np.errstate(all="ignore"):
+        long = np.isfinite(values) & (snap(np.round(values, 6)) != values)
+    pairs = np.unique(np.column_stack([values, groups])[long], axis=0)
+    counts = np.unique(pairs[:, 0], return_counts=True)[1]
+    allowed = 3 + len(counts) / 100 if len(counts) >= min(0.9 * len(values), 20) else 0
+    return bool(len(counts) and (counts > 1).sum() <= allowed)
+
+
+def is_blurred(axis: Node, rng: np.random.Generator, held: Mapping[Node, Array] | None = None) -> bool:
+    """Whether fine bins of a number lose next to nothing.
+
+    With every discrete choice and the ``held`` nodes fixed, what is continuous must still move the number
+    across many bins. Otherwise its density has spikes, and the secret could sit in their places.
+    """
+    real, held = real_valued([axis]), held or {}
+    choices = list({parent: None for node in ancestors([axis]) if node in real for parent in node.inputs})
+    choices = [node for node in choices if node not in real and node.op != "const"]
+    draws = int(np.clip(2e7 / (1 + sum(node.size for node in choices)), 300, BLUR_DRAWS))
+    given = {node: np.resize(values, (draws, *node.shape)) for node, values in held.items()}
+    first, *chosen = Plan([axis, *choices], given=list(given)).run(draws, rng, given)
+    given |= dict(zip(choices, chosen))
+    (second,) = Plan([axis], given=list(given)).run(draws, rng, given)
+    shift = np.abs(np.subtract(*ranks(np.r_[first.ravel(), second.ravel()]).reshape(2, -1)))
+    moved, near, nearer = (
+        np.count_nonzero((shift > 0) & (shift < reach)) for reach in (1, 1 / 256, 1 / 3000)
+    )
+    return bool(moved and near < 0.1 * draws and nearer <= 5 + near / 4)
+
+
+def bin_edges(values: Array, count: int) -> Array:
+    """Quantiles, closer together in both tails."""
+    values = np.sort(values[np.isfinite(values)])
+    if not len(values):
+        return np.zeros(1)
+    levels = (1 - np.cos(np.linspace(0, np.pi, count + 1)[1:-1])) / 2
+    return np.unique(values[(levels * len(values)).astype(int)])
+
+
+def atoms(values: Array, most: int = 500) -> Array:
+    """The values that occur three times or more, commonest first."""
+    distinct, counts = np.unique(values, return_counts=True)
+    order = np.argsort(-counts, kind="stable")[:most]
+    return np.asarray(distinct[order[counts[order] >= 3]])
+
+
+def binned(values: Array, edges: Array, own: Array) -> Array:
+    """A code for each value's bin. Each of the values in ``own`` is a bin by itself."""
+    bins = edges.searchsorted(values)
+    own = np.sort(own)
+    return np.where(np.isin(values, own), len(edges) + 1 + own.searchsorted(values), bins)

@@ -1,0 +1,239 @@
+"""What every query reads: a program or a trace, behind one interface.
+
+A query is ``ask(source, work, options)``. ``work`` lifts its expressions in ``source.scope``, tries an exact
+task, and otherwise feeds on draws.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from privana.budget import Budget
+from privana.engines.decision import Decision
+from privana.engines.request import Request
+from privana.engines.sampling import Sampling, inexact
+from privana.engines.selection import Selection, Task
+from privana.errors import Declined, InferenceError, SpecificationError
+from privana.estimate import Estimate
+from privana.graph.cost import Cost
+from privana.graph.node import Node
+from privana.graph.plan import Plan
+from privana.inference.doubts import analyse_closely
+from privana.inference.progress import interruptible
+from privana.inference.settings import Options, Settings
+from privana.joint import Draws, Gaussian, Table
+from privana.lifting.model import Model, Scope, analyse_draws
+from privana.spec.program import Program
+from privana.values.layouts import Value
+
+if TYPE_CHECKING:
+    from privana.inference.stored import Stored
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+_ROW_SECONDS = 3e-7
+"""What a query spends on each draw, besides making it."""
+
+
+class Source:
+    """The attacker's belief, after the release or (from ``before``) ahead of it.
+
+    What a source cannot do it declines, so that a query need not know which kind it has.
+    """
+
+    scope: Scope
+    settings: Settings
+    budget: Budget
+    rng: np.random.Generator
+    observed: bool
+    """Whether anything was ``given``."""
+    output_name: str
+    complete: bool
+    """Whether the variables' layouts allow all that can happen, and not just what a black box has shown."""
+    decisions: list[Decision]
+    """Which engine or estimator answered each request, and why the others did not."""
+
+    @property
+    def output(self) -> Value:
+        return self.scope.express(self.output_name)
+
+    @property
+    def conditions(self) -> tuple[Node, ...]:
+        """All that is known of the graph's nodes. Whatever reasons about the graph reads these first."""
+        raise Declined("a trace holds only draws")
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether asking again would bring no more draws."""
+        return True
+
+    def before(self) -> Source:
+        """The belief before the release. It shares the scope, so the same nodes serve both."""
+        raise NotImplementedError
+
+    def changed(self, *, method: str | None = None, grace: bool = False) -> Source:
+        """The same belief under another method, or with the extra time that follows the limit."""
+        source = copy.copy(self)
+        source.settings = replace(self.settings, method=method or self.settings.method)
+        source.budget = self.budget.with_grace() if grace else self.budget
+        return source
+
+    def joint(self, targets: Sequence[Node]) -> Table | Gaussian:
+        """The exact joint distribution, if it is cheap."""
+        if all(self.complete and node.op == "const" for node in targets):
+            return Table(tuple(node.param[None] for node in targets), np.ones(1))
+        raise Declined("a trace holds only draws")
+
+    def marginals(self, node: Node) -> list[Table] | Gaussian:
+        """As ``Engine.marginals``."""
+        raise Declined("a trace holds only draws")
+
+    def mean(self, node: Node) -> Estimate:
+        """The exact mean of a number, or the exact chance of an event."""
+        if self.complete and node.op == "const":
+            return Estimate.exactly(node.param, "constant")
+        raise Declined("a trace holds only draws")
+
+    @contextlib.contextmanager
+    def exact_if_possible(self) -> Iterator[None]:
+        """Go on past an exact task that is declined, unless the user wants only an exact answer."""
+        try:
+            yield
+        except Declined as declined:
+            if self.settings.method == "exact":
+                raise inexact(declined) from None
+
+    def batches(self, targets: Sequence[Node], count: float) -> Iterator[Draws]:
+        """Independent batches: a trace's one, or at least so many new draws of a program if time allows."""
+        raise NotImplementedError
+
+    def cost(self, targets: Sequence[Node]) -> Cost:
+        """Of making and using one draw."""
+        return Cost(_ROW_SECONDS, 0.0, 0)
+
+
+class ProgramSource(Source):
+    def __init__(self, model: Model, conditions: tuple[Node, ...], settings: Settings, budget: Budget):
+        self.scope = self.model = model
+        self._conditions, self.settings, self.budget = conditions, settings, budget
+        self.rng = np.random.default_rng([settings.seed, len(conditions)])
+        self.observed = any(not observation.assumed for observation in model.program.observations)
+        self.output_name = model.program.name
+        self.complete = not model.lifted[0].black_boxes
+        self.decisions = []
+        self._before: Source | None = None
+        self._samplings: dict[tuple[Node, ...], Sampling] = {}
+        self._joints: dict[tuple[str, tuple[Node, ...]], Table | Gaussian | str] = {}
+
+    @property
+    def conditions(self) -> tuple[Node, ...]:
+        return self._conditions
+
+    @property
+    def exhausted(self) -> bool:
+        return self.budget.expired
+
+    def before(self) -> Source:
+        if self._before is None:
+            self._before = ProgramSource(
+                self.model, self.model.assumptions, self.settings, self.budget.with_grace()
+            )
+            self._before.observed, self._before.decisions = False, self.decisions
+        return self._before
+
+    def _exactly(self, question: str, targets: Sequence[Node], task: Task[T]) -> T:
+        selection = Selection(self.settings.method, self.budget, self.decisions)
+        return selection.exactly(question, Request(tuple(targets), self.conditions), task)
+
+    def joint(self, targets: Sequence[Node]) -> Table | Gaussian:
+        if not targets:
+            return Table((), np.ones(1))
+        found = _recent(self._joints, (self.settings.method, tuple(targets)), partial(self._joint, targets))
+        if isinstance(found, str):
+            raise Declined(found)
+        return found
+
+    def _joint(self, targets: Sequence[Node]) -> Table | Gaussian | str:
+        try:
+            return self._exactly("a joint distribution", targets, lambda engine: engine.joint)
+        except Declined as declined:
+            return str(declined)
+
+    def marginals(self, node: Node) -> list[Table] | Gaussian:
+        return self._exactly("marginals", [node], lambda engine: engine.marginals)
+
+    def mean(self, node: Node) -> Estimate:
+        return self._exactly("a mean", [node], lambda engine: engine.mean)
+
+    def batches(self, targets: Sequence[Node], count: float) -> Iterator[Draws]:
+        def start() -> Sampling:
+            method = "auto" if self.settings.method == "exact" else self.settings.method  # such as a pilot
+            request = Request(tuple(targets), self.conditions)
+            return Selection(method, self.budget, self.decisions).sampling(request, self.rng.spawn(1)[0])
+
+        return _recent(self._samplings, tuple(targets), start).batches(count, self.budget)
+
+    def cost(self, targets: Sequence[Node]) -> Cost:
+        request = Request(tuple(targets), self.conditions)
+        traced, boxes, calls = request.cost
+        return Cost((traced + _ROW_SECONDS) * request.tries, boxes * request.tries, calls)
+
+
+def _recent(kept: dict[K, T], name: K, make: Callable[[], T]) -> T:
+    """What was made for this name, if it is among the last few."""
+    kept[name] = found = kept.pop(name) if name in kept else make()
+    if len(kept) > 4:
+        del kept[next(iter(kept))]
+    return found
+
+
+class TraceSource(Source):
+    def __init__(self, scope: Scope, stored: Stored, settings: Settings, budget: Budget):
+        self.scope, self.stored, self.settings, self.budget = scope, stored, settings, budget
+        self.rng = np.random.default_rng(settings.seed)
+        self.observed = stored.observed
+        self.output_name = stored.output_name
+        self.complete = stored.traced
+        self.decisions = []
+
+    def before(self) -> TraceSource:
+        return TraceSource(self.scope, self.stored.before(), self.settings, self.budget)
+
+    def batches(self, targets: Sequence[Node], count: float) -> Iterator[Draws]:
+        stored = self.stored
+        plan = Plan(targets, given=stored.keys())
+        values = tuple(plan.run(stored.count, self.rng, stored, self.budget.cores))
+        yield Draws(values, stored.groups(values, plan.given), stored.sampler, stored.window)
+
+
+@interruptible()
+def ask(source: Any, work: Callable[[Source], T], options: Options) -> T:
+    """Check the options, open the program or the trace, and do the work, which may be started again."""
+    if isinstance(source, Source):  # opened already, by explain
+        return work(source)
+    settings = Settings.of(options)
+    budget = Budget(settings.time_limit, settings.cores)
+    if isinstance(source, Program):
+        return analyse_closely(
+            source, lambda model: work(ProgramSource(model, model.conditions, settings, budget))
+        )
+    from privana.inference.stored import Stored  # it brings in pandas, which a program may not need
+
+    stored = Stored.open(source)
+    if settings.method == "exact":
+        raise InferenceError("A trace holds only draws. For an exact answer, ask the program itself.")
+    if settings.method != "auto":
+        raise SpecificationError(
+            "A trace has been sampled already. Pass method= to infer, or ask the program."
+        )
+    return analyse_draws(
+        stored.variables, stored, lambda scope: work(TraceSource(scope, stored, settings, budget))
+    )
