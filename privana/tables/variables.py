@@ -135,7 +135,7 @@ def _narrowed(tables: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
                     and name not in table.dims
                     and plain(label) in map(plain, labels)
                 ):
-                    tables[title] = tables[title].assign_coords({name: label})
+                    tables[title] = tables[title].assign_coords({name: label}).assign_attrs(cells=0)
     return tables
 
 

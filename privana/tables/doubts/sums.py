@@ -10,7 +10,7 @@ import numpy as np
 from ...constraints.system import Floats, Mask
 from ..formats.record import Reading
 from ..formats.runs import find_blocks, find_rates, find_runs
-from ..marks import is_answer, may_be_rate, plain
+from ..marks import is_answer, may_be_rate, may_be_total, plain
 from ..release import summed
 from .known import Known
 
@@ -19,37 +19,81 @@ NAME_TOTALS = "List the totals with totals= (--total), or pass totals=[] (--no-t
 # With many labels, some run of them adds up by chance. Real subtotals take in this share of the labels, or
 # else beat the odds of all the runs that were tried by this factor.
 _SHARE_IN_RUNS, _ODDS = 0.25, 20
+# The counts that offices most often suppress.
+_SMALL = 4
+_OPEN_BAND = re.compile(
+    r"(?i)(aged? )?((under|over|up to|at least|[<>≤≥]=?) ?\d+\D*"
+    r"|\d+ ?(\+|plus|\D*(and|or) (over|more|under))\D*)"
+)
 # Words that unrelated variables share.
 _COMMON = set("group band type status category name other others unknown missing none notstated nan".split())
 
 
 def other_sums(known: Known, reading: Reading) -> Iterator[str]:
-    """The doubts about each variable that has suppressed cells, and no total to check it against."""
+    """The doubts about each variable of a file. Most are settled by a total over it that agrees."""
     for axis in sorted({axis for margin in known.read_by(reading) for axis in margin.axes}):
         own = [margin for margin in known.read_by(reading) if axis in margin.axes]
         is_hidden = np.any([summed(margin.suppressed, frozenset([axis])).ravel() for margin in own], axis=0)
-        if not is_hidden.any() or known.has_total(axis, own):
+        labels, has_total = known.labels(axis), known.has_total(axis, own)
+        if has_total and not is_hidden.any():
             continue
-        labels, beside = known.labels(axis), known.tied - {axis} if axis in known.tied else frozenset()
+        beside = known.tied - {axis} if axis in known.tied else frozenset()
         low, high = known.lines(axis, {m.axes - beside for m in known.margins if axis in m.axes})
-        found = [_rate(labels, low, high, reading)]
-        if not reading.states_totals:
-            found.append(_total(labels, low, high, is_hidden) or _blocks(labels, low, high))
-        if not reading.states_blocks:
-            inner = sorted({other for margin in own for other in margin.axes} - {axis})
-            found += [_recount(known, axis, other, reading) for other in inner]
+        found = [] if has_total else [_nested_bands(labels, low, high)]
+        if is_hidden.any() and not reading.states_totals:
+            least = min(known.interval(frozenset())[0].item() - margin.low.sum() for margin in own)
+            found.append(_total(labels, low, high, is_hidden, least if has_total else None))
+        if is_hidden.any() and not has_total:
+            found.append(_rate(labels, low, high, reading))
+            if not reading.states_totals and not any(found):
+                found.append(_blocks(labels, low, high))
+            if not reading.states_blocks:
+                inner = sorted({other for margin in own for other in margin.axes} - {axis})
+                found += [_recount(known, axis, other, reading) for other in inner]
         yield from (f"In {own[0].title}, {doubt}" for doubt in found if doubt)
 
 
-def _total(labels: list[str], low: Floats, high: Floats, is_hidden: Mask) -> str | None:
+def _total(labels: list[str], low: Floats, high: Floats, is_hidden: Mask, room: float | None) -> str | None:
+    """A label that could be the sum of a run of others. ``room`` is what a total leaves for hidden cells."""
     in_runs, head = np.zeros(len(labels), bool), None
     for run in find_runs(low, high):
+        members = [at for at in range(run.start, run.stop) if at != run.head]
+        hidden = is_hidden[run.start : run.stop].sum()
+        is_named = _names_sum(labels[run.head], [labels[at] for at in members])
+        if room is not None:
+            # The total agrees with the plain reading. It can agree with this one too, if a large cell is
+            # hidden elsewhere, and this one is no less likely if it shows why a cell was suppressed.
+            rest = low[run.head] - low[members].sum(axis=0)
+            explains = room > 2 * _SMALL * is_hidden.sum() and ((rest > 0) & (rest <= _SMALL)).any()
+            if hidden == is_hidden.sum() or not (is_named or (explains and hidden == 1)):
+                continue
         in_runs[run.start : run.stop] = True
-        if is_hidden[run.start : run.stop].any() and low[run.head].any():
-            in_runs |= run.odds > math.log(_ODDS * len(labels) * run.length)
+        if hidden:
+            in_runs |= is_named or run.odds > math.log(_ODDS * len(labels) * run.length)
             head = run.head if head is None else head
         if head is not None and in_runs.mean() >= _SHARE_IN_RUNS:
             return f"{labels[head]!r} could be a total of other labels. {NAME_TOTALS}"
+    return None
+
+
+def _names_sum(head: str, members: list[str]) -> bool:
+    """Whether the label reads as their sum: "All known", "North and Mid", or the code 1 for 1.1 and 1.2."""
+    is_listed = all(member in head and re.search(rf"\b{re.escape(member)}\b", head) for member in members)
+    return may_be_total(head) or is_listed or all(member.startswith(head) for member in members)
+
+
+def _nested_bands(labels: list[str], low: Floats, high: Floats) -> str | None:
+    """Those aged "16 and over" include those aged "18 and over", so the difference is a count too."""
+    bands = [at for at, label in enumerate(labels) if _OPEN_BAND.fullmatch(label)]
+    for pair in combinations(bands, 2):
+        first, second = (labels[at] for at in pair)
+        if re.sub(r"\d+", "", first) == re.sub(r"\d+", "", second):
+            ends = low[list(pair)]
+            if (np.ptp(ends, axis=0) == 1).any() or (ends < high[list(pair)]).any():
+                return (
+                    f"{first!r} and {second!r} overlap, and their difference may be one person. "
+                    "Give bands that do not overlap."
+                )
     return None
 
 
@@ -98,15 +142,19 @@ def regroupings(known: Known) -> Iterator[str]:
 
     def sums(axis: int) -> Floats:
         low, high = (end.ravel() for end in known.interval(frozenset([axis])))
-        exact = np.where(low == high, low, np.nan)
+        is_hidden = [m.suppressed for m in known.margins if m.axes == {axis}]
+        exact = np.where(np.any(is_hidden, axis=0).ravel() & (low < high), np.nan, low)
         return np.concatenate([exact, np.cumsum(exact), np.cumsum(exact[::-1])])
 
-    for first, second in combinations(range(len(known.names)), 2):
-        is_apart = not any({first, second} <= margin.axes for margin in known.margins)
-        is_related = is_apart and traits(first) & traits(second)
-        if is_related and np.isin(sums(first)[:, None] + [-1, 1], sums(second)).any():
-            yield (
-                f"{known.names[first]} and {known.names[second]} could be two groupings of one thing, "
-                "and their counts differ by one person. List the pairs of labels that can occur in "
-                "hierarchy= (--hierarchy)."
-            )
+    is_stated = all(margin.reading.states_totals for margin in known.margins if margin.reading)
+    for first, second in combinations(range(len(known.names)), 2) if not is_stated else ():
+        if any({first, second} <= margin.axes for margin in known.margins):
+            continue
+        if traits(first) & traits(second):
+            own, other = sums(first), sums(second)
+            if np.isnan([*own, *other]).any() or np.isin(own[:, None] + [-1, 1], other).any():
+                yield (
+                    f"{known.names[first]} and {known.names[second]} could be two groupings of one thing, "
+                    "whose difference is one person or a suppressed count. If so, list the pairs of labels "
+                    "that can occur in hierarchy= (--hierarchy). If not, pass totals=[] (--no-totals)."
+                )

@@ -49,12 +49,8 @@ def to_arrays(
         try:
             is_sum, groups = find_totals(variable.labels, counts, totals)
         except Doubt as doubt:
-            raise sheet.error(
-                listing.rows[np.argmax(variable.codes == doubt.position)],
-                f"{variable.labels[doubt.position]!r} may be a total or a category. List all totals and "
-                "subtotals with totals= (--total), or pass totals=[] (--no-totals). Subtotals must give each "
-                "category one group; for deeper ones, indent the labels or give each level a column.",
-            ) from None
+            row = listing.rows[np.argmax(variable.codes == doubt.position)]
+            raise sheet.error(row, f"{variable.labels[doubt.position]!r} {doubt.problem}") from None
         if groups is not None:
             codes, labels = pd.factorize(groups)
             outer = _Variable(f"{variable.name} group", True, labels, codes[variable.codes])

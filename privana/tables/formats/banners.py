@@ -23,7 +23,7 @@ def separate_tables(
     ``blocks`` names that level. Without it, the level's heading or its sums must show it.
     """
     for axis, (outer, inner) in enumerate(zip(listing.labels, listing.labels[1:])):
-        if axis + 1 == listing.down:
+        if axis + 1 == listing.down and blocks is None:
             continue
         is_grand, is_sum = _totals(outer), _totals(inner)
         names = pd.unique(outer[~is_grand])
@@ -49,15 +49,22 @@ def _totals(labels: Texts) -> Mask:
 
 
 def _recounts(listing: Listing, axis: int, counts: Floats, lines: Mask) -> bool:
-    """Whether each label has inner labels of its own, and all have the same sums, beyond chance."""
+    """Whether all labels have the same sums, beyond chance.
+
+    Labels that share their inner labels may be a variable with equal groups, unless that sum is the total.
+    """
+    is_grand = np.logical_and.reduce([_totals(column) for column in listing.labels])
     labels = [column[lines] for column in listing.labels]
     outer, inner = labels.pop(axis), labels.pop(axis)
-    if not lines.any() or (pd.Series(outer).groupby(inner).nunique() > 1).any():
+    is_shared = lines.any() and (pd.Series(outer).groupby(inner).nunique() > 1).any()
+    if not lines.any() or (is_shared and (labels or not is_grand.any())):
         return False
     # A suppressed cell makes its sum infinite.
     shown = pd.Series(np.nan_to_num(counts[lines], nan=np.inf))
     sums = shown.groupby([np.zeros(len(outer)), *labels, outer]).sum().unstack().replace(np.inf, np.nan)
     least, most, repeats = sums.min(axis=1), sums.max(axis=1), sums.count(axis=1) - 1
+    if is_shared:
+        return bool(least.item() == most.item() == counts[is_grand][0] < shown[shown < np.inf].sum())
     return bool(not (least < most).any() and (np.log1p(least) * repeats).sum() > np.log(200))
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ...constraints.system import Integers
 from ...errors import SpecificationError
-from ..marks import is_number, is_share, plain
+from ..marks import is_number, is_share, is_total, plain
 from .header import find_count_heading, find_end, find_header
 from .sheets import Sheet, Texts
 
@@ -73,7 +73,7 @@ def find_layout(sheet: Sheet, choice: Choice) -> Layout:
         ]
     else:
         chosen = {c for name in choice.where for c in find_columns(sheet, band, name)}
-        stub = stub or columns[: _stub(sheet, headings, body, columns)]
+        stub = stub or _guess_stub(sheet, headings, body, columns)
         counts = [column for column in columns if column > stub[-1] and column not in chosen]
         stub = [*stub, *sorted(chosen - set(stub))]
         # R's flat tables name the columns' variable over an empty column.
@@ -153,6 +153,16 @@ def list_columns(sheet: Sheet) -> str:
         f"The columns are {listed}. Name those of the counts with count= (--count) and those of the "
         "variables with by= (--by), and choose rows with where= (--where)."
     )
+
+
+def _guess_stub(sheet: Sheet, headings: Texts, body: Integers, columns: list[int]) -> list[int]:
+    """The columns of labels. Row numbers are the labels of a grid, unless other labels follow them."""
+    if is_row_number(sheet, headings, body, columns[0]) and len(rest := columns[1:]) > 1:
+        stub = rest[: _stub(sheet, headings, body, rest)]
+        is_long = len(stub) == len(rest) - 1 > 1 and not is_total(headings[rest[-1]])
+        if is_long or sheet.holds_labels(sheet.cells[body, rest[0]]):
+            return stub
+    return columns[: _stub(sheet, headings, body, columns)]
 
 
 def _stub(sheet: Sheet, headings: Texts, body: Integers, columns: list[int]) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ...constraints.system import Floats, Integers
-from ..marks import REST, is_number, is_total
+from ..marks import REST, is_number, is_total, plain
 from .layout import Listing
 from .totals import Counts, number_lines
 
@@ -74,11 +74,13 @@ def _levels(listing: Listing, axis: int, paths: list[Path], parents: set[Path]) 
     # The same parts under every parent, such as the sexes, are a variable of their own.
     is_crossed = np.prod([len(set(level)) for level in zip(*leaves)]) == len(leaves)
     is_crossed &= min(map(len, leaves)) == depth
-    uses = Counter(step[-1] for step in {s[: at + 1] for s in steps.values() for at in range(len(s))})
+    uses = Counter(plain(step[-1]) for step in {s[: at + 1] for s in steps.values() for at in range(len(s))})
     lines, rows = [], []
     for line, path in enumerate(paths):
         step = steps[path]
-        names = [s if is_crossed or uses[s] == 1 else ": ".join(step[: at + 1]) for at, s in enumerate(step)]
+        names = [
+            s if is_crossed or uses[plain(s)] == 1 else ": ".join(step[: at + 1]) for at, s in enumerate(step)
+        ]
         # A label without parts stands for itself at each level below, and its count is the total of each.
         first = len(step) if is_sum[path] or is_number(listing.texts[line]) else depth
         for known in range(first, (len(step) if is_sum[path] else depth) + 1):

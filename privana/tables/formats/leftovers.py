@@ -5,14 +5,15 @@ import re
 import numpy as np
 import pandas as pd
 
+from ...constraints.system import Mask
 from ..marks import is_number, may_be_rate, split_share
 from .columns import KEY, Layout, is_row_number
 from .layout import Listing
 from .record import Reading
-from .sheets import Sheet
+from .sheets import Sheet, Texts
 
 # A label is a name, digits and all, except for what it adds in brackets or after an equals sign.
-_IN_LABEL = re.compile(r"[(\[][^a-z()\[\]]*\d[^a-z()\[\]]*[)\]]|(?i:\b(n|total) ?[=:]? ?\d[\d,. ]*)")
+_IN_LABEL = re.compile(r"(?i)[(\[]\d[\d,. ]*%?[)\]]|\b(n|total) ?[=:]? ?\d[\d,. ]*")
 _CUMULATIVE = re.compile(r"(?i)\bcum|running")
 
 
@@ -38,28 +39,53 @@ def record_leftovers(
     if any(shares):
         is_exposed = any(share and hidden for share, hidden in zip(shares, is_hidden))
         _rates(f"{sheet.source}, in brackets", is_exposed, reading)
-    rows, hidden_rows = np.unique(listing.rows), np.unique(listing.rows[is_hidden[codes]])
-    for column in sorted(set(range(sheet.cells.shape[1])) - chosen):
+    _columns(sheet, layout, listing, chosen, is_hidden[codes], reading)
+
+
+def _columns(
+    sheet: Sheet, layout: Layout, listing: Listing, chosen: set[int], is_hidden: Mask, reading: Reading
+) -> None:
+    """Codes say nothing. Any other number may be a total or a rate, or the rest of a sum."""
+    if not (unused := sorted(set(range(sheet.cells.shape[1])) - chosen)):
+        return
+    rows, hidden_rows = np.unique(listing.rows), np.unique(listing.rows[is_hidden])
+    sizes, amounts = {len(set(labels)) for labels in listing.labels}, 0
+    for column in unused:
         heading = layout.headings[column]
         place = f"{sheet.source}, column {heading or column + 1!r}"
         entries, beside = (pd.unique(sheet.cells[at, column]).tolist() for at in (rows, hidden_rows))
         numbers = [text for text in entries if is_number(text.rstrip("% "))]
         is_code = KEY.fullmatch(heading) or any(re.fullmatch(r"0\d+", text) for text in numbers)
-        if is_code or is_row_number(sheet, layout.headings, layout.body, column):
+        is_name = not numbers and "" not in entries and len(entries) in sizes
+        if is_code or is_name or is_row_number(sheet, layout.headings, layout.body, column):
             continue
+        is_exposed = not set(numbers).isdisjoint(beside)
         if numbers and (may_be_rate(heading) or any(re.search(r"%|\.\d|,\d\d?$", text) for text in numbers)):
-            is_cumulative = bool(hidden_rows.size and _CUMULATIVE.search(heading))
-            _rates(place, is_cumulative or not set(numbers).isdisjoint(beside), reading)
-        else:
-            # Text in every row is another name for a label, and text in some rows is a remark.
-            reading.unused += [(place, text) for text in numbers + (beside if "" in entries else [])]
+            _rates(place, is_exposed or bool(hidden_rows.size and _CUMULATIVE.search(heading)), reading)
+            continue
+        reading.unused += [(place, text) for text in numbers + beside]
+        if numbers:
+            # However large they are, a multiple of the count gives it away, and so may any two columns.
+            counts, others = _whole(listing.texts), _whole(sheet.cells[listing.rows, column])
+            ratios = (others / counts.where(counts > 0)).dropna()
+            amounts += is_exposed
+            if is_exposed and (amounts > 1 or (len(ratios) > 1 and np.ptp(ratios) < 0.01 * ratios.min())):
+                _rates(place, True, reading)
+            elif (others >= counts).sum() == (others + counts).count() and (others == counts + 1).any():
+                _doubt(f"{place}: in some row it counts one person more than the counts do.", reading)
+
+
+def _whole(texts: Texts) -> pd.Series:
+    return pd.to_numeric(pd.Series(texts).str.replace(r"[, ]", "", regex=True), errors="coerce")
 
 
 def _rates(place: str, is_exposed: bool, reading: Reading) -> None:
-    if is_exposed and not reading.ignores_unused:
-        reading.doubts.append(
-            f"{place}: a rate may give away the suppressed count beside it. Suppress the rate too, or pass "
-            "ignore_unused=True (--ignore-unused) if it will not be published."
-        )
-    else:
-        reading.rates.append(place)
+    reading.rates.append(place)
+    if is_exposed:
+        _doubt(f"{place}: a rate or an amount may give away the suppressed count beside it.", reading)
+
+
+def _doubt(problem: str, reading: Reading) -> None:
+    if not reading.ignores_unused:
+        remedy = "Suppress it too, or pass ignore_unused=True (--ignore-unused) if it is harmless."
+        reading.doubts.append(f"{problem} {remedy}")

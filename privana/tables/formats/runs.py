@@ -41,7 +41,7 @@ def _running(ends: Floats) -> Integers:
 
 
 def find_runs(low: Floats, high: Floats, base: int = 1) -> Iterator[Run]:
-    """The labels that could be the total of all others, then those that could be that of their neighbours.
+    """The published labels that could be the total of all others, then of their neighbours.
 
     ``base`` is what the counts are multiples of.
     """
@@ -51,7 +51,8 @@ def find_runs(low: Floats, high: Floats, base: int = 1) -> Iterator[Run]:
     def tried(heads: Integers, starts: Integers, stops: Integers) -> Iterator[Run]:
         floor, ceiling = own_least[heads], own_most[heads]
         below, above = least[stops] - least[starts] - floor, most[stops] - most[starts] - ceiling
-        for at in np.flatnonzero(((below <= ceiling) & (floor <= above)).all(axis=1)).tolist():
+        fits = ((below <= ceiling) & (floor <= above)).all(axis=1) & floor.any(axis=1)
+        for at in np.flatnonzero(fits).tolist():
             is_seen = (below[at] == above[at]) & (floor[at] == ceiling[at]) & (floor[at] > 0)
             # A count of n meets a given sum about once in n tries.
             odds = float(np.log1p(floor[at][is_seen] / base).sum())

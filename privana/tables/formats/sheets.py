@@ -1,5 +1,6 @@
 """A rectangle of text, which is all that the readers see of a file, a worksheet or a frame."""
 
+import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -15,13 +16,15 @@ from ..marks import is_label, is_number
 
 Texts = NDArray[np.object_]
 
+_INDENT = re.compile(r"(?i)\s*(([-–—•·>]+ +|\.{2,} *|of which:? +)(?=[^\W\d]))?")
+
 
 @dataclass(frozen=True)
 class Sheet:
     """Trimmed text, without empty rows or columns. ``rows`` holds the row numbers that the user sees.
 
-    ``indents`` counts the spaces that led each cell. Cells that are merged share a positive number in
-    ``merges``. ``header`` is the number of rows of headings, where the source states it.
+    ``indents`` counts the spaces and bullets that lead each cell. Cells that are merged share a positive
+    number in ``merges``. ``header`` is the number of rows of headings, where the source states it.
     """
 
     source: str
@@ -40,7 +43,7 @@ class Sheet:
         codes, texts = pd.factorize(np.array(flat, object))
         codes = codes.reshape(len(rows), width)
         trimmed = np.array([" ".join(unicodedata.normalize("NFC", text).split()) for text in texts], object)
-        indents = np.array([len(text) - len(text.lstrip()) for text in texts], np.int64)
+        indents = np.array([lead.end() for lead in map(_INDENT.match, texts) if lead], np.int64)
         merges = np.zeros(codes.shape, np.int64)
         for number, rectangle in enumerate(merged, 1):
             merges[rectangle] = number

@@ -9,15 +9,22 @@ import pandas as pd
 
 from ...constraints.system import Floats, Integers, Mask
 from ..marks import is_total, may_be_total, without_total
-from .runs import MOST_CELLS, find_runs
+from .runs import MOST_CELLS, find_blocks, find_runs
 from .sheets import Texts
 
 
 class Doubt(Exception):
-    """The label at this position may be a total or a category."""
+    """The label at this position may be a total or a category, or may start to count everyone again."""
 
-    def __init__(self, position: int) -> None:
+    def __init__(self, position: int, starts_block: bool = False) -> None:
         self.position = position
+        self.problem = (
+            "may start to count everyone again. Name each block in a column, and pass blocks= (--blocks)."
+            if starts_block
+            else "may be a total or a category. List all totals and subtotals with totals= (--total), or "
+            "pass totals=[] (--no-totals). Subtotals must give each category one group; for deeper ones, "
+            "indent the labels or give each level a column."
+        )
 
 
 @dataclass(frozen=True)
@@ -112,5 +119,7 @@ def _refuse_sums(counts: Counts, categories: Integers, is_overrun: bool) -> None
             is_striking = run.odds > math.log(15) and run.head in (0, size - 1)
         else:  # Inner runs have many tries.
             is_striking = run.odds > math.log(2 * size**3) and run.matches > 1
-        if is_striking or (is_overrun and low[run.head].any()):
+        if is_striking or is_overrun:
             raise Doubt(categories[run.head])
+    if is_overrun and np.isinf(high).any() and (starts := find_blocks(low, high)):
+        raise Doubt(categories[starts[1]], starts_block=True)

@@ -1,0 +1,127 @@
+"""A file is safe only under every reading. Each doubtful one here gives a count away under some reading."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from privana import tables
+from privana.cli import main
+
+LIST = "ward,count|North,20|Mid,x|West,x|South,11|Total,40"
+ROWS = "ward,A,B,C,Total|N,x,x,20,32|M,x,x,30,45|S,11,12,13,36"
+GRID = ROWS + "|Total,23,27,63,113"
+QUESTIONS = "item,answer,count|Diet,Yes,15|Diet,No,35|Gout,Yes,x|Gout,No,47"
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "doubt"),
+    [
+        ("area,count|Wales,50|East,30|Mid,<5|West,17", {}, "No total covers .* Mid"),
+        ("area,count|East,30|Wales,50|Mid,x|West,17|Total,x", {}, "'Wales' could be a total"),
+        ("area,M,F,Total|North,10,10,20|Wales,22,28,50|Mid,x,x,12|South,10,8,18", {}, "'Wales' could be"),
+        ("area,count|England,40|North,38|Mid,x|Wales,x|Total,100", {}, "'England' could be a total"),
+        ("area,count|North,20|Mid,x|North and Mid,29|South,x|Total,60", {}, "'North and Mid' could be"),
+        ("group,A,B,Total|M,20,10,30|F,12,8,20|Young,30,8,38|Old,x,x,12", {}, "from 'Young' on could count"),
+        (QUESTIONS, {"totals": []}, "each item could count everyone again"),
+        ("item,Yes,No,Total|Diet,15,35,50|Flu,9,41,50|Gout,x,47,x", {"totals": []}, "each item could"),
+        ("school,Pass,Fail,Pass rate|A,57,x,95|B,20,20,50", {"totals": []}, "'Pass rate' could be a rate"),
+        ("school,Pass,Fail,Result|A,57,x,95|B,20,20,50|C,30,10,75", {"totals": []}, "'Result' could be"),
+        ("ward,n|N,20 (43%)|M,x (4%)|W,x (15%)|S,18 (38%)|Total,47", {}, "may give away the suppressed"),
+        ("ward,A,B,Total|N,x,x,12|M,20 (50%),10 (25%),30|S,18 (45%),20 (50%),38", {}, "a total over ward"),
+        ("age,count|16 and over,41|18 and over,40", {}, "overlap"),
+        (ROWS.replace("ward,A,", "ward,A (n=23),"), {}, "'n=23' went unused"),
+        ("ward,count|N,20|S,20||N = 41", {}, "went unused"),
+        (LIST.replace("40", "39") + "||x = fewer than five", {}, r"suppressed_range=\(0, 4\)"),
+        (LIST.replace("40", "33") + "||Note: counts between 1 and 4 are hidden", {}, r"=\(1, 4\)"),
+        (LIST.replace("40", "33") + "||Note: non-zero counts below 5 are hidden", {}, r"=\(1, 4\)"),
+    ],
+)
+def test_another_reading_leaves_the_verdict_undecided(printed, text, options, doubt):
+    audit = tables.audit(printed(text, **options))
+    assert audit.safe is None
+    assert pd.Series(audit.doubts).str.contains(doubt).any() and set(audit.doubts) <= set(audit.notes)
+
+
+@pytest.mark.parametrize("table", [LIST, GRID])
+@pytest.mark.parametrize(
+    "remark",
+    ["Note: Mid had 2 deaths", "Note: one was in Mid", "Note: 5% were in Mid", "Note: they are 2 and 7"],
+)
+def test_an_unused_number_is_a_doubt_until_it_is_declared_harmless(printed, table, remark):
+    for text in f"{remark}||{table}", f"{table}||{remark}":
+        assert tables.audit(printed(text)).safe is None
+        assert tables.audit(printed(text, ignore_unused=True)).safe is True
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LIST,
+        ROWS,
+        GRID,
+        "Table 3. COVID-19 deaths at ages 18 to 64 in 2022/23 (N = 40)||" + LIST,
+        "Type 2 diabetes in Q1 as of 12 March 2024||" + GRID + "||Note: counts below 5 are suppressed",
+        GRID + "||Notes:|1. Provisional|2. Rates are per 100 000|Source: 2021 census, table TS007",
+        "class,count|Infants (0-4),20|Children (5-9),x|Teens (10-17),x|Total,47",
+        "ward,Yes,No,Total|N,x,x,20|M,x,x,20|S,8,12,20",
+        "ward,Low,Average,High,Total|N,x,x,9,20|M,x,x,7,30|S,8,12,3,23",
+        "ward,n|N,20 (43%)|M,x|W,x|S,18 (38%)|Total,47 (100%)",
+        "Top 10 wards||ward,count|N,20|S,30",
+    ],
+)
+def test_a_plainly_safe_file_passes(printed, text):
+    assert tables.audit(printed(text)).safe is True
+
+
+def test_random_tables_with_their_totals_are_never_in_doubt(printed):
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        counts = (
+            pd.DataFrame(rng.integers(3, 40, rng.integers(3, 7, 2))).add_prefix("c").add_prefix("r", axis=0)
+        )
+        counts["Total"] = counts.sum(axis=1)
+        counts.loc["Total"] = counts.sum()
+        counts = counts.astype(object)
+        counts.iloc[:2, :2] = "x"
+        assert tables.audit(printed(counts.to_csv())).safe is True
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "safe"),
+    [
+        ("area,count|Wales,50|East,30|Mid,<5|West,17", {"totals": ["Wales"]}, False),
+        ("area,count|Wales,50|East,30|Mid,<5|West,17", {"totals": []}, True),
+        (QUESTIONS, {"blocks": "item"}, False),
+        ("item,Yes,No|Diet,15,35|Gout,x,47", {"blocks": "item"}, False),
+        (QUESTIONS + "|Total,,50", {}, False),
+        (QUESTIONS, {"totals": [], "blocks": []}, True),
+        ("band,Low rate,High rate|A,57,x|B,20,21", {"totals": [], "count": ["Low rate", "High rate"]}, True),
+    ],
+)
+def test_the_named_option_settles_the_doubt(printed, text, options, safe):
+    assert tables.audit(printed(text, **options)).safe is safe
+
+
+def test_two_groupings_that_differ_by_one_person(printed):
+    published = printed("age,count|0-17,40|18+,51", "band,count|0-18,41|19+,50")
+    assert "two groupings" in tables.audit(published).doubts[0]
+    assert tables.audit(printed("sex,count|f,40|m,51", "band,count|0-18,41|19+,50")).safe is True
+
+
+def test_an_array_has_one_reading():
+    audit = tables.audit(xr.DataArray([20, np.nan], {"ward": ["N", "S"]}))
+    assert audit.safe is True and "No total covers" in audit.notes[0]
+
+
+def test_the_command_reports_doubts_and_takes_their_options(tmp_path, capsys):
+    path = tmp_path / "t.csv"
+    path.write_text("Of whom 9 in Mid\n\n" + QUESTIONS.replace("|", "\n"))
+    assert main(["audit", str(path), "--json"]) == 3
+    notes = " ".join(json.loads(capsys.readouterr().out)["notes"])
+    options = ["--no-totals", "--no-blocks", "--ignore-unused"]
+    assert all(option in notes for option in options)
+    assert main(["audit", str(path), *options]) == 0
+    assert main(["audit", str(path), "--blocks", "item"]) == 1
