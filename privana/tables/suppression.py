@@ -1,0 +1,241 @@
+"""Secondary suppression: choose the cells to hide, with a proof that each hidden one can vary.
+
+All cells start hidden, and are published one by one unless that would fix a small count, as in Gaussian
+suppression (Langsrud). A cell stays hidden exactly if some move changes it. A local search then hides a
+published cell again wherever that lets more be published.
+"""
+
+import math
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from time import monotonic
+
+import numpy as np
+from scipy import sparse
+
+from ..constraints.moves import Move, Moves, Steps, cancelled
+from ..constraints.search import Progress
+from ..constraints.system import Integers, Mask
+from .rules import Rules
+
+# Effort is counted in entries of moves, not in seconds, so that the same table gives the same pattern.
+_WORK_PER_CELL, _LEAST_WORK, _MOST_WORK = 4_000, 1_500_000, 25_000_000
+_WORK_PER_EXCHANGE = 300
+# Each start publishes in order of count / (1 + small counts within) ** power.
+_POWERS = (2, 0, 1, 4, 0.5, 3)
+_TEMPERATURE = 0.5
+_GROUPS_TRIED = 12
+_ROUNDS = 10
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Each row of ``matrix`` is a cell of some margin, as a sum of the unknown cells of the full table.
+
+    The first rows are those unknowns themselves. ``printed`` rows are cells of the tables to publish; the
+    others are never shown, but must not be deducible either if they are ``small``.
+    """
+
+    matrix: sparse.csc_array
+    counts: Integers
+    printed: Mask
+    small: Mask
+    kept: Mask
+
+    @property
+    def room(self) -> Integers:
+        """How far each can fall. The intruder knows that a hidden cell is not zero."""
+        return np.asarray(self.counts - self.printed)
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """The rows that are not published, and the moves that prove it safe if it ``is_complete``."""
+
+    hidden: Mask
+    moves: list[Move]
+    is_complete: bool
+
+
+def suppress(problem: Problem, rules: Rules, deadline: float, progress: Progress) -> Pattern:
+    """The best pattern found. It is incomplete only where the kept cells cut off a small count."""
+    budget = int(np.clip(_WORK_PER_CELL * len(problem.counts), _LEAST_WORK, _MOST_WORK))
+    if not problem.small.any():
+        return Pattern(problem.small, [], True)
+    searches, work = [], 0
+    for power in _POWERS:
+        for search in _starts(problem, rules, power, deadline, progress):
+            work += search.moves.work
+        searches.append(search)
+        if monotonic() > deadline or (work > budget / 4 and not search.lost()):
+            break
+    best = min(searches, key=lambda search: (search.lost(), search.cost()))
+    return best.improve(budget - work, deadline, progress)
+
+
+def _starts(
+    problem: Problem, rules: Rules, power: float, deadline: float, progress: Progress
+) -> Iterator["_Search"]:
+    """Passes over the cells, of which the last has wide enough bounds for every hidden cell.
+
+    A share of a large total is a wide range, which it would be wasteful to keep until that total is
+    published. So a share is asked only of the cells that an earlier pass left hidden and too narrow.
+    """
+    within = problem.matrix @ problem.small[: problem.matrix.shape[1]].astype(np.int64)
+    order = np.argsort(-problem.counts / (1.0 + within) ** power, kind="stable")
+    order = order[(problem.printed & ~problem.small)[order]]
+    checked = problem.small & problem.printed
+    for turn in count():
+        if turn == _ROUNDS or monotonic() > deadline:
+            checked = problem.printed & ~problem.kept
+        search = _Search(problem, rules, checked)
+        search.publish(order.tolist(), deadline, progress)
+        yield search
+        if not (narrow := search.narrow()):
+            return
+        checked = checked.copy()
+        checked[narrow] = True
+
+
+def _is_wide(rules: Rules, count: int, step: int, move: Move) -> bool:
+    down, up = (move.back, move.forth) if step > 0 else (move.forth, move.back)
+    return bool(rules.is_wide(count - abs(step) * down, count + abs(step) * up))
+
+
+def _is_useful(rules: Rules, counts: list[int], checked: list[bool], move: Move) -> bool:
+    if move.back + move.forth < rules.width:
+        return False
+    return not rules.share or all(
+        _is_wide(rules, counts[at], step, move) for at, step in move.steps.items() if checked[at]
+    )
+
+
+class _Search:
+    """A pattern, as the moves that it allows. ``_pivots`` holds the move that each published cell cut off."""
+
+    def __init__(self, problem: Problem, rules: Rules, checked: Mask) -> None:
+        self._problem, self._rules, self._counts = problem, rules, problem.counts.tolist()
+        self._is_optional = (problem.printed & ~problem.small).tolist()
+        self._unprinted = np.flatnonzero(~problem.printed & ~problem.small).tolist()
+        useful = partial(_is_useful, rules, self._counts, checked.tolist())
+        depth = math.inf if rules.share else rules.width
+        self.moves = Moves(problem.room.tolist(), problem.small.tolist(), useful, depth)
+        self._pivots: dict[int, tuple[int, Steps]] = {}
+        self._clock = count()
+
+    def publish(self, order: list[int], deadline: float, progress: Progress) -> None:
+        """Start with one more person in any cell, and publish the kept cells, then the others in order."""
+        matrix, moves, kept = self._problem.matrix, self.moves, self._problem.kept
+        columns = np.split(matrix.indices, matrix.indptr[1:-1])
+        # Cells that are published late make the best pivots, and ties go to the first.
+        rank = np.full(len(kept), len(order))
+        rank[order] = np.arange(len(order))
+        late_first = np.argsort(-rank[: len(columns)], kind="stable")
+        units = (moves.measured(dict.fromkeys(columns[at].tolist(), 1)) for at in late_first)
+        moves.exchange([], filter(None, units))
+        for row in order:
+            if kept[row]:
+                moves.fix(row, force=True)
+        for turn, row in enumerate(order):
+            if monotonic() > deadline:
+                moves.thin()
+                break
+            if pivot := moves.fix(row):
+                self._pivots[row] = next(self._clock), pivot.steps
+                progress(turn, 2 * len(order))
+
+    def cost(self) -> int:
+        """The number of hidden cells, give or take a constant."""
+        self.moves.work += len(self._unprinted) // 4
+        return self.moves.changing - sum(bool(self.moves.through[at]) for at in self._unprinted)
+
+    def lost(self) -> int:
+        """The number of small counts that no move changes."""
+        return sum(not self.moves.through[at] for at in np.flatnonzero(self._problem.small))
+
+    def narrow(self) -> list[int]:
+        """The hidden cells that no move takes through the share that is asked."""
+        if not self._rules.share:
+            return []
+        through = self.moves.through
+        self.moves.work += len(through)
+        return [
+            at
+            for at in np.flatnonzero(self._problem.printed).tolist()
+            if through[at]
+            and not any(_is_wide(self._rules, self._counts[at], m.steps[at], m) for m in through[at])
+        ]
+
+    def improve(self, budget: int, deadline: float, progress: Progress) -> Pattern:
+        """Simulated annealing, at one temperature. A step hides a few published cells and publishes others."""
+        moves, rng, start = self.moves, random.Random(0), self.moves.work
+        best, cost = list(moves.moves), self.cost()
+        least, is_complete = cost, not self.lost()
+        while moves.work - start < budget and self._pivots and monotonic() < deadline:
+            before = moves.moves.copy()
+            moves.work += _WORK_PER_EXCHANGE + (len(before) + len(self._pivots)) // 8
+            freed, pivots = self._exchange(rng)
+            if self.cost() <= cost - _TEMPERATURE * math.log(1 - rng.random()) and not self.narrow():
+                for row in freed:
+                    del self._pivots[row]
+                self._pivots |= pivots
+                if (cost := self.cost()) < least:
+                    best, least = list(moves.moves), cost
+            else:
+                added = [move for move in moves.moves if move not in before]
+                moves.exchange(added, [move for move in before if move not in moves.moves])
+            progress(budget + min(moves.work - start, budget), 2 * budget)
+        hidden = self._problem.small.copy()
+        hidden[[at for move in best for at in move.steps]] = True
+        return Pattern(hidden, best, is_complete)
+
+    def _exchange(self, rng: random.Random) -> tuple[list[int], dict[int, tuple[int, Steps]]]:
+        moves, through = self.moves, self.moves.through
+        freed, fresh, near = [], set(), {}
+        for row in rng.choices(list(self._pivots), k=rng.randint(1, 4)):
+            if not through[row] and (move := self._through_only(row, rng)):
+                freed.append(row)
+                fresh |= {at for at in move.steps if not through[at]}
+                moves.exchange([], [move])
+                near |= move.steps
+        # Cells that the same moves change are mostly published together, so large groups come first.
+        groups: dict[frozenset[Move], list[int]] = {}
+        for at in near:
+            if self._is_optional[at]:
+                groups.setdefault(frozenset(through[at]), []).append(at)
+                moves.work += 2 + len(through[at]) // 2
+        ranked = sorted(groups.values(), key=lambda rows: -len(rows) * (1 + rng.random()))
+        old = [rows for rows in ranked if rows[0] not in fresh][:_GROUPS_TRIED]
+        pivots = {}
+        for rows in old + [rows for rows in ranked if rows[0] in fresh]:
+            if pivot := moves.fix(row := rng.choice(rows)):
+                pivots[row] = next(self._clock), pivot.steps
+        return freed, pivots
+
+    def _through_only(self, row: int, rng: random.Random) -> Move | None:
+        """A move that changes this published cell and no other pivot's, by back substitution."""
+        moves, pivots, through = self.moves, self._pivots, self.moves.through
+        since, steps = pivots[row]
+        time = since
+        while later := [
+            (pivots[at][0], at) for at in steps if at in pivots and pivots[at][0] > time and not through[at]
+        ]:
+            time, at = min(later)
+            moves.work += 2 * len(steps)
+            steps = cancelled(steps, pivots[at][1], at)
+        if row in steps:
+            pivots[row] = since, steps
+        if not any(through[at] for at in steps):
+            return None
+        if move := moves.measured(steps):
+            return move
+        tight = [at for at, step in steps.items() if through[at] and abs(step) >= self._counts[at]]
+        mended = (
+            moves.measured(cancelled(steps, other.steps, at))
+            for at in rng.sample(tight, min(len(tight), 4))
+            for other in through[at]
+        )
+        return next(filter(None, mended), None)
