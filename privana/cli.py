@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from . import __version__
@@ -13,6 +14,8 @@ from .errors import PrivanaError, SpecificationError
 
 _STATUS = {True: 0, False: 1, None: 3}
 _BAD_INPUT = 2
+# Once the verdict is known, the ranges that are printed with it get this many seconds more.
+_SHARPENING = 3
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -45,19 +48,17 @@ def _parser() -> argparse.ArgumentParser:
     add("--output", type=Path, metavar="FILE", help="write the bounds of every cell, as CSV or .xlsx")
     add("--time-limit", type=float, default=60, metavar="SECONDS", help="stop searching after this (60)")
     add("--small", type=int, default=4, metavar="N", help="list pinned-down counts from 1 to this (4)")
+    add("--explain", **_CELL, help="show the arithmetic that bounds this cell; may be repeated")
+    add = command.add_argument_group("the rules").add_argument
+    add("--threshold", type=int, default=2, metavar="N", help="no count from 1 to N - 1 may be known (2)")
+    add("--protection", **_PROTECTION)
+    add("--zeros", choices=["disclose", "allow"], default="disclose", help="a count known to be 0 (disclose)")
+    add("--sensitive", action="append", metavar="NAME", help="zeros matter only about this; may be repeated")
     add = command.add_argument_group("what the intruder knows").add_argument
     add("--rounding", type=_bases, metavar="BASE", help="such as 5; or one for each file, such as 5,1")
     add("--rounding-rule", default="nearest", metavar="RULE", help="nearest, half-up, half-even or random")
     add("--suppressed-range", type=_range, metavar="LOW-HIGH", help="of suppressed cells, such as 1-4 or 1-")
-    add(
-        "--structural-zero",
-        action="append",
-        nargs="+",
-        type=_label,
-        default=[],
-        metavar="NAME=LABEL",
-        help="cells that cannot occur, such as sex=m pregnant=yes; may be repeated",
-    )
+    add("--structural-zero", **_CELL, help="cells that cannot occur, such as sex=m pregnant=yes; repeatable")
     add("--hierarchy", action="append", type=Path, metavar="FILE", help="a column for each level of areas")
     add = command.add_argument_group("reading the files").add_argument
     add("--count", action="append", metavar="COLUMN", help="the column of counts; repeat it for a grid")
@@ -108,6 +109,25 @@ def _read(files: Sequence[Path], options: argparse.Namespace) -> list[list[Any]]
     return Reader(where=where, marks=options.mark, totals=options.total, **reading).read(files)
 
 
+_CELL: dict[str, Any] = {
+    "action": "append",
+    "nargs": "+",
+    "type": _label,
+    "default": [],
+    "metavar": "NAME=LABEL",
+}
+_PROTECTION: dict[str, Any] = {
+    "type": lambda text: int(text) if text.isdecimal() else text,
+    "default": 1,
+    "metavar": "WIDTH",
+    "help": "the least room between a suppressed cell's bounds, such as 3 or 30%% (1)",
+}
+
+
+def _cells(given: list[list[tuple[str, str]]]) -> list[dict[str, list[str]]]:
+    return [{name: [label for other, label in cell if other == name] for name, _ in cell} for cell in given]
+
+
 def _audit(options: argparse.Namespace) -> int:
     from .tables import audit
     from .tables.export import as_json, write_bounds
@@ -122,6 +142,7 @@ def _audit(options: argparse.Namespace) -> int:
         raise SpecificationError(f"--output would overwrite the input {options.output}. Choose another name.")
     read = zip(_read(files, options), bases * len(files))
     published = [(table, base) for tables, base in read for table in tables]
+    deadline = monotonic() + options.time_limit
     with _progress_bar() as progress:
         result = audit(
             [table for table, _ in published],
@@ -129,16 +150,20 @@ def _audit(options: argparse.Namespace) -> int:
             options.time_limit,
             rounding_rule=options.rounding_rule,
             suppressed_range=options.suppressed_range,
-            structural_zeros=[
-                {name: [label for other, label in cell if other == name] for name, _ in cell}
-                for cell in options.structural_zero
-            ],
+            structural_zeros=_cells(options.structural_zero),
             hierarchy=options.hierarchy,
+            **{name: getattr(options, name) for name in ("threshold", "protection", "zeros", "sensitive")},
             progress=progress,
         )
+        left = max(deadline - monotonic(), 0)
+        result = result.sharpened(left if options.output else min(left, _SHARPENING), progress)
+    explanations = [result.explain(cell) for cell in _cells(options.explain)]
     if options.output:
         write_bounds(result, options.output)
-    text = as_json(result, options.small) if options.json else _printable(summary(result, options.small))
+    if options.json:
+        text = as_json(result, options.small, explanations)
+    else:
+        text = _printable("\n\n".join([summary(result, options.small), *explanations]))
     with suppress(BrokenPipeError):  # A reader such as `head` may leave early; the verdict stands.
         print(text, flush=True)
     return _STATUS[result.safe]

@@ -29,13 +29,18 @@ def files(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "status", "text"),
     [
-        ("jobs.csv units.csv", 0, "SAFE: the tables allow no"),
+        ("jobs.csv units.csv", 0, "SAFE: it is proven"),
         ("staff.csv", 1, "Everyone with unit = C has job = Lawyer."),
         ("staff.csv --structural-zero job=Accountant unit=C", 0, "small count for job = Lawyer and unit = C"),
         ("hidden.csv jobs.csv", 0, "job = Lawyer and unit = A: 15 to 20"),
         ("hidden.csv jobs.csv --suppressed-range 1-", 1, "unit = C is exactly 1."),
         ("hidden.csv jobs.csv --time-limit 0", 3, "UNDECIDED"),
         ("rounded.csv jobs.csv --rounding 5,1", 0, "SAFE"),
+        ("staff.csv --zeros allow", 0, "zeros are allowed"),
+        ("staff.csv --zeros allow --threshold 3", 1, "Counts below the threshold (2)"),
+        ("staff.csv --zeros allow --sensitive job", 1, "Everyone with unit = C has job = Lawyer."),
+        ("hidden.csv jobs.csv --protection 30%", 1, "unit = A is from 15 to 20."),
+        ("hidden.csv jobs.csv --explain job=Lawyer", 0, "The count for job = Lawyer is exactly 24."),
         ("odd.csv", 1, "No one has job = @a\\x1b[2J."),
     ],
 )

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from .system import Integers, NoSolution, System
+from .system import Integers, Mask, NoSolution, System
 
 
 def as_network(system: System) -> "Network | None":
@@ -62,7 +62,7 @@ class Network:
     """
 
     def __init__(self, system: System, tails: Integers, heads: Integers, needs: list[int]) -> None:
-        self._system, self._needs = system, needs
+        self._system, self._needs, self._is_balanced = system, needs, False
         self._ends = [ends for u, v in zip(tails.tolist(), heads.tolist()) for ends in ((u, v), (v, u))]
         self._room = [room for width in (system.upper - system.lower).tolist() for room in (width, 0)]
         # The least room that each arc has had in a solution, and a proven floor under it.
@@ -86,10 +86,16 @@ class Network:
                 sent = self._send(path, min(-needs[source], needs[sink]))
                 needs[source], needs[sink] = needs[source] + sent, needs[sink] - sent
                 short ^= (not needs[sink]) << sink
-        self._least = self._room.copy()
+        if not self._is_balanced:
+            self._least, self._is_balanced = self._room.copy(), True
         return np.asarray(self._system.lower + self._room[1::2])
 
-    def explore(self, deadline: float, settled: Callable[[int], None]) -> tuple[Integers, Integers]:
+    def explore(
+        self,
+        deadline: float,
+        settled: Callable[[int], None],
+        enough: Callable[[Integers, Integers], Mask] | None,
+    ) -> tuple[Integers, Integers]:
         """From a solution, drive each unknown to both ends. Gives the proven box and the extremes seen."""
         least, floor, system = self._least, self._floor, self._system
         width = (system.upper - system.lower).tolist()
@@ -102,12 +108,16 @@ class Network:
         for arc in arcs:
             if least[arc] + least[arc ^ 1] == width[arc // 2]:
                 self._fill(arc, deadline, max(least[arc] - 1, 0))
+        is_done = enough(*self._ends_of(least)).tolist() if enough else [False] * len(width)
         for arc in arcs:
-            self._fill(arc, deadline, 0)
-            settled(least[arc] == floor[arc])
-        box = np.stack([system.lower, system.upper])
-        proven, seen = (box + np.array([room[1::2], room[::2]]) * [[1], [-1]] for room in (floor, least))
-        return proven, seen
+            if not is_done[arc // 2]:
+                self._fill(arc, deadline, 0)
+                settled(least[arc] == floor[arc])
+        return self._ends_of(floor), self._ends_of(least)
+
+    def _ends_of(self, room: list[int]) -> Integers:
+        box = np.stack([self._system.lower, self._system.upper])
+        return np.asarray(box + np.array([room[1::2], room[::2]]) * [[1], [-1]])
 
     def _fill(self, arc: int, deadline: float, goal: int) -> None:
         """Send flow around the arc until only ``goal`` of its room is left, or no more will go."""

@@ -93,9 +93,7 @@ class Moves:
         if not own or (not force and self._is_tied(row)):
             return None
         depth = self._depth
-        moves = sorted(
-            own, key=lambda m: (abs(m.steps[row]), -min(m.back, m.forth, depth), len(m.steps))
-        )
+        moves = sorted(own, key=lambda m: (abs(m.steps[row]), -min(m.back, m.forth, depth), len(m.steps)))
         new, at_risk = [], {moves[0]: None}
         for turn, move in enumerate(moves[1:], 1):
             for pivot in moves[: min(turn, _PARTNERS)]:

@@ -3,22 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
-from functools import partial
 from itertools import count
 from time import monotonic
 
 import numpy as np
 
-from .flow import as_network
 from .relaxation import Relaxation, propose_solution
-from .system import Floats, Integers, NoSolution, System
-
-Progress = Callable[[int, int], None]
-Rearrange = Callable[[Integers, Integers], Integers]
-"""From some unknowns and their values in a solution, the least and greatest values in related solutions."""
-
-# A larger part would take gigabytes, and hours for each bound. It keeps what propagation proves.
-_MAX_SEARCHED_TERMS = 4_000_000
+from .system import Floats, Integers, Mask, NoSolution, System
 
 # Both sides are minimised: side 0 is x, and side 1 is -x.
 _SIGNS = np.array([[1], [-1]])
@@ -31,120 +22,65 @@ class _Outcome(Enum):
 
 
 @dataclass(frozen=True)
-class Solved:
-    """``system`` with its box shrunk to what is proven, and the extremes of the solutions found.
+class Task:
+    """``enough`` tells, from the least and greatest values seen, of which unknowns no more need be known."""
 
-    ``example`` is one solution. Without one, nothing counts as attained.
-    """
-
-    system: System
-    least: Integers
-    most: Integers
-    example: Integers | None
+    deadline: float
+    settled: Callable[[int], None] | None = None
+    enough: Callable[[Integers, Integers], Mask] | None = None
 
 
-def solve(system: System, deadline: float, progress: Progress, rearrange: Rearrange | None = None) -> Solved:
-    """Bound every unknown. Those that might be stuck at one value, such as zero, come first."""
-    system = system.propagated(deadline)
-    lower, upper = system.lower.copy(), system.upper.copy()
-    least, most, example = lower.copy(), upper.copy(), lower.copy()
-    rng = np.random.default_rng(0)
-    in_doubt = (lower < upper) & (np.diff(system.matrix.indptr) > 0)
-    least[in_doubt], most[in_doubt] = upper[in_doubt] + 1, lower[in_doubt] - 1
-    total, remaining = 2 * len(lower), 2 * int(in_doubt.sum())
-
-    def settled(bounds: int) -> None:
-        nonlocal remaining
-        remaining -= bounds
-        progress(total - remaining, total)
-
-    searches = []
-    for rows, columns, part in system.parts():
-        if monotonic() > deadline:
-            break
-        if part.matrix.nnz > _MAX_SEARCHED_TERMS:
-            continue
-        if not (network := as_network(part)):
-            extremes = partial(rearrange, columns) if rearrange else None
-            searches.append((columns, _Search(part, rows, deadline, rng, settled, extremes)))
-        elif (found := network.balance(rows, deadline)) is not None:
-            example[columns] = found
-            (lower[columns], upper[columns]), (least[columns], most[columns]) = network.explore(
-                deadline, settled
-            )
-    for effort in count():
-        unfinished = [search for _, search in searches if search.open.any()]
-        if not unfinished or monotonic() > deadline:
-            break
-        for search in unfinished:
-            search.advance(effort)
-    for columns, search in searches:
-        lower[columns], upper[columns] = _SIGNS * search.proven
-        if search.example is not None:
-            least[columns], most[columns] = _SIGNS * search.seen
-            example[columns] = search.example
-    system = replace(system, lower=lower, upper=upper)
-    if (least <= most).all():
-        return Solved(system, least, most, example)
-    return Solved(system, upper + 1, lower - 1, None)
-
-
-def find_solution(system: System, near: Integers, deadline: float) -> Integers | None:
-    """One solution, equal to ``near`` in every part that ``near`` solves. ``None`` if time runs out."""
-    solution = np.clip(near, system.lower, system.upper)
-    for rows, columns, part in system.parts():
-        if part.is_solved_by(solution[columns]):
-            continue
-        if network := as_network(part):
-            if (found := network.balance(rows, deadline)) is None:
-                return None
-            solution[columns] = found
-            continue
-        search = _Search(part, rows, deadline, np.random.default_rng(0), lambda bounds: None)
-        for effort in count(1):
-            if monotonic() > deadline:
-                return None
-            search.advance(effort, first_only=True)
-            if search.example is not None:
-                solution[columns] = search.example
-                break
-    return solution
-
-
-class _Search:
+class Search:
     """What is known of one part. For each side and unknown, ``proven <= true extreme <= seen``."""
 
     def __init__(
-        self,
-        system: System,
-        rows: Integers,
-        deadline: float,
-        rng: np.random.Generator,
-        settled: Callable[[int], None],
-        extremes: Callable[[Integers], Integers] | None = None,
+        self, system: System, rows: Integers, extremes: Callable[[Integers], Integers] | None = None
     ) -> None:
         self.proven = _SIGNS * np.stack([system.lower, system.upper])
         self.seen = 1 - self.proven[::-1]
         self.open = self.seen > self.proven
         self.example: Integers | None = None
-        self._system, self._rows, self._deadline = system, rows, deadline
-        self._rng, self._settled, self._extremes = rng, settled, extremes
+        self._system, self._rows, self._extremes = system, rows, extremes
+        self._task, self._rng = Task(0.0), np.random.default_rng(0)
         self._packing_yield = 10.0
 
-    def advance(self, effort: int, first_only: bool = False) -> None:
-        """Try each open bound once. Effort 0 tries only unknowns that have been seen at a single value."""
-        if monotonic() > self._deadline:
+    def ranges(self) -> tuple[Integers, Integers]:
+        """The proven box, and the extremes seen."""
+        return _SIGNS * self.proven, _SIGNS * self.seen
+
+    def offer(self, example: Integers, seen: Integers) -> None:
+        """Take a solution, and extremes that are known to be attained."""
+        self.example, self.seen = example, np.minimum(self.seen, _SIGNS * seen)
+
+    def wanted(self, task: Task) -> Mask:
+        """The bounds that are still to be settled."""
+        wanted = np.asarray(self.seen > self.proven)
+        if task.enough is None or self.example is None:
+            return wanted
+        return np.asarray(wanted & ~task.enough(self.seen[0], -self.seen[1]))
+
+    def first(self, deadline: float) -> Integers | None:
+        """Any solution. ``None`` if time runs out."""
+        task = Task(deadline, enough=lambda least, most: least <= most)
+        for effort in count(1):
+            if self.example is not None or monotonic() > deadline:
+                break
+            self.advance(task, effort)
+        return self.example
+
+    def advance(self, task: Task, effort: int) -> None:
+        """Try each wanted bound once. Effort 0 tries only unknowns that have been seen at a single value."""
+        if monotonic() > task.deadline:
             return
-        relaxation = Relaxation(self._system, self._deadline)
-        if self.example is None:
-            if self._attain(relaxation, *self._box(), effort) is _Outcome.REFUTED:
-                raise NoSolution(self._rows)
-            if self.example is None or first_only:
-                return
+        self._task, self.open = task, self.wanted(task)
+        relaxation = Relaxation(self._system, task.deadline)
+        if self.example is None and self._attain(relaxation, *self._box(), effort) is _Outcome.REFUTED:
+            raise NoSolution(self._rows)
         for side, column in self._targets(effort):
-            if monotonic() > self._deadline:
-                return
+            if self.example is None or monotonic() > task.deadline:
+                break
             self._settle(relaxation, side, column, effort)
+        self._task = Task(0.0)
 
     def _targets(self, effort: int) -> Iterator[tuple[int, int]]:
         # Cells seen only at zero lead; then narrow ranges, which are quick and whose solutions serve others.
@@ -184,7 +120,7 @@ class _Search:
                 self._prove(side, column, goal + 1)
             return outcome
 
-        while self.open[side, column] and monotonic() < self._deadline:
+        while self.open[side, column] and monotonic() < self._task.deadline:
             if reach(int(self.proven[side, column])) is _Outcome.GAVE_UP:
                 # Any move at all shows that the cell is not disclosed, and is far easier to find.
                 modest = int(self.seen[side, column]) - 1
@@ -208,7 +144,7 @@ class _Search:
         if outcome is _Outcome.FOUND:
             self._packing_yield += (before - np.count_nonzero(self.open) - self._packing_yield) / 2
         if outcome is _Outcome.GAVE_UP and effort > 2:
-            seconds = min(effort / 8, self._deadline - monotonic())
+            seconds = min(effort / 8, self._task.deadline - monotonic())
             x = propose_solution(replace(self._system, lower=lower, upper=upper), seconds, effort)
             if x is not None and self._accept(x):
                 return _Outcome.FOUND
@@ -218,7 +154,7 @@ class _Search:
         """Depth-first branch and bound. It refutes a box only when every leaf has an exact proof."""
         boxes, is_complete = [(lower, upper)], True
         for _ in range(nodes):
-            if monotonic() > self._deadline:
+            if monotonic() > self._task.deadline:
                 break
             lower, upper = boxes.pop()
             x = relaxation.solve(lower, upper)
@@ -264,5 +200,6 @@ class _Search:
 
     def _recount(self) -> None:
         before = np.count_nonzero(self.open)
-        self.open = self.seen > self.proven
-        self._settled(int(before - np.count_nonzero(self.open)))
+        self.open = self.wanted(self._task)
+        if self._task.settled:
+            self._task.settled(int(before - np.count_nonzero(self.open)))

@@ -38,6 +38,23 @@ class System:
         inside = (self.lower <= x).all() and (x <= self.upper).all()
         return bool(inside and (self.matrix @ x == self.totals).all())
 
+    def along(self, x: Integers, moves: sparse.csc_array) -> Integers:
+        """The least and greatest values on the lines from the solution ``x`` in these directions (columns).
+
+        A direction that breaks an equation is ignored.
+        """
+        is_sound = np.asarray(abs(self.matrix @ moves).sum(axis=0) == 0)
+        entries = moves[:, np.flatnonzero(is_sound)].tocoo()
+        entries.eliminate_zeros()
+        (at, move), seen = entries.coords, np.stack([x, x])
+        for steps in (entries.data, -entries.data):
+            room = np.where(steps > 0, (self.upper - x)[at], (x - self.lower)[at]) // np.abs(steps)
+            times = np.full(entries.shape[1], np.iinfo(np.int64).max)
+            np.minimum.at(times, move, room)
+            np.minimum.at(seen[0], at, x[at] + times[move] * steps)
+            np.maximum.at(seen[1], at, x[at] + times[move] * steps)
+        return seen
+
     def propagated(self, deadline: float) -> "System":
         """Tighten each unknown by what the others in its equations leave over."""
         matrix, lower, upper = self.matrix, self.lower.copy(), self.upper.copy()

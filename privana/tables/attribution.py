@@ -9,6 +9,7 @@ import pandas as pd
 from ..constraints.system import Mask
 from ..errors import TooLarge
 from .release import Release
+from .rules import Rules
 from .variables import describe_cell
 
 # Work is counted in cells of margins. Each margin also has a fixed cost.
@@ -42,6 +43,27 @@ def attributions(release: Release, empty: Mask, longest: int | None) -> pd.DataF
         for axes in sorted(learnt, key=lambda axes: (len(axes), axes)):
             statements += _statements(release, learnt, known, axes)
     return pd.DataFrame(statements, columns=["kind", "condition", "conclusion", "sentence"])
+
+
+def tells_of(release: Release, rules: Rules, sensitive: list[int], empty: Mask, occupied: Mask) -> bool:
+    """Whether it breaks the rule on zeros to know that these cells are empty, and those may be occupied."""
+    if rules.ignores_zeros or not (news := empty & ~release.structural).any():
+        return False
+    if not sensitive:
+        return True
+    # What is learnt of a region is learnt of its towns too, so they are no part of the group.
+    finer = {axis: release.finer_levels(axis) for axis in sensitive}
+    if rules.zeros == "disclose":
+        within = tuple(set(sensitive).union(*finer.values()))
+        return bool((news.any(within) & occupied.any(within)).any())
+    structural = np.broadcast_to(release.structural, empty.shape)
+    for axis, within in finer.items():
+        known, learnt = (
+            _only_choice(np.asarray(cells.all(within, keepdims=True)), axis) for cells in (structural, empty)
+        )
+        if (learnt & ~known & occupied.any(within, keepdims=True)).any():
+            return True
+    return False
 
 
 def _empty_margins(empty: Mask, longest: int, axis: int = 0, kept: Axes = ()) -> Iterator[tuple[Axes, Mask]]:

@@ -1,9 +1,8 @@
 """`audit`, and the `Audit` that it returns."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Real
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -12,16 +11,19 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from ..constraints.search import Progress
+from ..constraints.solver import Progress, silent
 from ..constraints.system import Mask
 from ..errors import InferenceError, SpecificationError
 from .attribution import attributions
 from .bounds import Bounds, Solution
-from .decomposition import solve_release
+from .disclosures import disclosures
 from .doubts import with_doubts
+from .explanation import explain
 from .hierarchy import Hierarchies
-from .release import Cell, Margin, Release, Table, make_release, summed
+from .release import Cell, Margin, Release, Table, make_release
+from .rules import Rules, deadline_after, make_rules
 from .variables import describe_cell
+from .verdict import Judge, Verdict
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,9 +40,15 @@ def audit(
     suppressed_range: Range | Sequence[Range | None] | None = None,
     structural_zeros: Sequence[Cell] | xr.DataArray = (),
     hierarchy: Hierarchies = None,
+    threshold: int = 2,
+    protection: int | str = 1,
+    zeros: str = "disclose",
+    sensitive: Hashable | Collection[Hashable] | None = None,
     progress: Progress | None = None,
 ) -> "Audit":
-    """The least and the greatest count that each cell of the full table can have, given all the tables.
+    """Whether the tables are safe together, and the least and greatest count that each cell can have.
+
+    It returns once the rules are decided. The bounds are made sharp when they are first asked for.
 
     Args:
         tables: counts of one population, as ``DataArray`` with ``NaN`` where suppressed, or a bare total.
@@ -54,26 +62,23 @@ def audit(
         structural_zeros: cells that cannot occur, such as ``[{"sex": "m", "pregnant": "yes"}]``, or a
             boolean ``DataArray``. That they are empty is no disclosure.
         hierarchy: a frame or a file with a column for each level, such as town and region; or a list.
+        threshold: a count from 1 to ``threshold - 1`` that is published or can be deduced is a disclosure.
+        protection: the least width of a suppressed cell's bounds: a number, or a share of the upper bound
+            such as ``"30%"``.
+        zeros: whether a count known to be zero is a disclosure (``"disclose"``) or not (``"allow"``).
+        sensitive: the variables about which zeros matter. With ``zeros="allow"``, they matter only if they
+            leave a group a single label of one of these.
         progress: called with the number of bounds settled and the number in all.
 
     Raises:
         ImpossibleObservation: the tables contradict each other.
     """
-    deadline = _deadline(time_limit)
+    deadline, rules = deadline_after(time_limit), make_rules(threshold, protection, zeros, sensitive)
     release = make_release(tables, rounding, rounding_rule, suppressed_range, structural_zeros, hierarchy)
-    report = progress or (lambda settled, total: None)
-    release = with_doubts(release, lambda other: Audit(other, solve_release(other, deadline, report)).safe)
-    return Audit(release, solve_release(release, deadline, report))
-
-
-def _deadline(time_limit: object) -> float:
-    if time_limit is None:
-        return np.inf
-    if not isinstance(time_limit, Real) or not float(time_limit) >= 0:
-        raise SpecificationError(
-            f"time_limit is {time_limit!r}. Give a number of seconds, or None for no limit."
-        )
-    return monotonic() + float(time_limit)
+    release = with_doubts(release, lambda other: Judge(other, rules).decide(deadline, silent).safe)
+    judge = Judge(release, rules)
+    verdict = judge.decide(deadline, progress or silent)
+    return Audit(release, rules, judge, verdict, deadline - monotonic())
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -81,7 +86,24 @@ class Audit:
     """What an intruder can deduce from a release."""
 
     _release: Release
-    _solution: Solution
+    _rules: Rules
+    _judge: Judge
+    _verdict: Verdict
+    _seconds_left: float
+
+    def sharpened(self, time_limit: float | None = 60, progress: Progress | None = None) -> "Audit":
+        """The same audit, with the bounds as sharp as this much more time makes them, and no sharper."""
+        verdict, deadline = self._verdict, deadline_after(time_limit)
+        solution = verdict.solution
+        if not all(bounds.sharp.all() for bounds in (solution.cells, *solution.suppressed.values())):
+            solution = self._judge.solver.solve(deadline, progress or silent, None)
+        if verdict.safe is None:
+            verdict = self._judge.decide(deadline, silent)
+        return replace(self, _verdict=replace(verdict, solution=solution), _seconds_left=0)
+
+    @cached_property
+    def _solution(self) -> Solution:
+        return (self.sharpened(self._seconds_left) if self._seconds_left > 0 else self)._verdict.solution
 
     @cached_property
     def lower(self) -> xr.DataArray:
@@ -106,7 +128,7 @@ class Audit:
     @property
     def method(self) -> str:
         """``"closed form"`` or ``"integer programming"``."""
-        return self._solution.method
+        return self._verdict.solution.method
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -123,19 +145,25 @@ class Audit:
         """`safe` in a word: ``"safe"``, ``"disclosure"`` or ``"undecided"``."""
         return {True: "safe", False: "disclosure", None: "undecided"}[self.safe]
 
-    @cached_property
+    @property
     def safe(self) -> bool | None:
-        """``False`` if there is an attribution or a suppressed cell is pinned down.
-
-        ``True`` if there is neither and every bound is sharp. Otherwise ``None``.
-        """
-        cells = self._solution.cells
-        is_attribution = ((cells.upper == 0) & ~self._release.structural).any()
-        if self._release.leaks or is_attribution or any(pinned.any() for _, _, pinned in self._hidden()):
+        """``False`` if a rule is proven broken; ``True`` if it is proven that none is; otherwise ``None``."""
+        if self._release.leaks or self._verdict.safe is False:
             return False
-        if self.doubts:
-            return None
-        return all(bounds.sharp.all() for bounds in (cells, *self._solution.suppressed.values())) or None
+        return None if self.doubts else self._verdict.safe
+
+    @property
+    def rules(self) -> str:
+        """The rules that the verdict applies, in words."""
+        return str(self._rules)
+
+    def disclosures(self) -> pd.DataFrame:
+        """What is proven to break a ``rule``: the ``cell``, and a ``sentence``."""
+        return disclosures(self._release, self._rules, self._verdict)
+
+    def explain(self, cell: Cell) -> str:
+        """The arithmetic on printed counts that bounds a cell. A variable left out is summed over."""
+        return explain(self._release, self._verdict, cell)
 
     def attributions(self, longest: int | None = None) -> pd.DataFrame:
         """The shortest certain statements about members of the population, of up to ``longest`` variables.
@@ -143,7 +171,8 @@ class Audit:
         A ``"negative"`` one says that no one meets ``condition``. A ``"positive"`` one says that all who meet
         ``condition`` also meet ``conclusion``. Both are dicts of labels; ``sentence`` puts it in words.
         """
-        return attributions(self._release, np.asarray(self._solution.cells.upper == 0), longest)
+        solution = self._solution if self._verdict.solution.may_be_empty.any() else self._verdict.solution
+        return attributions(self._release, np.asarray(solution.cells.upper == 0), longest)
 
     def suppressed(self) -> pd.DataFrame:
         """Each suppressed ``cell`` of each ``table``, its bounds, and whether it is ``pinned`` down."""
@@ -157,7 +186,7 @@ class Audit:
     def pinned(self, small: int = 4) -> pd.DataFrame:
         """The cells whose ``count`` is known exactly. Their ``kind`` is ``"suppressed"`` or ``"small"``.
 
-        A small cell is one of the full table with a count from 1 to ``small``. It does not affect `safe`.
+        A small cell is one of the full table with a count from 1 to ``small``, whatever the threshold.
         """
         lower, upper = self._solution.cells.lower, self._solution.cells.upper
         is_small = np.asarray((lower == upper) & (lower >= 1) & (lower <= small))
@@ -187,7 +216,7 @@ class Audit:
             )
         if not cells.sharp[at]:
             raise InferenceError(f"{describe_cell(cell)} is undecided. Audit again with a longer time_limit.")
-        table = self._solution.witness(at, bound == "upper", _deadline(time_limit))
+        table = self._solution.witness(at, bound == "upper", deadline_after(time_limit))
         if table is None:
             raise InferenceError("No witness was found in time. Ask again with a longer time_limit.")
         return self._labelled(table, "count")
@@ -198,8 +227,9 @@ class Audit:
         index = (
             pd.MultiIndex.from_product(list(variables.values()), names=list(variables)) if variables else None
         )
+        cells = self._solution.cells
         return pd.DataFrame(
-            {name: values.ravel() for name, values in vars(self._solution.cells).items()}, index
+            {name: getattr(cells, name).ravel() for name in ("lower", "upper", "sharp")}, index
         )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
@@ -211,17 +241,14 @@ class Audit:
     def __repr__(self) -> str:
         verdict = {True: "safe", False: "not safe", None: "undecided"}[self.safe]
         sizes = ", ".join(f"{name}: {len(labels)}" for name, labels in self._release.variables.items())
-        sharp = self._solution.cells.sharp
-        return f"<Audit ({sizes}): {verdict}; {sharp.sum():,} of {sharp.size:,} cells sharp>"
+        return f"<Audit ({sizes}): {verdict}>"
 
     def _hidden(self) -> Iterator[tuple[Margin, Bounds, Mask]]:
         """Each margin with suppressed cells, their bounds, and those pinned down that could have occurred."""
         for margin in self._release.margins:
             if bounds := self._solution.suppressed.get(margin.title):
-                possible = summed(
-                    np.broadcast_to(~self._release.structural, self._release.shape), margin.axes
-                )
-                yield margin, bounds, (bounds.lower == bounds.upper) & (possible[margin.suppressed] > 0)
+                possible = self._release.possible(margin.axes)[margin.suppressed]
+                yield margin, bounds, (bounds.lower == bounds.upper) & possible
 
     def _labelled(self, values: NDArray[Any], name: str) -> xr.DataArray:
         variables = self._release.variables

@@ -9,17 +9,20 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial
 from time import monotonic
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..constraints.search import Progress
+from ..constraints.solver import Progress
 from ..constraints.system import Integers
 from ..factors import junction_tree
 from .bounds import Bounds, Solution
-from .general import solve_general
+from .general import Equations
 from .release import Margin, Release, summed
+from .rules import Rules
 
-_CLOSED_FORM = "closed form"
+CLOSED_FORM = "closed form"
 
 Axes = frozenset[int]
 
@@ -32,32 +35,56 @@ class _Piece:
     separator: Axes
 
 
-def solve_release(release: Release, deadline: float, progress: Progress) -> Solution:
-    """Bounds for a release whose tables are known to agree in pairs."""
-    exact = [margin for margin in release.margins if margin.is_exact]
-    pieces = _pieces(release, exact)
-    solutions = _solve_pieces(release, exact, pieces, deadline, progress)
-    # The arrays grow with each piece, so only the last step has the size of the full table.
-    first = solutions[pieces[0]]
-    lower, upper, sharp, may_be_empty = (
-        first.cells.lower,
-        first.cells.upper,
-        first.cells.sharp,
-        first.may_be_empty,
-    )
-    for piece in pieces[1:]:
-        cells = solutions[piece].cells
-        lower = lower + (cells.lower - _known(exact, piece.separator))
-        upper, sharp = np.minimum(upper, cells.upper), sharp & cells.sharp
-        may_be_empty = may_be_empty | solutions[piece].may_be_empty
-    methods = {solution.method for solution in solutions.values()} - {_CLOSED_FORM}
-    return Solution(
-        min(methods, default=_CLOSED_FORM),
-        Bounds(np.asarray(np.maximum(lower, 0)), upper, sharp),
-        np.asarray(may_be_empty & (upper > 0)),
-        {title: bounds for solution in solutions.values() for title, bounds in solution.suppressed.items()},
-        partial(_witness, {piece: solutions[piece] for piece in pieces}, release.shape),
-    )
+class Decomposition:
+    """The pieces of a release whose tables are known to agree in pairs."""
+
+    def __init__(self, release: Release) -> None:
+        self._shape = release.shape
+        self._exact = exact = [margin for margin in release.margins if margin.is_exact]
+        self._pieces = _pieces(release, exact)
+        self._published: dict[_Piece, Solution] = {}
+        unknown = []
+        for piece in self._pieces:
+            if any(piece.axes <= margin.axes for margin in exact):
+                self._published[piece] = _published(release, exact, piece.axes)
+            else:
+                unknown.append((piece, _restricted(release, exact, piece.axes)))
+        # Small pieces go first, and leave the time that they do not need to the large ones.
+        unknown.sort(key=lambda entry: math.prod(entry[1].shape))
+        self._sizes = [2 * math.prod(part.shape) for _, part in unknown]
+        self._unknown = {piece: Equations(part) for piece, part in unknown}
+
+    def solve(self, deadline: float, progress: Progress, rules: Rules | None) -> Solution:
+        """Valid bounds, as sharp as the rules need and the time allows. Without rules, all are wanted."""
+        solved, sizes = dict(self._published), self._sizes
+        for turn, (piece, equations) in enumerate(self._unknown.items()):
+
+            def report(settled: int, total: int, turn: int = turn) -> None:
+                progress(sum(sizes[:turn]) + sizes[turn] * settled // total, sum(sizes))
+
+            share = (deadline - monotonic()) / (len(sizes) - turn)
+            solved[piece] = equations.solve(monotonic() + share, report, rules)
+        solutions = {piece: solved[piece] for piece in self._pieces}
+        cells = [solution.cells for solution in solutions.values()]
+        proven = seen = self._joined([(own.lower, own.upper) for own in cells])
+        if not (fits := all(solution.fits for solution in solutions.values())):
+            seen = proven[0] + 1, proven[0] - 1
+        elif not all(own.sharp.all() for own in cells):
+            seen = self._joined([(own.least, own.most) for own in cells])
+        return Solution(
+            min({solution.method for solution in solutions.values()} - {CLOSED_FORM}, default=CLOSED_FORM),
+            Bounds(*proven, *seen),
+            {title: own for solution in solutions.values() for title, own in solution.suppressed.items()},
+            fits,
+            partial(_witness, solutions, self._shape),
+        )
+
+    def _joined(self, ranges: list[tuple[Integers, NDArray[Any]]]) -> tuple[Integers, NDArray[Any]]:
+        # The arrays grow with each piece, so only the last step has the size of the full table.
+        lower, upper = ranges[0]
+        for piece, (low, high) in zip(self._pieces[1:], ranges[1:]):
+            lower, upper = lower + (low - _known(self._exact, piece.separator)), np.minimum(upper, high)
+        return np.asarray(np.maximum(lower, 0)), upper
 
 
 def _pieces(release: Release, exact: list[Margin]) -> list[_Piece]:
@@ -80,34 +107,11 @@ def _known(exact: list[Margin], axes: Axes) -> Integers:
     return summed(next(margin.low for margin in exact if axes <= margin.axes), axes).astype(np.int64)
 
 
-def _solve_pieces(
-    release: Release, exact: list[Margin], pieces: list[_Piece], deadline: float, progress: Progress
-) -> dict[_Piece, Solution]:
-    solutions = {}
-    unknown = []
-    for piece in pieces:
-        if any(piece.axes <= margin.axes for margin in exact):
-            solutions[piece] = _published(release, exact, piece.axes)
-        else:
-            unknown.append((piece, _restricted(release, exact, piece.axes)))
-    # Small pieces go first, and leave the time that they do not need to the large ones.
-    unknown.sort(key=lambda entry: math.prod(entry[1].shape))
-    sizes = [2 * math.prod(part.shape) for _, part in unknown]
-    for turn, (piece, part) in enumerate(unknown):
-
-        def report(settled: int, total: int, turn: int = turn) -> None:
-            progress(sum(sizes[:turn]) + sizes[turn] * settled // total, sum(sizes))
-
-        share = (deadline - monotonic()) / (len(unknown) - turn)
-        solutions[piece] = solve_general(part, monotonic() + share, report)
-    return solutions
-
-
 def _published(release: Release, exact: list[Margin], axes: Axes) -> Solution:
     """A piece that was published in full, which leaves nothing unknown in its margins either."""
 
     def pinned(counts: Integers) -> Bounds:
-        return Bounds(counts, counts, np.ones(counts.shape, bool))
+        return Bounds(counts, counts, counts, counts)
 
     counts = _known(exact, axes)
     suppressed = {
@@ -115,9 +119,7 @@ def _published(release: Release, exact: list[Margin], axes: Axes) -> Solution:
         for margin in release.margins
         if margin.axes <= axes and margin.suppressed.any()
     }
-    return Solution(
-        _CLOSED_FORM, pinned(counts), np.zeros(counts.shape, bool), suppressed, lambda *ask: counts
-    )
+    return Solution(CLOSED_FORM, pinned(counts), suppressed, True, lambda *ask: counts)
 
 
 def _restricted(release: Release, exact: list[Margin], axes: Axes) -> Release:
@@ -142,7 +144,7 @@ def _restricted(release: Release, exact: list[Margin], axes: Axes) -> Release:
 def _witness(
     solutions: dict[_Piece, Solution],
     shape: tuple[int, ...],
-    cell: tuple[int, ...],
+    cell: tuple[int, ...] | None,
     is_upper: bool,
     deadline: float,
 ) -> Integers | None:
@@ -153,13 +155,13 @@ def _witness(
     """
 
     def queue(places: Integers, counts: Integers, axes: Axes, leads: bool) -> tuple[Integers, Integers]:
-        matches = (places == cell)[:, sorted(axes)].all(axis=1)
+        matches = (places == (cell or 0))[:, sorted(axes)].all(axis=1)
         order = np.lexsort((matches != leads, *places.T[sorted(piece.separator)]))
         return places[order], np.cumsum(counts[order])
 
     seen: Axes = frozenset()
     for piece, solution in solutions.items():
-        own = tuple(at if axis in piece.axes else 0 for axis, at in enumerate(cell))
+        own = cell and tuple(at if axis in piece.axes else 0 for axis, at in enumerate(cell))
         table = solution.witness(own, is_upper, deadline)
         if table is None or len(solutions) == 1:
             return None if table is None else table.copy()

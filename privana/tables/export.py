@@ -17,7 +17,7 @@ _JSON_CELLS = 10_000
 _EXCEL_ROWS = 1_048_576
 
 
-def as_json(audit: Audit, small: int) -> str:
+def as_json(audit: Audit, small: int, explanations: list[str]) -> str:
     """The findings. The bounds of each cell are included for small tables; an infinite one is null."""
     variables = {str(name): audit.lower.get_index(name).tolist() for name in audit.lower.dims}
     longest = longest_searchable(audit.lower.shape)
@@ -30,6 +30,10 @@ def as_json(audit: Audit, small: int) -> str:
         ]
     findings = {
         "safe": audit.safe,
+        "verdict": audit.verdict,
+        "rules": audit.rules,
+        "disclosures": audit.disclosures().to_dict("records"),
+        "doubts": audit.doubts,
         "method": audit.method,
         "variables": variables,
         "cells": audit.sharp.size,
@@ -40,6 +44,7 @@ def as_json(audit: Audit, small: int) -> str:
         "attributions": audit.attributions(longest).to_dict("records"),
         "pinned": audit.pinned(small).to_dict("records"),
         "suppressed": [{**row, "upper": _whole(row["upper"], None)} for row in suppressed],
+        "explanations": explanations,
         "bounds": bounds,
     }
     return json.dumps(findings, indent=2, allow_nan=False)

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,8 @@ from .formats.files import read_sheets
 from .marks import plain
 from .variables import UNLISTED, Variables
 
-Hierarchy = pd.DataFrame | str | PathLike[str]
-Hierarchies = Hierarchy | Sequence[Hierarchy] | None
+Hierarchy: TypeAlias = pd.DataFrame | str | PathLike[str]
+Hierarchies: TypeAlias = Hierarchy | Sequence[Hierarchy] | None
 
 
 def read_hierarchies(given: Hierarchies) -> list[pd.DataFrame]:
@@ -25,7 +26,7 @@ def read_hierarchies(given: Hierarchies) -> list[pd.DataFrame]:
     return [_frame(one) for one in (given if isinstance(given, list | tuple) else [given])]
 
 
-def _frame(given: object) -> pd.DataFrame:
+def _frame(given: Any) -> pd.DataFrame:
     if isinstance(given, str | PathLike):
         rows = [row for row in read_sheets(Path(given), "utf-8-sig", [])[0].cells.tolist() if any(row)]
         # A title fills only one cell of its row.
@@ -82,6 +83,18 @@ def rows_in_use(frame: pd.DataFrame, variables: Variables) -> pd.DataFrame:
         if len(strays := variables[name].delete(own[own >= 0])):
             raise SpecificationError(f"The hierarchy lacks {name} = {strays.tolist()[0]!r}. Give it a row.")
     return complete(levels[(found >= 0).any(axis=0)])
+
+
+def hierarchies_in(tables: Iterable[xr.DataArray], variables: Variables) -> list[pd.DataFrame]:
+    """Those that tables carry: a coordinate ``region`` along ``town``, where region is a variable too."""
+    frames: dict[tuple[Hashable, Hashable], list[pd.DataFrame]] = {}
+    for table in tables:
+        for name, coordinate in table.coords.variables.items():
+            if coordinate.ndim == 1 and name in variables and name not in table.dims:
+                (finer,) = coordinate.dims
+                frame = pd.DataFrame({finer: table.get_index(finer), name: coordinate.values})
+                frames.setdefault((finer, name), []).append(frame)
+    return [rows_in_use(pd.concat(parts), variables) for parts in frames.values()]
 
 
 def unlisted_labels(levels: pd.DataFrame, variables: Variables) -> dict[str, xr.DataArray]:

@@ -9,13 +9,22 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from ..constraints.system import Floats, Mask
+from ..constraints.system import Floats, Integers, Mask
 from ..errors import ImpossibleObservation, SpecificationError, TooLarge
 from .formats.record import READING, Reading
-from .hierarchy import Hierarchies, impossible, read_hierarchies, rows_in_use, unlisted_labels
+from .hierarchy import (
+    Hierarchies,
+    hierarchies_in,
+    impossible,
+    positions,
+    read_hierarchies,
+    rows_in_use,
+    unlisted_labels,
+)
 from .intervals import intervals, per_table
 from .marks import plain
 from .variables import IMPOSSIBLE, Variables, align, describe_cell, missing_rows, tell_same_variable
@@ -68,6 +77,29 @@ class Release:
         labels = {names[a]: self.variables[names[a]][found[:, a]].tolist() for a in sorted(axes)}
         return [dict(zip(labels, row)) for row in zip(*labels.values())] if labels else [{}] * len(found)
 
+    def axis(self, name: Hashable) -> int:
+        """The place of a variable. Case and spacing count only where they tell variables apart."""
+        if (axis := int(positions(pd.Index(list(self.variables), object), [name])[0])) < 0:
+            raise SpecificationError(f"No table has the variable {name!r}. They have {list(self.variables)}.")
+        return axis
+
+    def possible(self, axes: frozenset[int]) -> Mask:
+        """The cells of a margin that are not structural zeros."""
+        shape = [size if axis in axes else 1 for axis, size in enumerate(self.shape)]
+        return np.broadcast_to(summed(~self.structural, axes) > 0, shape)
+
+    def finer_levels(self, axis: int) -> tuple[int, ...]:
+        """The variables that are nested in this one, as towns are in regions."""
+        return tuple(
+            other
+            for other, size in enumerate(self.structural.shape)
+            if other != axis and size > 1 and self.possible(frozenset([axis, other])).sum(axis).max() == 1
+        )
+
+    def block(self, cell: Cell) -> Mask:
+        """Marks the cells with these labels. It has length 1 on the variables that are left out."""
+        return _block(self.variables, cell)
+
     def position(self, cell: Cell) -> tuple[int, ...]:
         """The index of one cell of the full table."""
         if (
@@ -84,6 +116,12 @@ def summed(values: NDArray[Any], keep: frozenset[int]) -> NDArray[Any]:
     return np.asarray(values.sum(tuple(set(range(values.ndim)) - keep), keepdims=True))
 
 
+def places_in(axes: frozenset[int], shape: tuple[int, ...], cells: Integers) -> Integers:
+    """Where some cells of the full table fall in the margin on ``axes``. All places are flat."""
+    kept = [size if axis in axes else 1 for axis, size in enumerate(shape)]
+    return np.asarray(np.broadcast_to(np.arange(math.prod(kept)).reshape(kept), shape).flat[cells])
+
+
 def make_release(
     tables: Table | Iterable[Table] | Mapping[str, Table],
     rounding: object,
@@ -98,6 +136,7 @@ def make_release(
     ranges = dict(zip(titled, per_table(suppressed_range, len(titled), "suppressed_range", depth=1)))
     aligned, variables, notes = align(titled)
     hierarchies = [rows_in_use(frame, variables) for frame in read_hierarchies(hierarchy)]
+    hierarchies += hierarchies_in(aligned.values(), variables)
     if extra := {k: v for levels in hierarchies for k, v in unlisted_labels(levels, variables).items()}:
         aligned, variables, notes = align(titled | extra)
     check_size([len(labels) for labels in variables.values()])

@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from fractions import Fraction
-from numbers import Integral
+from numbers import Integral, Real
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -32,9 +33,29 @@ class Rules:
         return (upper - lower >= self.width) & (lower * float(whole) <= upper * float(kept))
 
     @property
+    def ignores_zeros(self) -> bool:
+        return self.zeros == "allow" and not self.sensitive
+
+    @property
     def protection(self) -> str:
         """As the user would write it."""
         return f"{float(self.share) * 100:g}%" if self.share else str(self.width)
+
+    def __str__(self) -> str:
+        zeros = "zeros are allowed" if self.zeros == "allow" else "zeros are disclosures"
+        sensitive = f"; sensitive: {', '.join(map(str, self.sensitive))}" if self.sensitive else ""
+        return f"threshold {self.threshold}; protection {self.protection}; {zeros}{sensitive}"
+
+
+def deadline_after(time_limit: object) -> float:
+    """The time on the monotonic clock at which to stop."""
+    if time_limit is None:
+        return np.inf
+    if not isinstance(time_limit, Real) or not float(time_limit) >= 0:
+        raise SpecificationError(
+            f"time_limit is {time_limit!r}. Give a number of seconds, or None for no limit."
+        )
+    return monotonic() + float(time_limit)
 
 
 def make_rules(

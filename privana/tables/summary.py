@@ -12,10 +12,17 @@ from .variables import describe_cell
 _LISTED = 20
 
 _VERDICTS = {
-    True: "SAFE: the tables allow no attribution, and pin down no suppressed cell.",
+    True: "SAFE: it is proven that the tables break no rule.",
     False: "NOT SAFE: an intruder learns something for certain.",
     None: "UNDECIDED: no disclosure is proven, but some bounds were not settled within the limits.",
 }
+_HEADINGS = {
+    "file": "Counts that the file gives away",
+    "protection": "Suppressed cells pinned down, or with too little room",
+    "threshold": "Counts below the threshold",
+    "zeros": "Attributions",
+}
+_IN_DOUBT = "UNDECIDED: no disclosure is proven, but it is in doubt how the files should be read."
 
 
 def summary(audit: Audit, small: int) -> str:
@@ -23,8 +30,9 @@ def summary(audit: Audit, small: int) -> str:
     lower, upper, sharp = audit.lower.values, audit.upper.values, audit.sharp.values
     sizes = " x ".join(f"{name} ({size})" for name, size in audit.lower.sizes.items()) or "one total"
     lines = [
-        _VERDICTS[audit.safe],
+        _IN_DOUBT if audit.safe is None and audit.doubts else _VERDICTS[audit.safe],
         "",
+        f"Rules: {audit.rules}.",
         f"Full table: {sizes}",
         f"Cells: {sharp.size:,}, of which {sharp.sum():,} have sharp bounds, "
         f"{np.sum(lower == upper):,} are known exactly and {np.sum(upper == 0):,} are known to be empty.",
@@ -39,15 +47,21 @@ def summary(audit: Audit, small: int) -> str:
         f"{describe_cell(cell)}: {low} " + ("or more" if high == np.inf else f"to {high:.0f}")
         for cell, low, high in zip(hidden["cell"], hidden["lower"], hidden["upper"])
     )
-    lines += _section("Attributions", statements["sentence"], len(statements))
+    broken = audit.disclosures()
+    for rule, heading in _HEADINGS.items():
+        sentences = broken["sentence"][broken["rule"] == rule]
+        lines += _section(heading, sentences, len(sentences))
+    lines += _section("Doubts", audit.doubts, len(audit.doubts))
+    told = set(broken["sentence"])
+    allowed = [line for line in (*statements["sentence"], *pinned["sentence"]) if line not in told]
+    lines += _section("Also known for certain", allowed, len(allowed))
     if longest < sharp.ndim:
         lines += [
             "",
             f"Attributions of more than {longest} variables count in the verdict, but are not listed.",
         ]
-    lines += _section("Cells pinned down", pinned["sentence"], len(pinned))
     lines += _section("Suppressed cells that keep a range, narrowest first", ranges, len(hidden))
-    notes = list(audit.notes)
+    notes = [note for note in audit.notes if note not in (*told, *audit.doubts)]
     lines += _section("Assumptions", notes, len(notes))
     return "\n".join(lines)
 

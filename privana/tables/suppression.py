@@ -17,7 +17,7 @@ import numpy as np
 from scipy import sparse
 
 from ..constraints.moves import Move, Moves, Steps, cancelled
-from ..constraints.search import Progress
+from ..constraints.solver import Progress
 from ..constraints.system import Integers, Mask
 from .rules import Rules
 
@@ -170,7 +170,7 @@ class _Search:
         ]
 
     def improve(self, budget: int, deadline: float, progress: Progress) -> Pattern:
-        """Simulated annealing, at one temperature. A step hides a few published cells and publishes others."""
+        """Annealing at one temperature. A step hides a few published cells, and publishes others."""
         moves, rng, start = self.moves, random.Random(0), self.moves.work
         best, cost = list(moves.moves), self.cost()
         least, is_complete = cost, not self.lost()
@@ -194,7 +194,8 @@ class _Search:
 
     def _exchange(self, rng: random.Random) -> tuple[list[int], dict[int, tuple[int, Steps]]]:
         moves, through = self.moves, self.moves.through
-        freed, fresh, near = [], set(), {}
+        freed, fresh = [], set()
+        near: Steps = {}
         for row in rng.choices(list(self._pivots), k=rng.randint(1, 4)):
             if not through[row] and (move := self._through_only(row, rng)):
                 freed.append(row)

@@ -1,5 +1,6 @@
 """Small random releases against a list of every table that fits them."""
 
+import re
 from itertools import combinations, product
 
 import numpy as np
@@ -93,7 +94,7 @@ def test_audit_agrees_with_enumeration(seed):
         with pytest.raises(ImpossibleObservation):
             tables.audit(published, **settings)
         return
-    audit = tables.audit(published, **settings)
+    audit = tables.audit(published, threshold=1, **settings)
     lower, upper = fitting.min(axis=0), fitting.max(axis=0)
     assert (in_order(audit.lower, names) == lower).all()
     assert (in_order(audit.upper, names) == upper).all()
@@ -124,3 +125,49 @@ def test_audit_agrees_with_enumeration(seed):
         witness = in_order(audit.witness(dict(zip(names, at)), side), names)
         assert witness[at] == bound[at]
         assert (fitting == witness).reshape(len(fitting), -1).all(axis=1).any()
+
+
+def breaks_rules(published, fitting, names, structural, threshold, protection, zeros, sensitive):
+    """The rules as the manual words them, on the list of all tables that fit."""
+    for kept in (c for size in range(len(names) + 1) for c in combinations(names, size)):
+        counts = margin(fitting, names, kept)
+        least, most = counts.min(axis=0), counts.max(axis=0)
+        if ((least == most) & (least >= 1) & (least < threshold)).any():
+            return True
+        needed = 0.4 * most if protection == "40%" else protection
+        is_narrow = (most - least < np.maximum(needed, 1)) & (margin(~structural[None], names, kept)[0] > 0)
+        for table in published[1:]:
+            if set(table.dims) == set(kept) and (np.isnan(in_order(table, kept)) & is_narrow).any():
+                return True
+    empty = fitting.max(axis=0) == 0
+    if not sensitive:
+        return zeros == "disclose" and bool((empty & ~structural).any())
+    axis = names.index(sensitive)
+    choices = (~empty).sum(axis)
+    if zeros == "allow":
+        return bool(((choices == 1) & ((~structural).sum(axis) > 1)).any())
+    return bool(((choices > 0) & (empty & ~structural).any(axis)).any())
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_the_verdict_agrees_with_enumeration(seed):
+    rng = np.random.default_rng([1, seed])
+    published, settings, fitting, names, structural = random_release(rng)
+    rules = {
+        "threshold": [1, 2, 2, 3][rng.integers(4)],
+        "protection": [1, 1, 2, 3, "40%"][rng.integers(5)],
+        "zeros": ["allow", "allow", "disclose"][rng.integers(3)],
+        "sensitive": [None, None, names[-1]][rng.integers(3)],
+    }
+    if not len(fitting):
+        return
+    audit = tables.audit(published, **settings, **rules)
+    assert audit.safe is not breaks_rules(published, fitting, names, structural, **rules)
+    assert audit.safe is not None and audit.disclosures().empty is audit.safe
+
+    cell = {name: 0 for name in names if rng.random() < 0.7}
+    counts = (
+        fitting[:, *(cell.get(name, slice(None)) for name in names)].reshape(len(fitting), -1).sum(axis=1)
+    )
+    for low, high in re.findall(r"is (?:from|exactly) (\d+)(?: to (\d+))?", audit.explain(cell)):
+        assert int(low) <= counts.min() and counts.max() <= int(high or low)
