@@ -124,8 +124,9 @@ _PROTECTION: dict[str, Any] = {
 }
 
 
-def _cells(given: list[list[tuple[str, str]]]) -> list[dict[str, list[str]]]:
-    return [{name: [label for other, label in cell if other == name] for name, _ in cell} for cell in given]
+def _cells(given: list[list[tuple[str, str]]]) -> list[dict[str, str | list[str]]]:
+    cells = [{name: [label for other, label in cell if other == name] for name, _ in cell} for cell in given]
+    return [{name: labels if labels[1:] else labels[0] for name, labels in cell.items()} for cell in cells]
 
 
 def _audit(options: argparse.Namespace) -> int:
