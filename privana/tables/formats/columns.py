@@ -74,7 +74,8 @@ def find_layout(sheet: Sheet, choice: Choice) -> Layout:
     else:
         chosen = {c for name in choice.where for c in find_columns(sheet, band, name)}
         stub = stub or _guess_stub(sheet, headings, body, columns)
-        counts = [column for column in columns if column > stub[-1] and column not in chosen]
+        others = [column for column in columns if column not in chosen and column not in stub]
+        counts = [column for column in others if column > stub[-1]] or (others if choice.by else [])
         stub = [*stub, *sorted(chosen - set(stub))]
         # R's flat tables name the columns' variable over an empty column.
         is_flat = len(counts) > 2 and len(body) > 1 and not filled[body, counts[0]].any()

@@ -105,15 +105,16 @@ def refuse_text(sheet: Sheet, layout: Layout, listing: Listing, blank_rows: bool
     """A grid has no column of text among its counts, nor a row without counts unless ``blank_rows``."""
     if len(layout.counts) == 1:
         return
-    if not blank_rows and (bare := np.setdiff1d(listing.rows, listing.rows[listing.texts != ""])).size:
+    entries = np.bincount(listing.rows, listing.texts != "")
+    if not blank_rows and (bare := listing.rows[entries[listing.rows] == 0]).size:
         raise sheet.error(
             bare[0],
             "there is a label but no counts. If it heads a section, indent the rows below it. "
             f"Otherwise its cells may be zero or suppressed. {ASK_FOR_EMPTY}",
         )
     for column in layout.counts:
-        entries = set(listing.texts[listing.columns == column])
-        if all(map(sheet.is_label, entries)) and len(entries) > 1:
+        texts = set(listing.texts[listing.columns == column])
+        if all(map(sheet.is_label, texts)) and len(texts) > 1:
             raise sheet.error(
                 layout.band[-1],
                 f"the column {layout.headings[column]!r} holds text. Put any other table below an empty row, "

@@ -22,7 +22,7 @@ def record_leftovers(
 ) -> None:
     """Note the titles, headings and footers, and the columns other than the ``chosen`` ones."""
     labels = {label for column in listing.labels for label in pd.unique(column)}
-    for row in np.setdiff1d(np.arange(len(sheet.cells)), layout.body).tolist():
+    for row in [*range(layout.body[0]), *range(layout.body[-1] + 1, len(sheet.cells))]:
         texts = sheet.cells[row].tolist()
         if row in layout.band:
             # pandas heads a series without a name with 0.
@@ -48,7 +48,9 @@ def _columns(
     """Codes say nothing. Any other number may be a total or a rate, or the rest of a sum."""
     if not (unused := sorted(set(range(sheet.cells.shape[1])) - chosen)):
         return
-    rows, hidden_rows = np.unique(listing.rows), np.unique(listing.rows[is_hidden])
+    if names := [repr(name) for name in dict.fromkeys(layout.headings[unused]) if name]:
+        reading.notes.append(f"These columns of {sheet.source} were left out: {', '.join(names)}.")
+    rows, hidden_rows = pd.unique(listing.rows), pd.unique(listing.rows[is_hidden])
     sizes, amounts = {len(set(labels)) for labels in listing.labels}, 0
     for column in unused:
         heading = layout.headings[column]

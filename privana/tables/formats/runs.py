@@ -47,11 +47,16 @@ def find_runs(low: Floats, high: Floats, base: int = 1) -> Iterator[Run]:
     """
     size, least, most = len(low), _running(low), _running(high)
     own_least, own_most = np.diff(least, axis=0), np.diff(most, axis=0)
+    is_published = own_least.any(axis=1)
 
     def tried(heads: Integers, starts: Integers, stops: Integers) -> Iterator[Run]:
+        # One line rules out most runs, at little cost.
+        near = least[stops, 0] - least[starts, 0] - own_least[heads, 0] <= own_most[heads, 0]
+        near &= is_published[heads]
+        heads, starts, stops = heads[near], starts[near], stops[near]
         floor, ceiling = own_least[heads], own_most[heads]
         below, above = least[stops] - least[starts] - floor, most[stops] - most[starts] - ceiling
-        fits = ((below <= ceiling) & (floor <= above)).all(axis=1) & floor.any(axis=1)
+        fits = ((below <= ceiling) & (floor <= above)).all(axis=1)
         for at in np.flatnonzero(fits).tolist():
             is_seen = (below[at] == above[at]) & (floor[at] == ceiling[at]) & (floor[at] > 0)
             # A count of n meets a given sum about once in n tries.
