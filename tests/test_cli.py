@@ -97,3 +97,36 @@ def test_help_loads_no_library():
     command = [sys.executable, "-X", "importtime", "-m", "privana", "audit", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])
     assert done.returncode == 0 and "3 undecided" in done.stdout and "numpy" not in done.stderr
+
+
+def test_protect_writes_what_audit_passes(capsys):
+    assert main(["protect", "staff.csv", "-o", "out.xlsx", "--threshold", "3", "--keep-margin"]) == 0
+    assert "3 are hidden for being from 1 to 2" in capsys.readouterr().out
+    assert (
+        main(["audit", "out.xlsx", "--threshold", "3", "--zeros", "allow", "--suppressed-range", "1-"]) == 0
+    )
+
+
+def test_protect_counts_records(capsys):
+    Path("people.csv").write_text(
+        "name;ward\n" + "".join(f"p{i};{w}\n" for i, w in enumerate("AABBBBBCCCCCC"))
+    )
+    Path("areas.csv").write_text("ward,town\nA,P\nB,Q\nC,P\n")
+    arguments = "protect people.csv --records --by ward --hierarchy areas.csv -o out.csv --json"
+    assert main(arguments.split()) == 0
+    assert json.loads(capsys.readouterr().out)["secondary"] == [{"ward": "C"}]
+    assert Path("out.csv").read_text().split()[:3] == ["ward,town,count", "A,P,x", "B,Q,5"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text"),
+    [
+        ("staff.csv -o staff.csv", "overwrite"),
+        ("staff.csv -o out.xls", ".csv or .xlsx"),
+        ("hidden.csv -o out.csv", "true counts"),
+        ("units.csv -o out.csv --keep unit=A unit=B --keep-margin", "unit = C cannot be protected"),
+    ],
+)
+def test_protect_refuses_and_writes_nothing(capsys, arguments, text):
+    assert main(["protect", *arguments.split()]) == 2
+    assert text in capsys.readouterr().err and not list(Path().glob("out.*"))

@@ -41,17 +41,24 @@ class Moves:
     """A set of moves, in which some move changes each ``required`` sum.
 
     ``room`` is how far each sum can fall; none has a top. Only moves that are ``useful`` are kept, and those
-    that go ``depth`` steps both ways are the preferred pivots. ``work`` counts the entries handled.
+    that go ``depth`` steps both ways are the preferred pivots. ``cost`` adds up the ``prices`` of the sums
+    that change, and ``work`` counts the entries handled.
     """
 
     def __init__(
-        self, room: list[int], required: list[bool], useful: Callable[[Move], bool], depth: float
+        self,
+        room: list[int],
+        required: list[bool],
+        prices: list[int],
+        useful: Callable[[Move], bool],
+        depth: float,
     ) -> None:
-        self._room, self._required, self._useful, self._depth = room, required, useful, depth
+        self._room, self._required, self._prices = room, required, prices
+        self._useful, self._depth = useful, depth
         # Dicts serve as ordered sets, so that every run gives the same result.
         self.moves: dict[Move, None] = {}
         self.through: list[dict[Move, None]] = [{} for _ in room]
-        self.changing = 0
+        self.cost = 0
         self.work = 0
 
     def measured(self, steps: Steps) -> Move | None:
@@ -73,18 +80,20 @@ class Moves:
 
     def exchange(self, old: Iterable[Move], new: Iterable[Move]) -> None:
         """Remove some moves, and add others."""
-        through = self.through
+        through, prices = self.through, self._prices
         for move in old:
             del self.moves[move]
             self.work += len(move.steps)
             for at in move.steps:
                 del through[at][move]
-                self.changing -= not through[at]
+                if not through[at]:
+                    self.cost -= prices[at]
         for move in new:
             self.moves[move] = None
             self.work += len(move.steps)
             for at in move.steps:
-                self.changing += not through[at]
+                if not through[at]:
+                    self.cost += prices[at]
                 through[at][move] = None
 
     def fix(self, row: int, force: bool = False) -> Move | None:

@@ -1,4 +1,4 @@
-"""Audit published tables: what do they give away together about the table behind them?
+"""Audit published tables for what they give away together, and hide cells until they are safe.
 
 >>> import xarray as xr
 >>> jobs = xr.DataArray([24, 5], {"profession": ["Lawyer", "Accountant"]})
@@ -9,5 +9,6 @@
 
 from .auditing import Audit, audit
 from .formats.reading import read_tables
+from .protection import Protected, protect
 
-__all__ = ["Audit", "audit", "read_tables"]
+__all__ = ["Audit", "Protected", "audit", "protect", "read_tables"]

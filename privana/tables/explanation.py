@@ -32,6 +32,7 @@ class _Facts:
     margin: Integers
     place: Integers
     sign: Integers
+    is_exact: Integers
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def explain(release: Release, verdict: Verdict, cell: Cell) -> str:
     top, bottom = _proof(facts, target), _proof(facts, -target)
     low, high = -math.floor(bottom.value) if bottom else 0, math.floor(top.value) if top else math.inf
     lines = [f"{name} is {_range(low, high)}."]
-    if top and top.is_equation and low == high:
+    if top and top.is_equation and facts.is_exact[list(top.weights)].all():
         lines += _written(release, facts, top, 1)
     else:
         for proof, sign, side in (top, 1, f"At most {high}"), (bottom, -1, f"At least {low}"):
@@ -109,7 +110,7 @@ def _facts(release: Release, cells: Integers) -> _Facts:
             at = np.flatnonzero(is_stated.ravel() & is_used)
             blocks.append(sign * sums[at])
             limits = sign * ends.ravel()[at].astype(np.int64)
-            columns.append(np.stack([limits, np.full(len(at), number), at, np.full(len(at), sign)]))
+            columns.append(np.broadcast_arrays(limits, number, at, sign, is_exact.ravel()[at]))
     return _Facts(sparse.vstack(blocks, "csr"), *np.concatenate(columns, axis=1))
 
 
@@ -155,8 +156,7 @@ def _written(release: Release, facts: _Facts, proof: _Proof, side: int) -> list[
     for row, weight in proof.weights.items():
         margin, place, sign = release.margins[facts.margin[row]], facts.place[row], int(facts.sign[row])
         (cell,) = release.cells(margin.axes, np.arange(margin.low.size).reshape(margin.low.shape) == place)
-        is_exact = margin.low.flat[place] == margin.high.flat[place]
-        end = "" if is_exact else "the most for " if sign > 0 else "the least for "
+        end = "" if facts.is_exact[row] else "the most for " if sign > 0 else "the least for "
         count = f"{'' if weight == 1 else f'{weight} x '}{abs(facts.limits[row])}"
         terms.append(("+" if sign == side else "-", count, f"{end}{describe_cell(cell)}, in {margin.title}"))
     result = str(side * proof.value)

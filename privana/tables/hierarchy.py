@@ -26,13 +26,19 @@ def read_hierarchies(given: Hierarchies) -> list[pd.DataFrame]:
     return [_frame(one) for one in (given if isinstance(given, list | tuple) else [given])]
 
 
+def read_frame(path: Path, encoding: str = "utf-8-sig", sheets: Sequence[str] = ()) -> pd.DataFrame:
+    """A file with a heading over each column, as text. Blanks are missing."""
+    pages = read_sheets(path, encoding, sheets)
+    rows = [row for row in pages[0].cells.tolist() if any(row)] if pages else []
+    # A title fills only one cell of its row.
+    start = next((at for at, row in enumerate(rows) if sum(map(bool, row)) > 1), 0)
+    frame = pd.DataFrame(rows[start + 1 :], columns=rows[start] if rows else [])
+    return frame.loc[:, frame.columns != ""].replace("", None)
+
+
 def _frame(given: Any) -> pd.DataFrame:
     if isinstance(given, str | PathLike):
-        rows = [row for row in read_sheets(Path(given), "utf-8-sig", [])[0].cells.tolist() if any(row)]
-        # A title fills only one cell of its row.
-        start = next((at for at, row in enumerate(rows) if sum(map(bool, row)) > 1), 0)
-        given = pd.DataFrame(rows[start + 1 :], columns=rows[start] if rows else [])
-        given = given.loc[:, given.columns != ""].replace("", None)
+        given = read_frame(Path(given))
     if not isinstance(given, pd.DataFrame) or given.shape[1] < 2 or given.empty:
         raise SpecificationError(
             "hierarchy is a DataFrame or a file with a column for each level, such as town and region, "

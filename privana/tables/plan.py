@@ -19,6 +19,7 @@ from .marks import is_total, plain
 from .release import Cell, Release, check_size, make_release, summed
 from .variables import IMPOSSIBLE, describe_cell
 
+_MISSING = "missing"
 _COUNT_HEADINGS = ("count", "counts", "n", "freq", "frequency")
 
 Axes = frozenset[int]
@@ -41,6 +42,10 @@ class Plan:
     def coarser(self, axes: Axes) -> Axes:
         """The other variables whose labels follow from these, as a region does from a town."""
         return frozenset(axis for axis, finer in enumerate(self._finer) if finer & axes) - axes
+
+    def closure(self, axes: Axes) -> Axes:
+        """These variables, and all that would split none of their cells."""
+        return axes | self.coarser(axes) | {axis for axis, size in enumerate(self.counts.shape) if size == 1}
 
     def every_margin(self, groups: Iterable[Collection[int]]) -> list[Axes]:
         """Each choice of one level, or none, from each group. The finest come first."""
@@ -66,7 +71,7 @@ class Plan:
                         labels[at] if at >= 0 else x for x, at in zip(chosen, positions(labels, chosen))
                     ]
             block, axes = self.full.block(cell), frozenset(map(names.index, cell))
-            homes = [own for own in self.margins if own | self.coarser(own) == axes | self.coarser(axes)]
+            homes = [own for own in self.margins if self.closure(own) == self.closure(axes)]
             if not homes or not (block := block & ~self.full.structural).any():
                 raise SpecificationError(f"keep has {describe_cell(entry)}, which is in no published table.")
             for own in homes:
@@ -98,6 +103,11 @@ def make_plan(
         table = _finest([source] if isinstance(source, xr.DataArray) else source)
     for frame in frames:
         table = _with_levels(table, frame)
+    if len({"count", *map(plain, table.dims)}) <= table.ndim:
+        raise SpecificationError(
+            f"The variables {list(table.dims)} must differ in more than case and spacing, and none may be "
+            "called count. Rename one."
+        )
     full = make_release({"the table": table}, None, "nearest", None, ())
     if (gaps := ~(full.margins[0].low == full.margins[0].high)).any():
         raise SpecificationError(
@@ -158,11 +168,6 @@ def _tabulated(
     for name in [*names, *([] if count is None else [count])]:
         if columns.count(name) != 1:
             raise SpecificationError(f"There must be one column named {name!r}. The columns are {columns}.")
-        if frame[name].isna().any():
-            raise SpecificationError(
-                f"The column {name!r} has {frame[name].isna().sum():,} missing values, and those rows would "
-                "be lost. Fill them in, as with fillna, or leave the column out with by= (--by)."
-            )
     if frame.empty or not names:
         raise SpecificationError("There is nothing to protect: the frame has no rows, or no variables.")
     weights = (
@@ -173,11 +178,19 @@ def _tabulated(
             f"The column {count!r} has {frame[count].iloc[np.argmax(is_bad)]!r}, which is no count. If it "
             "is a variable, name the variables with by= (--by)."
         )
-    codes, labels = zip(*(pd.factorize(frame[name], sort=True) for name in names))
+    codes, labels = zip(*(_coded(frame[name]) for name in names))
     check_size(shape := [len(own) for own in labels])
     counts = np.zeros(shape)
     np.add.at(counts, codes, weights)
     return xr.DataArray(counts, {name: (name, np.asarray(own)) for name, own in zip(names, labels)}, names)
+
+
+def _coded(column: pd.Series) -> tuple[Integers, pd.Index]:
+    """People with no label are counted too, under a label of their own."""
+    if column.isna().any():
+        column = column.astype(object).where(column.notna(), _MISSING)
+    codes, labels = pd.factorize(column, sort=True)
+    return codes, labels
 
 
 def _with_levels(table: xr.DataArray, frame: pd.DataFrame) -> xr.DataArray:

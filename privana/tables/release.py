@@ -93,7 +93,9 @@ class Release:
         return tuple(
             other
             for other, size in enumerate(self.structural.shape)
-            if other != axis and size > 1 and self.possible(frozenset([axis, other])).sum(axis).max() == 1
+            if other != axis
+            and min(size, self.shape[axis]) > 1
+            and self.possible(frozenset([axis, other])).sum(axis).max() == 1
         )
 
     def block(self, cell: Cell) -> Mask:

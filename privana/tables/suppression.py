@@ -72,7 +72,7 @@ def suppress(problem: Problem, rules: Rules, deadline: float, progress: Progress
         searches.append(search)
         if monotonic() > deadline or (work > budget / 4 and not search.lost()):
             break
-    best = min(searches, key=lambda search: (search.lost(), search.cost()))
+    best = min(searches, key=lambda search: (search.lost(), search.moves.cost))
     return best.improve(budget - work, deadline, progress)
 
 
@@ -119,10 +119,14 @@ class _Search:
     def __init__(self, problem: Problem, rules: Rules, checked: Mask) -> None:
         self._problem, self._rules, self._counts = problem, rules, problem.counts.tolist()
         self._is_optional = (problem.printed & ~problem.small).tolist()
-        self._unprinted = np.flatnonzero(~problem.printed & ~problem.small).tolist()
+        # Fewer hidden cells come first, and smaller ones break ties, which spares the totals.
+        self._price = sum(self._counts)
+        prices = [
+            (self._price + count) * is_shown for count, is_shown in zip(self._counts, self._is_optional)
+        ]
         useful = partial(_is_useful, rules, self._counts, checked.tolist())
         depth = math.inf if rules.share else rules.width
-        self.moves = Moves(problem.room.tolist(), problem.small.tolist(), useful, depth)
+        self.moves = Moves(problem.room.tolist(), problem.small.tolist(), prices, useful, depth)
         self._pivots: dict[int, tuple[int, Steps]] = {}
         self._clock = count()
 
@@ -147,11 +151,6 @@ class _Search:
                 self._pivots[row] = next(self._clock), pivot.steps
                 progress(turn, 2 * len(order))
 
-    def cost(self) -> int:
-        """The number of hidden cells, give or take a constant."""
-        self.moves.work += len(self._unprinted) // 4
-        return self.moves.changing - sum(bool(self.moves.through[at]) for at in self._unprinted)
-
     def lost(self) -> int:
         """The number of small counts that no move changes."""
         return sum(not self.moves.through[at] for at in np.flatnonzero(self._problem.small))
@@ -172,17 +171,18 @@ class _Search:
     def improve(self, budget: int, deadline: float, progress: Progress) -> Pattern:
         """Annealing at one temperature. A step hides a few published cells, and publishes others."""
         moves, rng, start = self.moves, random.Random(0), self.moves.work
-        best, cost = list(moves.moves), self.cost()
+        best, cost = list(moves.moves), moves.cost
         least, is_complete = cost, not self.lost()
         while moves.work - start < budget and self._pivots and monotonic() < deadline:
             before = moves.moves.copy()
             moves.work += _WORK_PER_EXCHANGE + (len(before) + len(self._pivots)) // 8
             freed, pivots = self._exchange(rng)
-            if self.cost() <= cost - _TEMPERATURE * math.log(1 - rng.random()) and not self.narrow():
+            slack = -_TEMPERATURE * self._price * math.log(1 - rng.random())
+            if moves.cost <= cost + slack and not self.narrow():
                 for row in freed:
                     del self._pivots[row]
                 self._pivots |= pivots
-                if (cost := self.cost()) < least:
+                if (cost := moves.cost) < least:
                     best, least = list(moves.moves), cost
             else:
                 added = [move for move in moves.moves if move not in before]

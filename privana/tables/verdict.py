@@ -51,7 +51,7 @@ class Judge:
     """Searches only as far as the rules need. What is ``known`` saves the search, and is checked."""
 
     def __init__(self, release: Release, rules: Rules, known: Known | None = None) -> None:
-        self._release, self._rules, self._known = release, rules, known
+        self.release, self._rules, self._known = release, rules, known
         self._sensitive = [release.axis(name) for name in rules.sensitive]
         self.solver = self._solver(release)
 
@@ -72,7 +72,7 @@ class Judge:
         return Equations(release, self._known) if self._known else Decomposition(release)
 
     def _applied(self, solution: Solution) -> Verdict:
-        release, rules, cells = self._release, self._rules, solution.cells
+        release, rules, cells = self.release, self._rules, solution.cells
         breaches, is_settled = [], solution.fits
         shown: dict[Axes, Mask] = {}
         for margin in release.margins:
@@ -98,7 +98,7 @@ class Judge:
 
     def _with_other_margins(self, verdict: Verdict, deadline: float) -> Verdict:
         """A sum that no table prints may be known though its cells are not. Bound those that could be."""
-        release, rules, cells = self._release, self._rules, verdict.solution.cells
+        release, rules, cells = self.release, self._rules, verdict.solution.cells
         table = verdict.solution.witness(None, False, deadline)
         assert table is not None
         # A sum that holds a cell which can reach the threshold is not fixed below it.

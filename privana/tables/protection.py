@@ -1,0 +1,236 @@
+"""`protect`, and the `Protected` tables that it returns."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..constraints.moves import Move
+from ..constraints.solver import Progress, silent
+from ..constraints.system import Mask
+from ..errors import InferenceError, SpecificationError
+from .export import write_rows
+from .hierarchy import Hierarchies
+from .numbering import Numbering
+from .plan import Keep, Plan, Source, make_plan
+from .progress import progress_bar
+from .release import make_release
+from .rules import Rules, deadline_after, make_rules
+from .suppression import Pattern, suppress
+from .variables import IMPOSSIBLE, describe_cell
+from .verdict import Judge, Verdict
+
+_TOTAL, _HIDDEN = "Total", "x"
+# Without one safe pattern there is nothing to return, so the first may overrun the time limit by this much.
+_GRACE = 30
+
+
+def protect(
+    table: Source,
+    threshold: int = 5,
+    publish: Sequence[Sequence[Hashable]] | None = None,
+    keep: Keep = None,
+    hierarchy: Hierarchies = None,
+    *,
+    protection: int | str = 1,
+    count: Hashable | None = None,
+    by: Sequence[Hashable] | None = None,
+    time_limit: float | None = 60,
+    progress: Progress | None = None,
+) -> "Protected":
+    """Hide the small counts, and as few others as are found to keep them from being deduced.
+
+    The audit proves the result before it is returned, against an intruder who knows that no zero is hidden.
+
+    Parameters
+    ----------
+    table
+        The true counts: a ``DataArray``, a ``Series``, a file, or what `read_tables` returns. Or a
+        ``DataFrame`` with a row for each person, or with a column of counts.
+    threshold
+        Counts from 1 to ``threshold - 1`` are hidden.
+    publish
+        The margins to release, as tuples of variables. By default the table and every margin.
+    keep
+        Cells that must stay published, as dicts of labels; a variable left out is summed over. A tuple of
+        variables keeps that whole margin.
+    hierarchy
+        A frame or a file with a column for each level, such as town and region; or a list of them.
+    protection
+        The least width of each hidden cell's bounds: a number, or a share of the upper bound such as
+        ``"30%"``.
+    count, by
+        The column of counts and the columns of variables, in a frame or a file.
+    time_limit
+        Seconds after which the best safe pattern so far is returned.
+    progress
+        Called with the work done and the work in all. By default a terminal shows a bar.
+
+    Raises
+    ------
+    SpecificationError
+        If ``keep`` gives a small count away. The message names it.
+
+    Examples
+    --------
+    >>> safe = protect(xr.DataArray([20, 2, 18], {"ward": ["North", "Mid", "South"]}))
+    >>> safe.primary, safe.secondary
+    ([{'ward': 'Mid'}], [{'ward': 'South'}])
+    """
+    deadline, rules = deadline_after(time_limit), make_rules(threshold, protection)
+    plan = make_plan(table, count, by, publish, hierarchy)
+    numbering = Numbering(plan, rules, plan.kept(keep))
+    problem, prover = numbering.problem, _Prover(plan, numbering, rules)
+    if clash := numbering.labels(problem.kept & problem.small):
+        raise SpecificationError(
+            f"keep has {describe_cell(clash[0])}, whose count is below the threshold. Leave it out of keep."
+        )
+    with progress_bar("Choosing cells to hide", progress) as report:
+        pattern = suppress(problem, rules, deadline, report)
+        is_cut_short, hidden = monotonic() > deadline, pattern.hidden
+        if not (pattern.is_complete and prover.verdict(hidden, pattern.moves, deadline + _GRACE).safe):
+            hidden = prover.by_trial(pattern, deadline)
+            is_cut_short = monotonic() > deadline
+    primary, secondary = (numbering.labels(hidden & kind) for kind in (problem.small, ~problem.small))
+    return Protected(numbering.tables(hidden), primary, secondary, is_cut_short, rules)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Protected:
+    """Tables that are proven safe together.
+
+    Attributes
+    ----------
+    tables
+        The published margins, with ``NaN`` where a cell is hidden. `audit` takes the list as it is.
+    primary, secondary
+        The cells hidden for being small, and those hidden to protect them. Do not publish which is which.
+    is_cut_short
+        Whether the time limit ended the search, so that more time might hide fewer cells.
+    """
+
+    tables: list[xr.DataArray]
+    primary: list[dict[Hashable, Any]]
+    secondary: list[dict[Hashable, Any]]
+    is_cut_short: bool
+    _rules: Rules
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each cell: its labels, with "Total" for a sum, and its ``count``, missing if hidden."""
+        names = list(dict.fromkeys(name for table in self.tables for name in table.dims))
+        frames = []
+        for table in self.tables:
+            columns = {
+                name: table[name].variable.set_dims(table.sizes).values.ravel()
+                for name in (*names, IMPOSSIBLE)
+                if name in table.coords
+            }
+            frame = pd.DataFrame({name: pd.Series(own).astype(object) for name, own in columns.items()})
+            frame["count"] = pd.array(table.values.ravel(), "Int64")
+            frames.append(frame[~columns[IMPOSSIBLE]] if IMPOSSIBLE in columns else frame)
+        frame = pd.concat(frames, ignore_index=True)
+        labels = frame[names].astype(object).where(frame[names].notna(), _TOTAL)
+        return labels.assign(count=frame["count"]).drop_duplicates(ignore_index=True)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write `to_frame` as ``.csv`` or ``.xlsx``, with an ``x`` in each hidden cell."""
+        check_suffix(path := Path(path))
+        frame = self.to_frame()
+        rows = [
+            (*map(str, labels), _HIDDEN if count is pd.NA else int(count))
+            for *labels, count in frame.itertuples(index=False)
+        ]
+        write_rows(path, "counts", list(map(str, frame.columns)), rows, len(rows))
+
+    def __repr__(self) -> str:
+        cells = sum(int((~t[IMPOSSIBLE]).sum()) if IMPOSSIBLE in t.coords else t.size for t in self.tables)
+        return (
+            f"Of {cells:,} cells, {len(self.primary):,} are hidden for being from 1 to "
+            f"{self._rules.threshold - 1}, and {len(self.secondary):,} more to protect them.\n"
+            f"The audit proves that none can be deduced (protection {self._rules.protection}). "
+            "Zeros are published."
+            + "\nThe time limit ended the search. More time may hide fewer."
+            * self.is_cut_short
+        )
+
+
+def check_suffix(path: Path) -> None:
+    """Refuse a name that promises another format."""
+    if path.suffix.lower() not in (".csv", ".xlsx"):
+        raise SpecificationError(f"{path} must end in .csv or .xlsx.")
+
+
+@dataclass(frozen=True)
+class _Prover:
+    """The audit of the very tables that would be returned."""
+
+    plan: Plan
+    numbering: Numbering
+    rules: Rules
+
+    def verdict(self, hidden: Mask, moves: list[Move], deadline: float) -> Verdict:
+        return self._judge(hidden, moves).decide(deadline, silent)
+
+    def by_trial(self, pattern: Pattern, deadline: float) -> Mask:
+        """Hide all that is not kept, then publish as much as the audit allows, halving what it refuses."""
+        problem = self.numbering.problem
+        hidden = self._settled(problem.printed & ~problem.kept, deadline + _GRACE, must=True)
+        assert hidden is not None
+        rows = np.flatnonzero(hidden & ~problem.small)
+        rows = rows[np.argsort(-problem.counts[rows], kind="stable")]
+        pending = [rows[pattern.hidden[rows]], rows[~pattern.hidden[rows]]]
+        while pending and monotonic() < deadline:
+            rows = pending.pop()
+            if not len(rows := rows[hidden[rows]]):
+                continue
+            trial = hidden.copy()
+            trial[rows] = False
+            if (settled := self._settled(trial, deadline, must=False)) is not None:
+                hidden = settled
+            elif len(rows) > 1:
+                pending += np.array_split(rows, 2)[::-1]
+        return hidden
+
+    def _settled(self, hidden: Mask, deadline: float, must: bool) -> Mask | None:
+        """The pattern without the cells that hiding cannot protect, unless one of those is small."""
+        while True:
+            judge = self._judge(hidden, [])
+            if (verdict := judge.decide(deadline, silent)).safe:
+                return hidden
+            if verdict.safe is None and must:
+                raise InferenceError("No pattern was proven safe in time. Allow more, or keep fewer cells.")
+            hidden, names = hidden.copy(), list(judge.release.variables)
+            order = [names.index(name) for name in self.plan.full.variables]
+            for breach in verdict.breaches:
+                where, axes = breach.where.transpose(order), frozenset(map(order.index, breach.axes))
+                if breach.rule == "protection":
+                    rows = self.numbering.marked({axes: where}, len(hidden))
+                    exposed = self.numbering.labels(rows & self.numbering.problem.small)
+                    hidden &= ~rows
+                else:
+                    exposed = self.plan.full.cells(axes, where)
+                if exposed and must:
+                    raise SpecificationError(
+                        f"The small count for {describe_cell(exposed[0])} cannot be protected: the cells in "
+                        "keep give it away, whatever else is hidden. Keep fewer of those around it, or merge "
+                        "categories."
+                    )
+                if exposed:
+                    return None
+            if verdict.safe is None:
+                return None
+
+    def _judge(self, hidden: Mask, moves: list[Move]) -> Judge:
+        full = self.plan.full
+        tied = [name for name, size in zip(full.variables, full.structural.shape) if size > 1]
+        structural = xr.DataArray(
+            full.structural.squeeze(), {name: full.variables[name] for name in tied}, tied
+        )
+        release = make_release(self.numbering.tables(hidden), None, "nearest", (1, None), structural)
+        return Judge(release, self.rules, self.numbering.known(moves, list(release.variables)))
