@@ -26,6 +26,7 @@ THRESHOLD, SCALE = 15, 4.0
 HER_CELLS = "output.to_numpy()[-2:]"
 """The two counts of graduates of 35 and over. The other cells tell of Alice only through the total."""
 rng = np.random.default_rng(1)
+"""Seeded so that the study repeats. A real release would keep its seed secret, and each Program says so."""
 
 
 def remove_names(women):
@@ -104,7 +105,7 @@ def main(figures: Path) -> None:
     print(f"{'':<18}{'bits revealed':>28}{'closed form':>13}{'error':>8}")
     figure, ax = plt.subplots(figsize=(6.4, 4), layout="constrained")
     for name, function in RELEASES.items():
-        program = pv.Program(dataset=[women], function=function)
+        program = pv.Program(dataset=[women], function=function, secret_seeds=True)
         seen = None if function is remove_names else HER_CELLS
         bits = pv.mutual_information(program, SECRET, of=seen, random_seed=1, tolerance=0.003, time_limit=20)
         (low, high), exact, missed = bits.interval, truth(population, name), error(function, population)
@@ -113,7 +114,7 @@ def main(figures: Path) -> None:
         ax.errorbar(100 * missed, bits.value, [[bits.value - low], [high - bits.value]], fmt="o")
         ax.annotate(name, (100 * missed, high), (0, 7), textcoords="offset points", ha="center")
 
-    rows = pv.Program(dataset=[women], function=remove_names)
+    rows = pv.Program(dataset=[women], function=remove_names, secret_seeds=True)
     alone = pv.uniqueness(rows, ALICE).unique
     share = (population[list(ALICE)] == pd.Series(ALICE)).all(axis=1).mean()
     print(f"With only names removed, Alice's row is the only one like hers with chance {alone:.1%}.")

@@ -13,9 +13,9 @@ from privana.engines.request import Request
 from privana.errors import Declined, ImpossibleObservation, PrivanaError
 from privana.graph.node import Node
 from privana.graph.patterns import conjuncts
-from privana.lifting.blackbox import LayoutMismatch, Setting
 from privana.lifting.model import Model, analyse
 from privana.lifting.proxies.tracer import Untraceable
+from privana.lifting.real_code import LayoutMismatch, Setting
 from privana.lifting.verify import RARE_TRIALS, Doubt
 from privana.spec.program import Program
 

@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
+import copy
 import math
-import reprlib
 import sys
-import threading
 import time
-import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from privana.errors import PrivanaError, ProgramError, SpecificationError
+from privana.errors import PrivanaError
 from privana.graph import build
 from privana.graph.node import Array, Node
-from privana.lifting.probes import Probes
+from privana.lifting.noise.streams import GLOBALS
 from privana.lifting.proxies.tracer import Untraceable
-from privana.lifting.reach import Generators, package_of, reach
-from privana.lifting.state import State
+from privana.lifting.real_code import LayoutMismatch, RealCall, Setting
+from privana.lifting.state import objects
+from privana.lifting.state.reachability import Reach
+from privana.lifting.state.sandbox import Exporter, Sandbox, generators_of, real_calls
+from privana.lifting.state.snapshot import Snapshot
 from privana.lifting.workers import Workers
-from privana.values.equality import key, read_out
+from privana.values.equality import key
 from privana.values.inferred import Misfit, assemble, encode, layout_of, varying_leaves
 from privana.values.layouts import Layout, Opaque, Value
 
@@ -31,94 +31,7 @@ EXAMPLES = 24
 _EXAMPLE_SECONDS = 5.0
 BLOCK = 64
 """Calls that share one seed. It is fixed, so that draws do not depend on the number of cores."""
-_GENERATORS_IN_USE = threading.RLock()
-
-
-class LayoutMismatch(Exception):
-    """Code did something that its examples had not shown. Lifting starts again, knowing it."""
-
-    def __init__(self, site: Hashable, results: tuple[Any, ...]):
-        super().__init__(site, results)
-        self.site = site
-        self.results = results
-        """A result that did not fit the layout, none if it drew noise, or why its graph is wrong."""
-
-
-@dataclass(frozen=True)
-class Setting:
-    """The circumstances in which one piece of code is lifted."""
-
-    probes: Probes
-    surprises: Mapping[Hashable, list[LayoutMismatch]]
-    """What earlier attempts learnt about each black box."""
-    site: tuple[Hashable, ...] = ()
-    text: str | None = None
-    """The expression that the code is, if it is not the program."""
-    relevant: Node = build.TRUE
-    """Where this is false the code may raise."""
-    retry: Hashable = None
-    """If ``relevant`` has been left out, the site of the surprise that asks for it."""
-
-    def at(self, step: Hashable) -> Setting:
-        return replace(self, site=(*self.site, step))
-
-
-@dataclass(frozen=True)
-class RealCall:
-    """The user's code, and how to call it on one draw of its arguments."""
-
-    function: Callable[..., Any]
-    names: tuple[str, ...]
-    layouts: tuple[Layout, ...]
-    by_keyword: bool = False
-    text: str | None = None
-    """The expression that the function is, if it is not the program."""
-    whole: bool = False
-    """Whether its result is the release, so that an iterator stands for its items."""
-
-    def arguments(self, leaves: Sequence[Any]) -> list[Any]:
-        remaining = iter(leaves)
-        return [layout.read(remaining) for layout in self.layouts]
-
-    def on(self, arguments: Sequence[Any]) -> Any:
-        result = (
-            self.function(**dict(zip(self.names, arguments)))
-            if self.by_keyword
-            else self.function(*arguments)
-        )
-        return read_out(result) if self.whole else result
-
-    def failure(self, leaves: Sequence[Any], error: Exception) -> PrivanaError:
-        with np.printoptions(threshold=50, precision=17):
-            shown = "".join(
-                f"\n  {name} = {_show(value)}" for name, value in zip(self.names, self.arguments(leaves))
-            )
-        raised = f"raised {type(error).__name__}: {error}"
-        if self.text is not None:
-            return SpecificationError(f"{self.text!r} {raised}\nIt must work on every draw, such as:{shown}")
-        name = getattr(self.function, "__name__", "The function")
-        return ProgramError(
-            f"{name} {raised}\nFix it, or rule this input out with the priors or assuming():{shown}"
-        )
-
-
-def _show(value: Any) -> str:
-    if isinstance(value, np.generic):
-        return repr(value.item())
-    return reprlib.repr(value) if isinstance(value, list | tuple | dict) else repr(value)
-
-
-@contextmanager
-def real_calls(generators: Generators) -> Iterator[list[Any]]:
-    """Run user code on made-up inputs: its warnings are not news, and its generators are put back."""
-    with (
-        _GENERATORS_IN_USE,
-        generators.preserved() as states,
-        warnings.catch_warnings(),
-        np.errstate(all="ignore"),
-    ):
-        warnings.simplefilter("ignore")
-        yield states
+_SIDE_EFFECT = "it changes its arguments, or an object outside it"
 
 
 @dataclass(frozen=True)
@@ -128,66 +41,101 @@ class Job:
     call: RealCall
     layout: Layout
     noisy: bool
-    site: Hashable
+    site: tuple[Hashable, ...]
     retry: Hashable
+    package: str
+    export: Exporter
 
     def __call__(self, columns: Sequence[Array], seeds: Sequence[int]) -> list[Array]:
         """The columns are the arguments' leaves, then whether to call, then whether a failure matters."""
         *leaves, wanted, relevant = columns
-        found = reach(self.call.function, package_of(self.call.function))
-        generators = Generators(found.generators)
+        found = Reach(self.call.function, self.package)
+        generators, state = generators_of(found), Snapshot(found)
+        leaf_layouts = varying_leaves(self.layout)
         parts = [
-            np.zeros((len(wanted), *shape), dtype)
-            for part in varying_leaves(self.layout)
-            for shape, dtype in part.leaves
+            np.zeros((len(wanted), *shape), dtype) for part in leaf_layouts for shape, dtype in part.leaves
         ]
-        state = State(self.call.function)
+        exports = bool(found.functions) and any(isinstance(part, Opaque) for part in leaf_layouts)
+        guarded = bool(found.functions) and not self.call.whole
+        each_seeded = found.reseeds or generators.has_twins
+
+        def run() -> None:
+            for i in range(len(wanted)):
+                if self.noisy and (i % BLOCK == 0 or each_seeded):
+                    generators.seed(seeds[i // BLOCK] + i % BLOCK)
+                if wanted[i]:
+                    row = [leaf[i] for leaf in leaves]
+                    for part, value in zip(parts, self._encoded(row, relevant[i], exports, guarded)):
+                        part[i] = value
+                    if state.restore():
+                        self._changed_state()
+
         with real_calls(generators) as states:
-            for stateful in (False, True):  # most code changes nothing, which one look at the end shows
+            while True:  # a change in a large object is seen only at the end, and voids the run
                 try:
-                    for i in range(len(wanted)):
-                        if self.noisy and (i % BLOCK == 0 or found.reseeds):
-                            generators.seed(seeds[i // BLOCK] + i % BLOCK)
-                        if wanted[i]:
-                            self._fill(parts, i, [leaf[i] for leaf in leaves], relevant[i])
-                        if stateful:
-                            state.restore()
+                    run()
                 except (PrivanaError, LayoutMismatch):
-                    if not state.restore() or stateful:
+                    state.restore()
+                    if not state.restore(thorough=True):
                         raise
                 else:
-                    if not state.restore():
+                    if not state.restore(thorough=True):
                         break
-            if not self.noisy and generators.moved_from(states):
+                finally:
+                    state.restore()
+                self._changed_state()
+            if not self.noisy and generators.moved(states):
                 raise LayoutMismatch(self.site, ())
         return [*parts, np.ones(len(wanted), bool)]
 
-    def _fill(self, parts: list[Array], i: int, row: list[Any], relevant: bool) -> None:
+    def _changed_state(self) -> None:
+        """The traced code around a single call would not see the change, so it cannot stay traced."""
+        if not self.call.whole:
+            raise LayoutMismatch(self.site[:-1], (Untraceable(f"a call in it {_SIDE_EFFECT[3:]}"),))
+
+    def _encoded(self, row: list[Any], relevant: bool, exports: bool, guarded: bool) -> list[Any]:
+        arguments = self.call.arguments(row)
+        before = list(map(_copied, arguments)) if guarded else []
         try:
-            result = self.call.on(self.call.arguments(row))
+            result = self.call.on(arguments)
         except Exception as error:
             if self.retry:
                 raise LayoutMismatch(self.retry, ()) from None
             if relevant:
                 raise self.call.failure(row, error) from error
-            return
+            return []
+        if guarded and not all(map(_unchanged, arguments, before)):
+            self._changed_state()
         encoded: list[Any] = []
         try:
-            encode(self.layout, result, encoded)
+            encode(self.layout, self.export(result) if exports else result, encoded)
         except Misfit:
-            raise LayoutMismatch(self.site, (result,)) from None
-        for part, value in zip(parts, encoded):
-            part[i] = value
+            raise LayoutMismatch(self.site, (self.export(result),)) from None
+        return encoded
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, np.ndarray) or objects.is_table(value):
+        return value.copy()
+    return copy.deepcopy(value) if isinstance(value, list | dict | set | tuple) else value
+
+
+def _unchanged(value: Any, before: Any) -> bool:
+    if value is before:
+        return True
+    if isinstance(value, np.ndarray):
+        return bool(value.shape == before.shape and value.tobytes() == before.tobytes())
+    return bool(value.equals(before) if objects.is_table(value) else key(value) == key(before))
 
 
 class BlackBox:
     """The ``param`` of a black-box node. Its last part is always true: reading it checks the layout."""
 
-    def __init__(self, job: Job, seconds: float, measured: float):
+    def __init__(self, job: Job, found: Reach, seconds: float, measured: float):
         self.name = getattr(job.call.function, "__name__", "function")
-        self.noisy = job.noisy
+        self.noisy, self.layout = job.noisy, job.layout
         self.seconds = seconds
-        self._workers = Workers(job, reach(job.call.function).modules, measured)
+        self._workers = Workers(job, found.modules, measured)
 
     def run(
         self, arguments: Sequence[Array], draws: int, rng: np.random.Generator, cores: int
@@ -197,9 +145,10 @@ class BlackBox:
 
 
 def black_box(
-    function: Callable[..., Any],
+    function: Any,
     arguments: Mapping[str, Value],
     setting: Setting,
+    sandbox: Sandbox,
     *,
     reached: Node | None = None,
     by_keyword: bool = False,
@@ -210,64 +159,75 @@ def black_box(
     its arguments as they were.
     """
     layouts = tuple(value.layout for value in arguments.values())
-    call = RealCall(function, tuple(arguments), layouts, by_keyword, setting.text, whole=reached is None)
-    probes, relevant = setting.probes, setting.relevant
-    inputs = [
-        *(node for value in arguments.values() for node in value.nodes),
-        reached or build.TRUE,
-        relevant,
-    ]
-    plan = probes.plan(inputs)
-    count = EXAMPLES if reached in (None, build.TRUE) else 4 * EXAMPLES if plan.has_black_box else 1000
-    if relevant is not build.TRUE and not plan.has_black_box:
-        count = 20_000  # the code may raise on nearly every draw
-    *leaves, wanted, matters = probes.sample(plan, max(min(count, 20_000_000 // max(plan.width, 1)), 3))
-    chosen = np.r_[np.flatnonzero(wanted & matters), np.flatnonzero(wanted & ~matters)][:EXAMPLES]
-    rows = [([leaf[i] for leaf in leaves], matters[i]) for i in chosen]
-    found = reach(function, package_of(function))
-    generators = Generators(found.generators)
+    found = Reach(function, sandbox.package)
+    call = RealCall(
+        function, tuple(arguments), layouts, by_keyword, setting.text, reached is None, sandbox.files
+    )
+    nodes = [node for value in arguments.values() for node in value.nodes]
+    inputs = [*nodes, reached or build.TRUE, setting.relevant]
+    rows = _example_rows(inputs, setting)
+    generators, state, export = generators_of(found), Snapshot(found), sandbox.exporter
     with real_calls(generators):
         generators.seed(0)
         states = generators.states()
-        state = State(function)
-        examples, row, measured = _try(call, rows, state)
-        first, steps = _counted(call, row)
-        state.restore()
-        noisy = found.may_be_noisy or generators.moved_from(states) or key(first) != key(examples[-1])
+        try:
+            examples, row, measured = _try(call, rows, state, export)
+            again, steps = _counted(call, row)
+            repeats = key(export(again)) == key(examples[-1])
+        finally:
+            changed = state.restore(thorough=True)
+        moved = generators.moved(states)
+    if changed and not call.whole:
+        raise Untraceable(_SIDE_EFFECT)
+    sandbox.check_seeds([*found.generators, *moved], setting.secret_seeds)
+    unseen = GLOBALS[0] not in generators.all and not found.libraries.isdisjoint(("sklearn", "statsmodels"))
     past = setting.surprises.get(setting.site, [])
+    noisy = found.may_be_noisy or bool(moved) or unseen or not repeats
     noisy |= any(not surprise.results for surprise in past)
     examples += [result for surprise in past for result in surprise.results]
     layout = Opaque() if len(past) > 4 else layout_of(examples, labels=len(past) < 3)
-    box = BlackBox(
-        Job(call, layout, noisy, setting.site, setting.retry), _steady_cost(steps, measured, inputs), measured
-    )
+    job = Job(call, layout, noisy, setting.site, setting.retry, sandbox.package, export)
+    box = BlackBox(job, found, _steady_cost(steps, measured, inputs), measured)
     shapes = [leaf for part in varying_leaves(layout) for leaf in part.leaves]
     *parts, checked = build.blackbox(box, inputs, [*shapes, ((), bool)])
     return assemble(layout, parts), checked.inputs[0]
 
 
+def _example_rows(inputs: list[Node], setting: Setting) -> list[tuple[list[Any], bool]]:
+    """Draws in which the call is reached, each with whether the conditions allow it."""
+    plan = setting.probes.plan(inputs)
+    count = EXAMPLES if inputs[-2] is build.TRUE else 4 * EXAMPLES if plan.has_black_box else 1000
+    if setting.relevant is not build.TRUE and not plan.has_black_box:
+        count = 20_000  # the code may raise on nearly every draw
+    count = max(min(count, 20_000_000 // max(plan.width, 1)), 3)
+    *leaves, wanted, matters = setting.probes.sample(plan, count)
+    chosen = np.r_[np.flatnonzero(wanted & matters), np.flatnonzero(wanted & ~matters)][:EXAMPLES]
+    return [([leaf[i] for leaf in leaves], matters[i]) for i in chosen]
+
+
 def _try(
-    call: RealCall, rows: list[tuple[list[Any], bool]], state: State
+    call: RealCall, rows: list[tuple[list[Any], bool]], state: Snapshot, export: Exporter
 ) -> tuple[list[Any], list[Any], float]:
     """Example results, the row of the last, and the time that a call takes."""
     examples, times, last = [], [], None
     for row, relevant in rows:
         arguments = call.arguments(row)
+        before = [] if call.whole else list(map(_copied, arguments))
         start = time.perf_counter()
         try:
-            examples.append(call.on(arguments))
+            examples.append(export(call.on(arguments)))
         except Exception as error:
             if relevant or (last is None and row is rows[-1][0]):
                 raise call.failure(row, error) from error
             continue
         finally:
             times.append(time.perf_counter() - start)
-            changed = state.restore()
+            changed = state.restore(thorough=True)
         last = row
+        if not call.whole and (changed or not all(map(_unchanged, arguments, before))):
+            raise Untraceable(_SIDE_EFFECT)
         if len(examples) > 2 and sum(times) > _EXAMPLE_SECONDS:
             break
-        if not call.whole and (changed or (len(times) < 8 and key(arguments) != key(call.arguments(row)))):
-            raise Untraceable("it changes its arguments, or an object outside it")
     if last is None:
         raise Untraceable("it runs too seldom to be tried")
     return examples, last, float(np.median(times))
@@ -295,22 +255,3 @@ def _steady_cost(steps: int, measured: float, inputs: Sequence[Node]) -> float:
     return float(
         2 ** np.ceil(np.log2(counted)) if measured < 50 * counted else 8 ** np.round(np.log2(measured) / 3)
     )
-
-
-def checked_by(value: Value, boxes: Sequence[Node], needed: set[Node]) -> Value:
-    """Make the value depend on black boxes whose guessed layout it may have relied on.
-
-    ``output is None`` folds to false if no example was ``None``. The box must still run, to object.
-    """
-    missing = [box for box in boxes if box not in needed and isinstance(box.param, BlackBox)]
-    if not missing or not value.nodes:
-        return value
-    checks = [Node("part", (box,), -1, (), build.BOOL) for box in missing]
-    first, passed = value.nodes[0], build.both(*checks)
-    if first.dtype == object:
-        return value
-    if first.dtype == bool:
-        tied = build.apply("equal", first, passed)
-    else:
-        tied = build.apply("add", first, build.cast(build.negate(passed), first.dtype))
-    return Value(value.layout, (tied, *value.nodes[1:]))

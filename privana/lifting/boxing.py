@@ -12,14 +12,17 @@ import numpy as np
 
 from privana.errors import PrivanaError
 from privana.graph.node import Node
-from privana.lifting.blackbox import Setting, black_box
+from privana.lifting.blackbox import black_box
 from privana.lifting.callables import name_of
 from privana.lifting.noise.generators import Randomness, event
+from privana.lifting.packages import is_library, package_of
 from privana.lifting.proxies.base import is_traced
 from privana.lifting.proxies.convert import freeze, thaw
 from privana.lifting.proxies.tracer import Place, Untraceable, tracer
 from privana.lifting.proxies.unknown import Unknown
-from privana.lifting.reach import is_library, package_of, reach
+from privana.lifting.real_code import Setting
+from privana.lifting.state.reachability import Reach
+from privana.lifting.state.sandbox import Sandbox
 from privana.values.equality import key
 from privana.values.inferred import varying_leaves
 from privana.values.layouts import Frame, Opaque
@@ -63,9 +66,9 @@ class WithHoles:
 
 
 class Boxing:
-    def __init__(self, setting: Setting, randomness: Randomness):
+    def __init__(self, setting: Setting, sandbox: Sandbox, randomness: Randomness):
         self.boxes: list[Boxed] = []
-        self._setting, self._randomness = setting, randomness
+        self._setting, self._sandbox, self._randomness = setting, sandbox, randomness
 
     def call(
         self, site: Hashable, function: Any, args: Sequence[Any], kwargs: dict[str, Any], cause: Untraceable
@@ -76,7 +79,8 @@ class Boxing:
         holes = tuple(name for name, value in given.items() if is_traced(value))
         real = {name: None if name in holes else value for name, value in given.items()}
         call = WithHoles(function, real, holes)
-        if len(self.boxes) >= MAX_BOXES or not self._stands_alone(call):
+        found = Reach(call, self._sandbox.package)
+        if len(self.boxes) >= MAX_BOXES or not self._stands_alone(found):
             raise cause
         real |= {name: copy.deepcopy(value) for name, value in real.items() if isinstance(value, _MUTABLE)}
         try:
@@ -85,7 +89,7 @@ class Boxing:
             if tracer().orders_lost > lost:
                 raise cause
             setting = self._setting.at((site, len(self.boxes)))
-            value, node = black_box(call, arguments, setting, reached=tracer().path.condition)
+            value, node = black_box(call, arguments, setting, self._sandbox, reached=tracer().path.condition)
             changed = call.state() != before
         except (Untraceable, PrivanaError, RecursionError):
             raise cause from None
@@ -93,6 +97,8 @@ class Boxing:
         regular = not any(
             isinstance(part, Opaque | Frame) for part in (value.layout, *varying_leaves(value.layout))
         )
+        if node.param.noisy and not self._randomness.are_fresh(found.generators):
+            raise cause
         if changed or not (regular or any(isinstance(given[name], Unknown) for name in holes)):
             raise cause
         self.boxes.append(Boxed(node, f"the call of {name_of(function)}", cause.reason, cause.place, site))
@@ -100,7 +106,6 @@ class Boxing:
             self._randomness.events.append(event(site, value, args, kwargs))
         return thaw(value)
 
-    def _stands_alone(self, call: WithHoles) -> bool:
-        found, fixed = reach(call), self._randomness.fixed
-        seeded = self._randomness.reseeded_outside or any(id(source) in fixed for source in found.generators)
-        return not (found.holds_traced or found.writes_outside or (seeded and found.may_be_noisy))
+    def _stands_alone(self, found: Reach) -> bool:
+        """Whether the call is sure to leave nothing behind that the traced code could meet."""
+        return not (found.holds_traced or found.writes_outside or found.reseeds or found.iterators)

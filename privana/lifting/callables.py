@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from privana.lifting.noise.samplers import GENERATORS
-from privana.lifting.reach import IMPURE_NAMES, PURE_PACKAGES, is_library, package_of, reach
+from privana.lifting.noise.streams import SOURCES
+from privana.lifting.packages import IMPURE_NAMES, PURE_PACKAGES, is_library, package_of
+from privana.lifting.state.reachability import Reach
 
 _CHANGING_METHODS = frozenset(
     """append appendleft extend insert remove pop popleft popitem clear sort reverse add discard update
@@ -71,14 +72,14 @@ def is_pure(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     """Whether the call is sure to give the same result each time."""
     package = package_of(function)
     active = [
-        x for x in (owner_of(function), *args, *kwargs.values()) if callable(x) or isinstance(x, GENERATORS)
+        x for x in (owner_of(function), *args, *kwargs.values()) if callable(x) or isinstance(x, SOURCES)
     ]
     usual = "random" not in (getattr(function, "__module__", None) or "") and not hasattr(
         function, "cache_info"
     )
     if package in PURE_PACKAGES and usual and not active:
         return name_of(function) not in IMPURE_NAMES
-    found = reach((function, active))
+    found = Reach((function, active))
     return not (found.may_be_noisy or found.writes_outside) and (
         package in PURE_PACKAGES or package == "privana" or not is_library(package)
     )

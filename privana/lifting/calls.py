@@ -21,7 +21,6 @@ import numpy as np
 
 import privana.lifting.numpy  # noqa: F401
 from privana.errors import PrivanaError, TooLarge
-from privana.lifting.blackbox import LayoutMismatch, Setting
 from privana.lifting.boxing import Boxing
 from privana.lifting.callables import changed_by, is_own, is_pure, name_of, owner_of, unwrapped
 from privana.lifting.estimators import Estimator
@@ -30,6 +29,7 @@ from privana.lifting.noise.samplers import Frozen, is_scipy_distribution
 from privana.lifting.numpy.elementwise import ufunc
 from privana.lifting.numpy.methods import method_rule
 from privana.lifting.numpy.registry import ALWAYS, RULES, array
+from privana.lifting.packages import PURE_PACKAGES, is_library, package_of
 from privana.lifting.proxies.base import Traced, is_traced, root_of
 from privana.lifting.proxies.cases import tabulate
 from privana.lifting.proxies.containers import Stream, certain, is_uncertain
@@ -37,7 +37,9 @@ from privana.lifting.proxies.merge import Either, merge
 from privana.lifting.proxies.paths import Path
 from privana.lifting.proxies.tracer import Mark, Raises, Tracer, Untraceable
 from privana.lifting.proxies.unknown import Unknown
-from privana.lifting.reach import PURE_PACKAGES, cells, is_library, package_of
+from privana.lifting.real_code import LayoutMismatch, Setting
+from privana.lifting.state.objects import free_variables
+from privana.lifting.state.sandbox import Sandbox
 from privana.lifting.syntax.frames import Frame
 from privana.lifting.syntax.intercept import intercepted
 from privana.lifting.syntax.source import definition_of
@@ -46,6 +48,7 @@ from privana.lifting.syntax.statements import Closure
 MAX_DEPTH = 40
 _HOLDERS = (functools.partial, slice, dataclasses.replace, types.SimpleNamespace)
 """They keep their arguments without looking at them."""
+_TESTS_OF_FORM = (operator.is_, isinstance, type, hasattr)
 Arguments = Sequence[Any]
 Keywords = dict[str, Any]
 
@@ -54,15 +57,22 @@ class Calls(Tracer):
     """One attempt to trace a function. ``refused`` are the call sites that earlier attempts failed inside."""
 
     def __init__(
-        self, function: Any, setting: Setting, refused: Mapping[Hashable, Untraceable], taken: Collection[str]
+        self,
+        sandbox: Sandbox,
+        setting: Setting,
+        refused: Mapping[Hashable, Untraceable],
+        taken: Collection[str],
     ):
         super().__init__()
-        self.randomness = Randomness(taken)
-        self._boxing = Boxing(setting, self.randomness)
+        self.randomness = Randomness(taken, sandbox.found.generators)
+        self._boxing = Boxing(setting, sandbox, self.randomness)
         self.events, self.boxes = self.randomness.events, self._boxing.boxes
         self.interpreted: set[types.CodeType] = set()
+        self.read_form = False
+        """Whether a constant or a type decided anything, at a time when a black box had run."""
+        self._after_box = setting.guessed
         self._site: Hashable = None
-        package = package_of(unwrapped(function, (), {}, lambda code: False)[0])
+        package = package_of(unwrapped(sandbox.function, (), {}, lambda code: False)[0])
         self._is_own = functools.partial(is_own, own_package=package)
         self._refused = refused
         self._running: list[tuple[ast.AST, Path]] = []
@@ -78,6 +88,9 @@ class Calls(Tracer):
         finally:
             self._running.pop()
 
+    def note_form_read(self) -> None:
+        self.read_form |= self._after_box or bool(self.boxes)
+
     def call_at(self, site: Hashable, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         outer, self._site = self._site, site
         try:
@@ -90,6 +103,8 @@ class Calls(Tracer):
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(function, Closure):
             return function(*args, **kwargs)
+        if any(function is test for test in _TESTS_OF_FORM):
+            self.note_form_read()
         if isinstance(function, Traced):
             return self.box(operator.call, function, *args, **kwargs)
         if Either in map(type, args) and package_of(function) in PURE_PACKAGES and owner_of(function) is None:
@@ -109,7 +124,7 @@ class Calls(Tracer):
             return self._own_function(function, args, kwargs)
         if method := method_rule(owner_of(function), name_of(function), args):
             return method(function.__self__, *args, **kwargs)
-        if handler := self.randomness.handler(self._site, function, kwargs):
+        if handler := self.randomness.handler(self._site, function, args, kwargs):
             return self._by_rule(handler, function, args, kwargs)
         package = package_of(function)
         if package == "privana":  # a method of a stand-in
@@ -142,6 +157,7 @@ class Calls(Tracer):
         getter = getattr(type(owner), name, None)
         if isinstance(getter, property) and self._is_own(getter.fget):
             return self.call(getter.fget, owner)
+        self.randomness.check_read(owner, name)
         value = getattr(owner, name)
         return self.lock_outside(value) if isinstance(owner, types.ModuleType | type) else value
 
@@ -150,6 +166,8 @@ class Calls(Tracer):
             return setattr(owner, name, value)
         if isinstance(owner, Traced) and not isinstance(getattr(type(owner), name, None), property):
             raise Untraceable(f"it sets {name} of {owner}")
+        if self.randomness.assigns(owner, name, value):
+            return None
         guard = self.guard(owner)
         if guard is not None and hasattr(owner, name):
             value = merge(guard, value, getattr(owner, name))
@@ -176,7 +194,7 @@ class Calls(Tracer):
                 defaults, named = self.lock_outside(
                     (function.__defaults__ or (), function.__kwdefaults__ or {})
                 )
-                frame = Frame(function.__code__.co_filename, function.__globals__, cells(function))
+                frame = Frame(function.__code__.co_filename, function.__globals__, free_variables(function))
                 return Closure(self, definition, frame, defaults, named)(*args, **kwargs)
             if self.path is not self.root:
                 raise Untraceable("it is called in a random branch")
@@ -234,7 +252,7 @@ class Calls(Tracer):
                 return self.without_rule(
                     function, args, kwargs, f"{name} may draw noise or have side effects"
                 )
-            result = function(*args, **kwargs)
+            self.randomness.note_made(result := function(*args, **kwargs))
             mutable = isinstance(result, list | dict | set | np.ndarray | Iterator)
             return self.born(result) if mutable else result
         if isinstance(owner, np.ndarray):
@@ -244,7 +262,8 @@ class Calls(Tracer):
         if any(function is holder for holder in _HOLDERS):
             return function(*args, **kwargs)
         if is_scipy_distribution(function):
-            return Frozen(function, *args, **kwargs)
+            self.randomness.note_made(frozen := Frozen(function, *args, **kwargs))
+            return frozen
         real = [
             iter(list(arg)) if isinstance(arg, Stream) and not is_traced(arg.items) else arg for arg in args
         ]

@@ -1,4 +1,4 @@
-"""Lifting one function: trace it and verify the graph, or fall back to a black box. It never fails."""
+"""Lifting one function: trace it and verify the graph, or fall back to a black box."""
 
 from __future__ import annotations
 
@@ -11,15 +11,16 @@ from typing import Any
 
 from privana.errors import ProgramError, SpecificationError
 from privana.graph import build
-from privana.graph.node import Node, ancestors
-from privana.lifting.blackbox import RealCall, Setting, black_box, checked_by, real_calls
+from privana.graph.node import Node
+from privana.lifting.blackbox import black_box
 from privana.lifting.callables import name_of
 from privana.lifting.calls import Calls
+from privana.lifting.guesses import guarded
 from privana.lifting.noise.generators import Drawn
 from privana.lifting.proxies.convert import freeze, thaw
 from privana.lifting.proxies.tracer import Place, Untraceable
-from privana.lifting.reach import Generators, package_of, reach
-from privana.lifting.state import State
+from privana.lifting.real_code import RealCall, Setting
+from privana.lifting.state.sandbox import Sandbox, real_calls
 from privana.lifting.verify import Doubt, verify
 from privana.values.layouts import Value
 
@@ -73,27 +74,34 @@ def lift_call(
     taken: Collection[str] = (),
 ) -> Lifted:
     """The result of a function of random values. ``taken`` are names that its noise may not have."""
-    layouts = tuple(value.layout for value in arguments.values())
-    call = RealCall(function, tuple(arguments), layouts, by_keyword, setting.text)
+    sandbox = Sandbox(function, arguments, keep_classes=setting.text is not None)
+    layouts = tuple(value.layout for value in sandbox.arguments.values())
+    call = RealCall(
+        sandbox.function, tuple(arguments), layouts, by_keyword, setting.text, files=sandbox.files
+    )
     raised = (setting.site, "raised")
     if setting.relevant is not build.TRUE and raised not in setting.surprises:
         # Reading the conditions would tie every black box to them, so do without if the code never raises.
         with contextlib.suppress(ProgramError, SpecificationError):
-            return _lift(call, arguments, replace(setting, relevant=build.TRUE, retry=raised), taken)
-    return _lift(call, arguments, setting, taken)
+            return _lift(call, sandbox, replace(setting, relevant=build.TRUE, retry=raised), taken)
+    return _lift(call, sandbox, setting, taken)
 
 
-def _lift(call: RealCall, arguments: Mapping[str, Value], setting: Setting, taken: Collection[str]) -> Lifted:
+def _lift(call: RealCall, sandbox: Sandbox, setting: Setting, taken: Collection[str]) -> Lifted:
     refused: dict[Hashable, Untraceable] = {}
-    generators = Generators(reach(call.function, package_of(call.function)).generators)
     disproofs = setting.surprises.get(setting.site, [])
     cause = disproofs[0].results[0] if disproofs else None
     for _ in range(0 if disproofs else MAX_ATTEMPTS):
-        trace = Calls(call.function, setting, refused, taken)
+        trace = Calls(sandbox, setting, refused, taken)
         try:
-            return _trace(call, list(arguments.values()), trace, generators, setting)
+            return _trace(call, sandbox, trace, setting)
         except Untraceable as error:
             cause = error
+        if trace.randomness.clock:
+            raise SpecificationError(
+                f"The function seeds a generator from {trace.randomness.clock}(), which an attacker can "
+                "guess, and so compute the noise. Leave the seed out."
+            )
         site = next((site for site in cause.calls if site not in refused), None)
         if site is None:
             break
@@ -101,18 +109,18 @@ def _lift(call: RealCall, arguments: Mapping[str, Value], setting: Setting, take
     assert cause is not None
     name = call.text or name_of(call.function)
     try:
-        value, box = black_box(call.function, arguments, setting.at("whole"), by_keyword=call.by_keyword)
+        value, box = black_box(
+            call.function, sandbox.arguments, setting.at("whole"), sandbox, by_keyword=call.by_keyword
+        )
     except Untraceable as error:  # from a stand-in that the failed trace left behind
         raise SpecificationError(f"{name} keeps its arguments between calls: {error.reason}.") from None
     note = _note(f"all of {name}", cause.reason, cause.place, box)
     return Lifted(value, (note,), (), (SECRET_STATE,) if note.noisy else ())
 
 
-def _trace(
-    call: RealCall, arguments: list[Value], trace: Calls, generators: Generators, setting: Setting
-) -> Lifted:
+def _trace(call: RealCall, sandbox: Sandbox, trace: Calls, setting: Setting) -> Lifted:
+    arguments, generators, state = list(sandbox.arguments.values()), sandbox.generators, sandbox.snapshot
     with real_calls(generators) as states:
-        state = State(call.function)
         try:
             with trace.active():
                 thawed = [thaw(value) for value in arguments]
@@ -123,14 +131,21 @@ def _trace(
         except (Untraceable, Exception) as error:
             raise trace.explained(error) from None
         finally:
-            state.restore()
-        if generators.moved_from(states):
+            changed = state.restore(thorough=True)
+        if changed:  # in a random branch, perhaps, where the change was not made conditional
+            raise Untraceable("it changes an object that lives outside the function")
+        if generators.moved(states):
             raise Untraceable("library code that it calls draws noise of its own")
         generators.seed(0)
-        doubts = verify(call, arguments, value, trace, setting, generators, state)
-    given = [node.inputs[0] for argument in arguments for node in argument.nodes if node.op == "part"]
-    if boxes := list(dict.fromkeys([*given, *(box.node for box in trace.boxes)])):
-        value = checked_by(value, boxes, set(ancestors(value.nodes)))
+        try:
+            doubts = verify(call, arguments, value, trace, setting, generators, state)
+        finally:
+            changed = state.restore(thorough=True)
+        if changed:
+            raise Untraceable("on a trial it changes an object that lives outside the function")
+    sandbox.check_seeds(trace.randomness.used.values(), setting.secret_seeds)
+    if trace.boxes or setting.guessed:
+        value = guarded(value, arguments, [box.node for box in trace.boxes], trace.read_form)
     notes = tuple(_note(box.what, box.reason, box.place, box.node) for box in trace.boxes)
     drawn = trace.randomness.drawn
     assumed = {

@@ -15,10 +15,11 @@ from privana.errors import ImpossibleObservation, InferenceError, SpecificationE
 from privana.graph import build
 from privana.graph.node import Array, Node
 from privana.graph.patterns import conjuncts
-from privana.lifting.blackbox import LayoutMismatch, Setting
+from privana.lifting.guesses import boxes_under, checked_by
 from privana.lifting.lift import Lifted, lift_call
 from privana.lifting.observations import matches, reading, up_to_rounding, with_reading_noise
 from privana.lifting.probes import Probes
+from privana.lifting.real_code import LayoutMismatch, Setting
 from privana.lifting.verify import Doubt
 from privana.spec.expressions import Expression, describe, parse
 from privana.spec.program import Observation, Program
@@ -41,6 +42,10 @@ class Scope:
         self._probes = probes
         self._surprises = surprises
         self._relevant = build.TRUE  # the conditions so far; code may raise on a draw that they rule out
+        self._secret_seeds = False
+
+    def _has_black_box(self) -> bool:
+        return any(code.black_boxes for code in self.lifted)
 
     def _lift(
         self,
@@ -49,7 +54,15 @@ class Scope:
         text: str | None = None,
         **options: Any,
     ) -> Value:
-        setting = Setting(self._probes, self._surprises, (len(self.lifted),), text, self._relevant)
+        setting = Setting(
+            self._probes,
+            self._surprises,
+            (len(self.lifted),),
+            text,
+            self._relevant,
+            secret_seeds=self._secret_seeds,
+            guessed=self._has_black_box(),
+        )
         self.lifted.append(lift_call(function, arguments, setting, **options))
         self.doubts += [(doubt, setting) for doubt in self.lifted[-1].doubts]
         return self.lifted[-1].value
@@ -108,7 +121,7 @@ class Model(Scope):
 
     def __init__(self, program: Program, surprises: Surprises):
         super().__init__({name: item.value for name, item in program.inputs.items()}, Probes(), surprises)
-        self.program = program
+        self.program, self._secret_seeds = program, program.secret_seeds
         names = {item: name for name, item in program.inputs.items()}
         arguments: dict[str, Value] = {}
         for item in program.dataset.input_specs:  # the same prior may be passed twice
@@ -158,6 +171,10 @@ class Model(Scope):
                 condition = with_reading_noise(condition, self.lifted[-1].equalities, read, observation)
         else:
             condition = matches(value, observation.equals[0], read)
+        if self._has_black_box() and any(part.op == "const" for part in conjuncts([condition])):
+            # The value does not fit the layout, which proves nothing where that is a guess.
+            never = Value.of(build.overall("all", condition))
+            condition = checked_by(never, boxes_under(value.nodes), set()).nodes[0]
         if any(part.op == "const" for part in conjuncts([condition])):
             example = (
                 f": the output has {self._example(self.output)}" if self._reads_output(observation) else ""

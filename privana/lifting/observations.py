@@ -13,7 +13,7 @@ from privana.graph import build
 from privana.graph.families import NORMAL
 from privana.graph.node import Array, Node
 from privana.graph.patterns import conjuncts
-from privana.lifting.blackbox import checked_by
+from privana.lifting.guesses import checked_by
 from privana.spec.program import Observation
 from privana.values.canonical import compacted, naming_columns
 from privana.values.equality import dissect, is_missing, is_number, is_pandas, key, label_key

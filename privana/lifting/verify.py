@@ -15,13 +15,15 @@ import numpy as np
 from privana.errors import PrivanaError
 from privana.graph import build
 from privana.graph.node import Array, Node, ancestors
-from privana.lifting.blackbox import RealCall, Setting, real_calls
 from privana.lifting.callables import unwrapped
 from privana.lifting.calls import Calls
+from privana.lifting.noise.streams import Generators
+from privana.lifting.noise.verification import NoiseCheck
 from privana.lifting.probes import Probes
 from privana.lifting.proxies.tracer import Untraceable
-from privana.lifting.reach import Generators
-from privana.lifting.state import State
+from privana.lifting.real_code import RealCall, Setting
+from privana.lifting.state.sandbox import real_calls
+from privana.lifting.state.snapshot import Snapshot
 from privana.lifting.syntax.intercept import intercepted
 from privana.values.equality import is_number, is_pandas, key
 from privana.values.layouts import Value
@@ -44,6 +46,7 @@ class Replay:
 
     def __init__(self, trace: Calls):
         self._trace = trace
+        self._check = NoiseCheck(agree)
         self._copies: dict[Any, Callable[..., Any]] = {}
         self.noise: dict[Hashable, deque[tuple[Any, Any]]] = {}
 
@@ -75,19 +78,8 @@ class Replay:
         function, args, kwargs = unwrapped(function, args, kwargs, lambda code: False)
         if not self.noise[site]:
             raise Untraceable("the real function draws more noise than the traced one")
-        result, expected = self.noise[site].popleft()
-        given = dict(enumerate(args)) | kwargs
-        if not all(agree(value, given.get(name)) for name, value in expected.items()):
-            raise Untraceable("the real function draws its noise with other parameters than the traced one")
-        own = function(*args, **kwargs)  # so that it raises if it would
-        if own is None:  # shuffle
-            args[0][:] = result
-            return None
-        if np.ndim(own) == 2 and np.shape(result) == (own.size,):  # a matrix of random shape is kept flat
-            result = result.reshape(own.shape)
-        if isinstance(own, np.ndarray) and own.shape != np.shape(result):
-            raise Untraceable("the real function draws noise of another shape than the traced one")
-        return result
+        drawn = self.noise[site].popleft()
+        return self._check.replaced(site, (function, args, kwargs), drawn, len(self.noise[site]))
 
 
 def agree(traced: Any, real: Any) -> bool:
@@ -198,7 +190,7 @@ def verify(
     trace: Calls,
     setting: Setting,
     generators: Generators,
-    state: State,
+    state: Snapshot,
 ) -> tuple[Doubt, ...]:
     """Raise ``Untraceable`` on a mismatch, and the user's error if the function raises on a usual draw."""
     inputs = [node for value in arguments for node in value.nodes]

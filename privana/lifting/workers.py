@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from privana.graph.node import Array
+from privana.lifting.noise.streams import IN_WORKER
 
 Job = Callable[[Sequence[Array], Sequence[int]], list[Array]]
 START_SECONDS = 2.0
@@ -92,4 +93,8 @@ class Workers:
 
 def _work(payload: bytes, columns: Sequence[Array], seeds: Sequence[int]) -> list[Array]:
     job: Job = pickle.loads(payload)
-    return job(columns, seeds)
+    token = IN_WORKER.set(True)
+    try:
+        return job(columns, seeds)
+    finally:
+        IN_WORKER.reset(token)

@@ -58,7 +58,19 @@ class Observation:
 class Program:
     """A function to be analysed, with priors for its arguments.
 
-    ``name`` is what expressions and traces call the function's result.
+    Parameters
+    ----------
+    name
+        What expressions and traces call the function's result.
+    dataset
+        A prior for each of the function's arguments, in their order.
+    output_type
+        The kind of value that the function must return, if it is to be checked.
+    function
+        The code whose result is published.
+    secret_seeds
+        Whether the seeds of generators made outside the function are unknown to the attacker. By default,
+        a function that draws from a generator with a guessable seed is refused.
     """
 
     def __init__(
@@ -67,6 +79,8 @@ class Program:
         dataset: Dataset | Sequence[Input] | None = None,
         output_type: OutputType | None = None,
         function: Callable[..., Any] | None = None,
+        *,
+        secret_seeds: bool = False,
     ):
         if not isinstance(name, str):
             raise SpecificationError("The name comes first. Write Program(dataset=[...], function=...).")
@@ -74,10 +88,13 @@ class Program:
             raise SpecificationError(
                 "A program needs dataset=[priors] and function=, the function to analyse."
             )
+        if not isinstance(secret_seeds, bool):
+            raise SpecificationError(f"secret_seeds is True or False; got {reprlib.repr(secret_seeds)}.")
         self.name = checked_name(name)
         self.dataset = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
         self.output_type = None if output_type is None else checked_type(output_type)
         self.function: Callable[..., Any] = function
+        self.secret_seeds = secret_seeds
         self.observations: tuple[Observation, ...] = ()
         self.inputs = self._name_inputs()
         """Every prior and joined argument, by name."""

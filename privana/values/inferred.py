@@ -33,7 +33,7 @@ def layout_of(examples: Sequence[Any], labels: bool) -> Layout:
         return Tensor((), dtype, type(first) in (bool, int, float)) if dtype.kind in "biuf" else Opaque()
     if all(isinstance(example, str) for example in examples):
         return _objects(examples, (), labels)
-    if not _one([type(example) for example in examples]):
+    if not _one([type(example) for example in examples]) or _is_empty(first):
         return Opaque()
     if type(first) is np.ndarray and first.ndim and _one([example.shape for example in examples]):
         kinds = {example.dtype.kind for example in examples}
@@ -51,6 +51,13 @@ def layout_of(examples: Sequence[Any], labels: bool) -> Layout:
     if is_pandas(first, "Series", "DataFrame") and all(_same_axes(first, example) for example in examples):
         return _frame(examples, labels)
     return Opaque()
+
+
+def _is_empty(value: Any) -> bool:
+    """A layout for this would have no leaf to read, so nothing would ever run the black box again."""
+    if isinstance(value, np.ndarray) or is_pandas(value, "Series", "DataFrame"):
+        return not value.size
+    return isinstance(value, list | tuple | dict) and not value
 
 
 def _objects(values: Sequence[Any], shape: tuple[int, ...], labels: bool) -> Labelled | Opaque:

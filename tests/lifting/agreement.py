@@ -36,11 +36,11 @@ def function_of(source, name="f"):
     return space[name]
 
 
-def program_of(function):
+def program_of(function, **options):
     """A program whose priors are chosen by the names of the function's parameters."""
     code = function.__code__
     names = code.co_varnames[: code.co_argcount - len(function.__defaults__ or ())]
-    return pv.Program(dataset=[PRIORS[name]() for name in names], function=function)
+    return pv.Program(dataset=[PRIORS[name]() for name in names], function=function, **options)
 
 
 def lifted(function):

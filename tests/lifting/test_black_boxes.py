@@ -15,7 +15,7 @@ from privana.lifting.model import analyse
 from tests.lifting.agreement import assert_agrees, lifted, program_of
 
 SHIFT = 0
-outside = np.random.default_rng(0)
+outside = np.random.default_rng()
 
 
 def real(value):

@@ -22,7 +22,7 @@ from privana.graph.families import LOCATION_SCALE
 from privana.graph.kernels import Kernel, kernel_of
 from privana.graph.node import Array, Call, Node, ancestors
 from privana.graph.rewriting import substitute
-from privana.lifting.blackbox import LayoutMismatch
+from privana.lifting.real_code import LayoutMismatch
 from privana.values.equality import key
 from privana.values.layouts import objects
 

@@ -19,18 +19,18 @@ import numpy as np
 
 from privana.graph import build
 from privana.graph import families as f
-from privana.graph.analysis.bounds import bounds
+from privana.lifting.noise.ranges import refused_where, whole_range
+from privana.lifting.noise.streams import GENERATORS
 from privana.lifting.numpy.registry import dense
-from privana.lifting.proxies.arrays import MAX_UNROLLED, Numeric, numeric
+from privana.lifting.proxies.arrays import MAX_UNROLLED, ArrayLike, Numeric, numeric
 from privana.lifting.proxies.base import is_traced
 from privana.lifting.proxies.cases import select
 from privana.lifting.proxies.containers import certain, collect
 from privana.lifting.proxies.convert import stacked, unstacked
-from privana.lifting.proxies.tracer import Untraceable, tracer
+from privana.lifting.proxies.tracer import Untraceable
 
 Draw: TypeAlias = Callable[..., Numeric]
 Rule: TypeAlias = Callable[..., Any]
-GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 def _moved(noise: Any, location: Any, scale: Any = 1) -> Any:
@@ -55,12 +55,16 @@ _normal = _centred(f.NORMAL)
 def _uniform(draw: Draw, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
     if not is_traced((low, high)) and np.all(np.less(low, high)):
         return draw(f.UNIFORM, low, high, size=size)
+    refused_where(numeric(high) < numeric(low))  # by a Generator. The others count down from low
     return _moved(draw(f.UNIFORM, 0.0, 1.0, size=_size(size, low, high)), low, numeric(high) - numeric(low))
 
 
-def _integers(draw: Draw, low: Any, high: Any = None, size: Any = None, endpoint: bool = False) -> Any:
-    low, high = (0, low) if high is None else (low, high)
-    low, high = numeric(low).astype(int), numeric(high).astype(int) - (not endpoint)
+def _integers(
+    draw: Draw, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: bool = False
+) -> Any:
+    if np.dtype(dtype) != np.int64:
+        raise Untraceable("whole numbers of another type than int64 are not traced")
+    low, high = whole_range(0, low, endpoint) if high is None else whole_range(low, high, endpoint)
     if low.node.op == "const":
         return draw(f.DISCRETE_UNIFORM, low, np.maximum(high, low), size=size)
     return low + draw(f.DISCRETE_UNIFORM, 0, np.maximum(high - low, 0), size=size)
@@ -86,7 +90,7 @@ def _positions(draw: Draw, count: int, size: Any, replace: bool, weights: Any) -
             raise Untraceable("a weighted sample without replacement is not traced")
         return _order(draw, count)[: int(np.prod(size))].reshape(size)
     if weights is None:
-        return draw(f.DISCRETE_UNIFORM, 0, count - 1, size=size)
+        return draw(f.DISCRETE_UNIFORM, *whole_range(0, count, False), size=size)
     return draw(f.CATEGORICAL, _normalised(numeric(weights)), size=size)
 
 
@@ -101,6 +105,8 @@ def _normalised(weights: Numeric) -> Any:
 
 
 def _choice(draw: Draw, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
+    if p is not None and is_traced(p):
+        refused_where(abs(np.sum(p) - 1) > 1e-8)
     if isinstance(a, int | np.integer):
         return _positions(draw, int(a), size, replace, p)
     return (population := dense(a))[_positions(draw, len(population), size, replace, p)]
@@ -111,14 +117,23 @@ def _permutation(draw: Draw, x: Any) -> Any:
     return population[_order(draw, len(population))]
 
 
+def _sequence(items: Any) -> list[Any]:
+    """The standard library picks by index, which for a dict or a Series is not a position."""
+    if not isinstance(items, list | tuple | range | str | np.ndarray | ArrayLike):
+        raise Untraceable("it picks at random from something that is no sequence")
+    return certain(items)
+
+
 def _pick(items: Any, positions: Numeric) -> list[Any]:
-    layout, columns = stacked(certain(items))
+    layout, columns = stacked(_sequence(items))
     picked = unstacked(layout, [build.take(column, positions.node) for column in columns], len(positions))
     return collect((item, None) for item in picked)
 
 
 def _shuffle(draw: Draw, x: Any) -> Any:
     """The new contents. The caller writes them back."""
+    if not isinstance(x, list | np.ndarray | ArrayLike):
+        raise Untraceable("it shuffles something that is neither a list nor an array")
     if not isinstance(x, list):
         return _permutation(draw, x)
     if any(isinstance(item, list | dict) for item in x):
@@ -126,10 +141,17 @@ def _shuffle(draw: Draw, x: Any) -> Any:
     return _pick(x, _order(draw, len(x)))
 
 
+def _swap_items(draw: Draw, x: Any) -> Any:
+    if getattr(x, "ndim", 1) > 1:
+        raise Untraceable("random.shuffle swaps views of the rows of an array, which overwrites some")
+    return _shuffle(draw, x)
+
+
 def _multinomial(draw: Draw, n: int, pvals: Any) -> Any:
     if n > MAX_UNROLLED:
         raise Untraceable("a multinomial has too many trials to draw one by one")
     chances: Any = numeric(pvals)
+    refused_where(chances[:-1].sum() > 1 + 1e-12)
     chances = np.append(chances[:-1], np.maximum(1 - chances[:-1].sum(), 0))  # NumPy ignores the last
     return Numeric(build.bincount(draw(f.CATEGORICAL, chances, size=operator.index(n)).node, len(chances)))
 
@@ -139,12 +161,8 @@ def _discrete_laplace(draw: Draw, a: Any, size: Any) -> Any:
     return draw(f.GEOMETRIC, p, size=size) - draw(f.GEOMETRIC, p, size=size)
 
 
-def _randrange(draw: Draw, start: Any, stop: Any = None) -> Any:
-    return _integers(draw, start, stop)
-
-
 def _choose_one(draw: Draw, seq: Any) -> Any:
-    items = certain(seq)
+    items = _sequence(seq)
     return select(_positions(draw, len(items), None, True, None).node, items)
 
 
@@ -172,7 +190,7 @@ _NUMPY: dict[str, Any] = {
     "negative_binomial": lambda draw, n, p, size=None: draw(f.NEGATIVE_BINOMIAL, n, p, size=size),
     "multinomial": _multinomial,
     "integers": _integers,
-    "randint": _integers,
+    "randint": lambda draw, low, high=None, size=None, dtype=int: _integers(draw, low, high, size, dtype),
     "choice": _choice,
     "permutation": _permutation,
     "shuffle": _shuffle,
@@ -188,7 +206,7 @@ _PYTHON: dict[str, Rule] = {
     "betavariate": lambda draw, alpha, beta: draw(f.BETA, alpha, beta),
     "weibullvariate": lambda draw, alpha, beta: draw(f.WEIBULL, beta, alpha),
     "randint": lambda draw, a, b: _integers(draw, a, b, endpoint=True),
-    "randrange": _randrange,
+    "randrange": lambda draw, start, stop=None: _integers(draw, start, stop),
     "getrandbits": lambda draw, k: _integers(draw, 2 ** operator.index(k)),
     "choice": _choose_one,
     "choices": lambda draw, population, weights=None, *, k=1: _pick(
@@ -197,8 +215,9 @@ _PYTHON: dict[str, Rule] = {
     "sample": lambda draw, population, k: _pick(
         population, _positions(draw, len(population), k, False, None)
     ),
-    "shuffle": _shuffle,
+    "shuffle": _swap_items,
 }
+_TAKE_SEQUENCES = ("choice", "choices", "sample", "shuffle")
 _SCIPY_CENTRED = {
     "norm": f.NORMAL,
     "laplace": f.LAPLACE,
@@ -220,18 +239,17 @@ _SCIPY_STANDARD: dict[str, Rule] = {  # (draw, *shape parameters, size), before 
     "poisson": _NUMPY["poisson"],
     "geom": _NUMPY["geometric"],
     "nbinom": _NUMPY["negative_binomial"],
-    "randint": _integers,
+    "randint": lambda draw, low, high, size: _integers(draw, low, high, size),
     "dlaplace": _discrete_laplace,
 }
 
 
-def _scipy(distribution: Any, draw: Draw, *args: Any, **options: Any) -> Any:
+def _scipy(distribution: Any, draw: Draw, *args: Any, random_state: Any = None, **options: Any) -> Any:
     shapes = distribution.shapes.replace(",", " ").split() if distribution.shapes else []
     defaults = {
         "loc": 0,
         **({"scale": 1} if hasattr(distribution, "pdf") else {}),
         "size": None,
-        "random_state": None,
     }
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     parameters = [
@@ -243,7 +261,15 @@ def _scipy(distribution: Any, draw: Draw, *args: Any, **options: Any) -> Any:
     size = _size(given["size"], *values, loc, scale)
     if distribution.name in _SCIPY_CENTRED:
         return _centred(_SCIPY_CENTRED[distribution.name])(draw, loc, scale, size)
-    return _moved(_SCIPY_STANDARD[distribution.name](draw, *values, size), loc, scale)
+    refused_where(numeric(scale) < 0)
+    result = _moved(_SCIPY_STANDARD[distribution.name](draw, *values, size), loc, scale)
+    return result if hasattr(distribution, "pdf") or result.dtype == np.int64 else result.astype(np.int64)
+
+
+def _of_scalars(rule: Rule, draw: Draw, *args: Any, **kwargs: Any) -> Any:
+    if any(numeric(value).shape for value in (*args, *kwargs.values())):
+        raise Untraceable("the random module makes one draw for a whole array")
+    return rule(draw, *args, **kwargs)
 
 
 class Frozen:
@@ -272,33 +298,15 @@ def noise_rule(function: Any, owner: Any) -> Rule | None:
     if isinstance(owner, GENERATORS):
         if type(owner) not in (*GENERATORS, random.SystemRandom):
             return None
-        return (_PYTHON if isinstance(owner, random.Random) else _NUMPY).get(name)
+        rule = (_PYTHON if isinstance(owner, random.Random) else _NUMPY).get(name)
+        scalars = isinstance(owner, random.Random) and name not in _TAKE_SEQUENCES
+        return functools.partial(_of_scalars, rule) if rule and scalars else rule
     if name == "rvs" and is_scipy_distribution(owner):
         return functools.partial(_scipy, owner)
     if name == "rvs" and is_scipy_distribution(getattr(owner, "dist", None)):
         return lambda draw, size=None, random_state=None: _scipy(
             owner.dist, draw, *owner.args, size=size, **owner.kwds
         )
-    return _randrange if function is secrets.randbelow else None
-
-
-def valid_parameters(family: f.Family, parameters: list[Any]) -> list[Any]:
-    """Samplers raise on a bad parameter even in a branch that is not taken, so replace those."""
-    if family in (f.UNIFORM, f.DISCRETE_UNIFORM):
-        return parameters
-    checked = []
-    for i, value in enumerate(parameters):
-        if value.node.op != "const":
-            chance = family in (f.BERNOULLI, f.GEOMETRIC, f.CATEGORICAL) or (
-                i == 1 and family in (f.BINOMIAL, f.NEGATIVE_BINOMIAL)
-            )
-            closed = family in (f.BERNOULLI, f.BINOMIAL, f.CATEGORICAL, f.POISSON, *f.LOCATION_SCALE)
-            low, high = bounds(value.node)
-            if low < 0 or (low == 0 and not closed) or (chance and high > 1):
-                good = ((value >= 0) if closed else (value > 0)) & (
-                    value <= (1 if chance else sys.float_info.max)
-                )
-                tracer().fault(build.negate(good.node))
-                value = np.where(good, value, 1)
-        checked.append(value)
-    return checked
+    if function is secrets.randbelow:
+        return lambda draw, exclusive_upper_bound: _integers(draw, exclusive_upper_bound)
+    return None

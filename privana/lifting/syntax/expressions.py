@@ -76,7 +76,12 @@ class Expressions:
         if isinstance(node, ast.BoolOp):
             steps = [lambda value=value: flag(self.test(value)) for value in node.values]
             return truth(self._chain(steps, isinstance(node.op, ast.And)))
-        return truth(self.evaluate(node))
+        return self._truth(self.evaluate(node))
+
+    def _truth(self, value: Any) -> Node:
+        if (test := truth(value)).op == "const":
+            self.tracer.note_form_read()
+        return test
 
     def bind(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
@@ -149,7 +154,7 @@ class Expressions:
         first = steps[0]()
         if len(steps) == 1:
             return first
-        test = truth(first)
+        test = self._truth(first)
         if test.op == "const":
             return self._chain(steps[1:], conjunction) if bool(test.param) == conjunction else first
         rest: list[Any] = []

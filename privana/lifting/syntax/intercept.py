@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from privana.lifting.noise.samplers import GENERATORS, is_scipy_distribution
+from privana.lifting.noise.samplers import is_scipy_distribution
+from privana.lifting.noise.streams import GENERATORS
 from privana.lifting.syntax.expressions import site_of
 from privana.lifting.syntax.source import Definition, definition_of, recompile
 

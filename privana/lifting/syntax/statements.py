@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import importlib
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -24,6 +23,7 @@ from privana.lifting.proxies.cases import branches, each_option, possibilities
 from privana.lifting.proxies.containers import Stream, entries
 from privana.lifting.proxies.paths import Path
 from privana.lifting.proxies.tracer import Place, Raises, Untraceable
+from privana.lifting.state.objects import importer_of
 from privana.lifting.syntax.analysis import ignores_order, keys_written, repeats_of, signature_of, yields
 from privana.lifting.syntax.expressions import OPERATORS, Expressions, site_of
 from privana.lifting.syntax.frames import Deferred, Frame, State, join
@@ -317,15 +317,22 @@ class Statements(Expressions):
     def _Nonlocal(self, node: ast.Nonlocal) -> None:
         self.frame.nonlocals.update(node.names)
 
+    def _imported(self, name: str, names: Sequence[str] = (), level: int = 0) -> Any:
+        """Import as the function would. In a sandbox, that gives the copy of a module."""
+        space = self.frame.globals
+        return self.tracer.lock_outside(importer_of(space)(name, space, None, names, level))
+
     def _Import(self, node: ast.Import) -> None:
         for alias in node.names:
-            module = importlib.import_module(alias.name)
-            top = alias.name.partition(".")[0]
-            self.frame.store(alias.asname or top, module if alias.asname else importlib.import_module(top))
+            top, *inner = alias.name.split(".")
+            module = self._imported(alias.name)
+            self.frame.store(
+                alias.asname or top, functools.reduce(getattr, inner if alias.asname else (), module)
+            )
 
     def _ImportFrom(self, node: ast.ImportFrom) -> None:
         names = [alias.name for alias in node.names]
-        module = __import__(node.module or "", self.frame.globals, None, names, node.level)
+        module = self._imported(node.module or "", names, node.level)
         for alias in node.names:
             self.frame.store(
                 alias.asname or alias.name, self.tracer.lock_outside(getattr(module, alias.name))
@@ -386,6 +393,7 @@ class Statements(Expressions):
             if i == len(node.cases):
                 return True
             case = node.cases[i]
+            self.tracer.note_form_read()
             test = matches(case.pattern)
             if case.guard:
                 with self.tracer.under(test):

@@ -13,9 +13,9 @@ import privana as pv
 from privana.values.equality import dissect
 from tests.lifting.agreement import assert_agrees, draws_of, lifted, program_of
 
-rng = np.random.default_rng(5)
-legacy = np.random.RandomState(5)
-python = random.Random(5)
+rng = np.random.default_rng()
+legacy = np.random.RandomState()
+python = random.Random()
 DRAWS = 1500
 
 
@@ -26,7 +26,7 @@ def shuffled(shuffle, items):
 
 class Mechanism:
     def __init__(self, scale):
-        self.noise = functools.partial(np.random.default_rng(3).laplace, scale=scale)
+        self.noise = functools.partial(np.random.default_rng().laplace, scale=scale)
 
     def __call__(self, value):
         return value + self.noise()
@@ -78,9 +78,9 @@ SAMPLERS = [
 
 @pytest.mark.parametrize("function", SAMPLERS)
 def test_noise_is_traced_with_the_law_of_the_real_sampler(function):
-    model, rows = draws_of(program_of(function), DRAWS)
+    model, rows = draws_of(program_of(function, secret_seeds=True), DRAWS)
     assert model.lifted[0].black_boxes == () and model.lifted[0].noise, model.lifted[0].black_boxes
-    np.random.seed(0), random.seed(0), legacy.seed(0), python.seed(0)
+    np.random.seed(0), random.seed(0), legacy.seed(1), python.seed(1)
     rng.bit_generator.state = np.random.PCG64(0).state
     real = [dissect(function(*arguments))[1][0] for *arguments, _ in rows]
     assert stats.ks_2samp([row[-1] for row in rows], real, method="asymp").pvalue > 1e-4

@@ -1,0 +1,244 @@
+"""The graph of the objects that some real code can reach, and whether they may include a source of noise."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import enum
+import functools
+import importlib.util
+import io
+import os
+import random
+import sys
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from privana.lifting.noise.streams import GLOBAL, SOURCES
+from privana.lifting.packages import IMPURE_NAMES, QUIET_PACKAGES, is_installed, is_library, package_of
+from privana.lifting.proxies.base import Traced
+from privana.lifting.state import objects
+from privana.lifting.state.bytecode import Names, names_in
+from privana.lifting.state.objects import ATOMS, CONTAINERS, LRU_CACHE, namespace_of
+from privana.lifting.state.substitutes import Cache, Rewindable, entries_of
+from privana.values.equality import hashes_by_value
+
+_REFLECTIVE = frozenset("globals eval exec vars __dict__ getattr setattr delattr query modules".split())
+"""With these, code can use a variable without naming it."""
+_SEEDING = frozenset("seed set_state setstate state set_bit_generator jumped advance seed_seq".split())
+_SERVICES = frozenset(
+    """numpy pandas privana ast typing enum dataclasses inspect logging threading concurrent multiprocessing
+    asyncio io tempfile os weakref matplotlib pytest IPython ipykernel tqdm rich ctypes numba""".split()
+)
+"""Packages whose objects are used as they are: they are constants, or they stand for something outside."""
+
+
+class Reach:
+    """Follows the user's functions, classes and objects from ``start``. Libraries' code is not entered.
+
+    ``own_package`` is the user's own even if it is installed.
+    """
+
+    def __init__(self, start: Any, own_package: str = ""):
+        self.objects: dict[int, Any] = {}
+        self.edges: dict[int, list[Any]] = {}
+        """By id, the parts of each object that has any."""
+        self.names = Names()
+        """Those of all the functions."""
+        self.generators: list[Any] = []
+        """The random generators and seed sequences that live outside the code, in a fixed order."""
+        self.iterators: list[Any] = []
+        self.instances: list[Any] = []
+        """The objects whose attributes are state."""
+        self.functions: list[types.FunctionType] = []
+        self.modules: list[types.ModuleType] = []
+        """The user's own modules that the code comes from."""
+        self.libraries: set[str] = set()
+        self.sealed: list[Any] = []
+        """What a library holds on to, so that a copy cannot be put in its place."""
+        self.may_be_noisy = self.holds_traced = False
+        self.own_package = own_package if own_package not in QUIET_PACKAGES else ""
+        self._held_modules: list[types.ModuleType] = []
+        self._follow([start])
+        while self._follow_modules():
+            pass
+
+    @property
+    def writes_outside(self) -> bool:
+        return bool(self.names.assigned or self.names.rebound)
+
+    @property
+    def reflects(self) -> bool:
+        return not _REFLECTIVE.isdisjoint(self.names.used)
+
+    @property
+    def reseeds(self) -> bool:
+        """Whether the code may set or copy a generator's state, so that its noise need not be fresh."""
+        copies = self.generators and not self.libraries.isdisjoint(("copy", "pickle"))
+        seeded = any(isinstance(source, np.random.SeedSequence) for source in self.generators)
+        named = not _SEEDING.isdisjoint(self.names.used) or "random_state" in self.names.stored
+        return bool(copies or seeded or named and self.may_be_noisy)
+
+    def is_own(self, item: Any) -> bool:
+        package = package_of(item)
+        return package == self.own_package or not is_library(package)
+
+    def _follow(self, stack: list[Any]) -> None:
+        while stack:
+            item = stack.pop()
+            if type(item) not in ATOMS and id(item) not in self.objects:
+                self.objects[id(item)] = item
+                parts = self._parts(item)
+                if not ATOMS.issuperset(map(type, parts)):
+                    stack += self.edges.setdefault(id(item), [x for x in parts if type(x) not in ATOMS])
+
+    def _follow_modules(self) -> bool:
+        """A module may be handed from one function to another, so any of their names may be read from it."""
+        before = len(self.objects)
+        for module in self._held_modules:
+            names = _variables(vars(module)) if self.reflects else list(self.names.used)
+            self.edges[id(module)] = [vars(module)[name] for name in names if name in vars(module)]
+            self._follow(list(self.edges[id(module)]))
+        return len(self.objects) > before
+
+    def _parts(self, item: Any) -> list[Any]:
+        kind = type(item)
+        if kind in (list, tuple, dict, set, frozenset):
+            return [*item, *item.values()] if kind is dict else list(item)
+        if kind is types.CellType:
+            return objects.cell_value(item)
+        if isinstance(item, Traced):
+            self.holds_traced = True
+        elif isinstance(item, np.ndarray):
+            base = [item.base] if isinstance(item.base, np.ndarray) else []
+            return base + (item.ravel().tolist() if item.dtype == object else [])
+        elif isinstance(item, SOURCES):
+            self.may_be_noisy = True
+            self.generators += [] if isinstance(item, random.SystemRandom) else [item]
+        elif isinstance(item, functools.partial):
+            return [item.func, item.args, item.keywords]
+        elif isinstance(item, property):
+            return [item.fget, item.fset, item.fdel]
+        elif isinstance(item, staticmethod | classmethod):
+            return [item.__func__]
+        elif isinstance(item, Cache):
+            return [item.__wrapped__, item.entries, *item.kept.values()]
+        elif isinstance(item, LRU_CACHE) and self.is_own(item):
+            return [item.__wrapped__, *objects.contents_of(entries_of(item))]
+        elif not isinstance(item, Rewindable) and not objects.is_table(item):
+            return self._own_parts(item) if self.is_own(item) else self._library_parts(item)
+        return []
+
+    def _own_parts(self, item: Any) -> list[Any]:
+        if isinstance(item, types.MethodType | types.BuiltinFunctionType):
+            return [item.__self__, getattr(item, "__func__", None)]
+        name = item.__name__ if isinstance(item, types.ModuleType) else getattr(item, "__module__", "")
+        module = sys.modules.get(name)
+        if module is not None and module not in self.modules and not is_library(package_of(module)):
+            self.modules.append(module)
+        if isinstance(item, types.ModuleType):
+            self._held_modules.append(item)
+            return []
+        if isinstance(item, types.FunctionType):
+            return self._used_by(item)
+        if isinstance(item, type):
+            own = [x for name, x in vars(item).items() if name[:2] != "__" or hasattr(x, "__get__")]
+            return [*own, *item.__bases__, type(item)]
+        return [type(item), *self._attributes(item)]
+
+    def _attributes(self, item: Any) -> list[Any]:
+        self.instances.append(item)
+        held = objects.contents_of(item) if isinstance(item, (*CONTAINERS, tuple, frozenset)) else []
+        return [*held, *namespace_of(item).values(), *objects.slot_values(item).values()]
+
+    def _library_parts(self, item: Any) -> list[Any]:
+        package = package_of(item)
+        name = getattr(item, "__name__", "") if callable(item) or isinstance(item, types.ModuleType) else ""
+        path = f"{getattr(item, '__module__', '')}.{name}".split(".")
+        self.libraries.add(package)
+        self.may_be_noisy |= package not in QUIET_PACKAGES or not IMPURE_NAMES.isdisjoint(path)
+        if name == "seed":  # under whatever name it was imported
+            self.names.used[name] = None
+        if isinstance(item, types.MethodType | types.BuiltinFunctionType | types.MethodWrapperType):
+            return [] if isinstance(item.__self__, types.ModuleType) else [item.__self__]
+        if isinstance(item, type | types.ModuleType | enum.Enum | np.ufunc):
+            return []
+        held = namespace_of(item)
+        if objects.is_distribution(item):
+            self.may_be_noisy |= "rvs" in self.names.used
+            parts = [held.get(name) for name in ("dist", "_dist", "_random_state")]
+            return [part for part in parts if part is not GLOBAL]
+        if isinstance(item, Iterator) and not isinstance(item, io.IOBase):
+            self.may_be_noisy = True  # each call finds it further on
+            self.iterators.append(item)
+            return []
+        if isinstance(item, (*CONTAINERS, tuple)):
+            return [getattr(item, "default_factory", None), *self._attributes(item)]
+        service = package in _SERVICES and not type(item).__module__.startswith("privana.lifting")
+        constant = hashes_by_value(item) and not dataclasses.is_dataclass(item)
+        constant |= isinstance(item, types.FunctionType | LRU_CACHE)
+        if not (service or constant):
+            return self._attributes(item)
+        inner = [held.get("__wrapped__"), held.get("pyfunc"), held.get("registry")]
+        if isinstance(inner[-1], types.MappingProxyType):  # the cases of a singledispatch
+            inner += inner[-1].values()
+        inner = [part for part in inner if callable(part)]
+        self.sealed += inner
+        return inner
+
+    def _used_by(self, function: types.FunctionType) -> list[Any]:
+        names, space = names_in(function.__code__), function.__globals__
+        self.functions.append(function)
+        self.names.add(names)
+        self.may_be_noisy |= not (IMPURE_NAMES - {"super"}).isdisjoint(names.used)
+        self.may_be_noisy |= "random_state" in names.used
+        used = [space[name] for name in globals_read(function) if name in space]
+        used += [function.__defaults__, function.__kwdefaults__, *(function.__closure__ or ())]
+        used += [value for name, value in vars(function).items() if name[:2] != "__" or name == "__wrapped__"]
+        for name in names.imported:
+            modules = _imported(name, space)
+            self.may_be_noisy |= not all(package_of(x) in QUIET_PACKAGES or self.is_own(x) for x in modules)
+            self.may_be_noisy |= not modules
+            used += modules
+        return used + list(self._from_libraries(function))
+
+    def _from_libraries(self, function: types.FunctionType) -> Iterable[Any]:
+        """The objects with state that the code takes from libraries by name, such as ``os.environ``."""
+        variables = objects.free_variables(function)
+        for first, *rest in names_in(function.__code__).dotted:
+            item = variables.get(first, function.__globals__.get(first))
+            for name in rest:
+                item = vars(item).get(name) if isinstance(item, types.ModuleType) else None
+            if item is os.environ or objects.is_distribution(item):
+                self.sealed.append(item)
+                yield item
+            elif isinstance(getattr(item, "__self__", None), SOURCES):
+                yield item
+
+
+def globals_read(function: types.FunctionType) -> Iterable[str]:
+    names = names_in(function.__code__)
+    if not {"globals", "eval", "exec"}.isdisjoint(names.loaded):
+        return _variables(function.__globals__)
+    return names.loaded
+
+
+def _variables(space: dict[str, Any]) -> list[str]:
+    """All of a module's names, less those of Python and of a notebook."""
+    return [name for name in space if name[:2] != "__" and name not in ("In", "Out", "_ih", "_oh", "_dh")]
+
+
+def _imported(name: str, space: dict[str, Any]) -> list[types.ModuleType]:
+    """The modules that an import inside a function may give. The user's own are imported now."""
+    package = space.get("__package__")
+    names = [name, name.partition(".")[0], *([f"{package}.{name}".rstrip("."), package] if package else [])]
+    if name and name not in sys.modules and not any(each in sys.modules for each in names[2:3]):
+        with contextlib.suppress(Exception):  # the function meets the same error, if it gets that far
+            spec = importlib.util.find_spec(names[1])
+            if spec and spec.has_location and not is_installed(spec.origin):
+                importlib.import_module(name)
+    copies = getattr(objects.importer_of(space), "copies", {})
+    return [copies.get(id(sys.modules[each]), sys.modules[each]) for each in names if each in sys.modules]
