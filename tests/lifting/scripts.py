@@ -32,7 +32,7 @@ def of_a_bit(function, **options):
 
 
 def assert_chance(program, event, truth):
-    found = pv.probability(program, event, random_seed=1, tolerance=0.03, cores=1)
+    found = pv.probability(program, event, random_seed=2, tolerance=0.03, cores=1)
     slack = 1e-9 if found.exact else max(4 * found.stderr, 0.01)
     assert abs(found.value - truth) <= slack, found
     return found
