@@ -1,4 +1,4 @@
-"""From a program to PyMC and back: lift it, draw its graph, sample it with ``pm.sample``, and check the trace.
+"""From a program to PyMC and back: lift it, draw its graph, run ``pm.sample``, and check the trace.
 
 Ten people share a corridor. For each pair of neighbours a survey publishes whether either is ill, and gives
 the wrong answer 15% of the time.

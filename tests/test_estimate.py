@@ -78,3 +78,8 @@ def test_shares_agree_with_single_events():
     share, size = shares(codes, groups, 3)
     stderrs = [Tally().add(codes == code, groups, "").proportion().stderr for code in range(3)]
     assert np.sqrt(share * (1 - share) / size) == pytest.approx(stderrs)
+
+
+def test_an_estimate_is_neither_true_nor_false():
+    with pytest.raises(TypeError, match="Compare it"):
+        bool(Estimate.exactly(0.0, "independence"))

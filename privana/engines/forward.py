@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from privana.engines.decision import Unsupported
 from privana.engines.engine import DRAWN, Engine, Sampler
 from privana.engines.request import Effort
 from privana.engines.sampling import Sampling
@@ -21,7 +22,7 @@ class Forward(Engine):
 
     def sample(self, task: Sampling) -> Sampler:
         if task.model.factors:
-            raise Declined("something was observed")
+            raise Unsupported
         plan, asked = (
             Plan(task.model.request.targets),
             task.method in ("mcmc", "pymc") and task.request.conditions,
