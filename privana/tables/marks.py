@@ -84,6 +84,13 @@ def is_number(text: str) -> bool:
     return bool(_WHOLE.fullmatch(text) or _DECIMAL.fullmatch(text.casefold()))
 
 
+def is_fraction(text: str) -> bool:
+    """Whether the text is a number with decimals or a per cent sign."""
+    return is_number(text.rstrip("% ")) and bool(
+        re.search(r"%|\.0*[1-9]|,[0-9][0-9]?$", split_share(text)[0])
+    )
+
+
 def is_label(text: str) -> bool:
     """Whether the text is neither a number nor anything that stands in for one."""
     bare = split_share(text)[0].casefold().strip("()[]")

@@ -25,6 +25,7 @@ QUESTIONS = "item,answer,count|Diet,Yes,15|Diet,No,35|Gout,Yes,x|Gout,No,47"
         ("area,count|England,40|North,38|Mid,x|Wales,x|Total,100", {}, "'England' could be a total"),
         ("area,count|North,20|Mid,x|North and Mid,29|South,x|Total,60", {}, "'North and Mid' could be"),
         ("group,A,B,Total|M,20,10,30|F,12,8,20|Young,30,8,38|Old,x,x,12", {}, "from 'Young' on could count"),
+        ("group,A,B,Total|M,20,10,30|F,12,8,20|Young,30,8,38|Old,x,x,12|Ill,9,9,18", {}, "from 'Young' on"),
         (QUESTIONS, {"totals": []}, "each item could count everyone again"),
         ("item,Yes,No,Total|Diet,15,35,50|Flu,9,41,50|Gout,x,47,x", {"totals": []}, "each item could"),
         ("school,Pass,Fail,Pass rate|A,57,x,95|B,20,20,50", {"totals": []}, "'Pass rate' could be a rate"),
@@ -94,6 +95,8 @@ def test_random_tables_with_their_totals_are_never_in_doubt(printed):
     [
         ("area,count|Wales,50|East,30|Mid,<5|West,17", {"totals": ["Wales"]}, False),
         ("area,count|Wales,50|East,30|Mid,<5|West,17", {"totals": []}, True),
+        ("area,count|Wales,50|East,30|Mid,<5|West,17", {"totals": ["WALES"]}, False),
+        ("area,count|Wales,50|East,30|Mid,<5|West,17", {"totals": ["Whales"]}, None),
         (QUESTIONS, {"blocks": "item"}, False),
         ("item,Yes,No|Diet,15,35|Gout,x,47", {"blocks": "item"}, False),
         (QUESTIONS + "|Total,,50", {}, False),

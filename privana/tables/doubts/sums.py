@@ -98,11 +98,15 @@ def _nested_bands(labels: list[str], low: Floats, high: Floats) -> str | None:
 
 
 def _blocks(labels: list[str], low: Floats, high: Floats) -> str | None:
-    if (starts := find_blocks(low, high)) is None:
+    # A row that belongs to no block, such as one for those with diabetes, may come first or last.
+    for first, last in (0, len(labels)), (0, -1), (1, len(labels)):
+        if starts := find_blocks(low[first:last], high[first:last]):
+            break
+    else:
         return None
     return (
-        f"the labels from {labels[starts[1]]!r} on could count everyone again. If so, name each block in a "
-        "column of its own and pass blocks= (--blocks). If not, pass totals=[] (--no-totals)."
+        f"the labels from {labels[first + starts[1]]!r} on could count everyone again. If so, name each "
+        "block in a column of its own and pass blocks= (--blocks). If not, pass totals=[] (--no-totals)."
     )
 
 
@@ -110,7 +114,7 @@ def _recount(known: Known, axis: int, inner: int, reading: Reading) -> str | Non
     """Whether every label could have the same sum over ``inner``, as each question has over yes and no."""
     low, high = known.lines(axis, {m.axes - {inner} for m in known.margins if {axis, inner} <= m.axes})
     fits = (low.max(axis=0) <= high.min(axis=0)).all() and (high > high.min(axis=0)).any()
-    is_suggested = any(map(is_answer, known.labels(inner))) or ((low == high).sum(axis=0) > 1).any()
+    is_suggested = sum(map(is_answer, known.labels(inner))) > 1 or ((low == high).sum(axis=0) > 1).any()
     if not fits or (reading.states_totals and not is_suggested):
         return None
     name = str(known.names[axis])

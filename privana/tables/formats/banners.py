@@ -10,7 +10,7 @@ import pandas as pd
 from ...constraints.system import Floats, Mask
 from ..marks import is_total, plain
 from .layout import Listing
-from .sheets import Texts
+from .sheets import each
 
 _LISTS_VARIABLES = re.compile(r"(?i)(characteristic|variable|question|breakdown)s?( group)?")
 
@@ -25,7 +25,7 @@ def separate_tables(
     for axis, (outer, inner) in enumerate(zip(listing.labels, listing.labels[1:])):
         if axis + 1 == listing.down and blocks is None:
             continue
-        is_grand, is_sum = _totals(outer), _totals(inner)
+        is_grand, is_sum = each(outer, is_total), each(inner, is_total)
         names = pd.unique(outer[~is_grand])
         if blocks is not None:
             is_said = plain(listing.names[axis] or ("row" if axis < listing.down else "column")) in map(
@@ -43,17 +43,12 @@ def separate_tables(
     return [listing]
 
 
-def _totals(labels: Texts) -> Mask:
-    codes, distinct = pd.factorize(labels)
-    return np.asarray(np.array([is_total(label) for label in distinct])[codes])
-
-
 def _recounts(listing: Listing, axis: int, counts: Floats, lines: Mask) -> bool:
     """Whether all labels have the same sums, beyond chance.
 
     Labels that share their inner labels may be a variable with equal groups, unless that sum is the total.
     """
-    is_grand = np.logical_and.reduce([_totals(column) for column in listing.labels])
+    is_grand = np.logical_and.reduce([each(column, is_total) for column in listing.labels])
     labels = [column[lines] for column in listing.labels]
     outer, inner = labels.pop(axis), labels.pop(axis)
     is_shared = lines.any() and (pd.Series(outer).groupby(inner).nunique() > 1).any()

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ...constraints.system import Integers
 from ...errors import SpecificationError
-from ..marks import is_number, is_share, is_total, plain
+from ..marks import is_fraction, is_number, is_share, is_total, plain
 from .header import find_count_heading, find_end, find_header
 from .sheets import Sheet, Texts
 
@@ -192,12 +192,15 @@ def _refuse_strays(sheet: Sheet, layout: Layout, choice: Choice) -> None:
     """Columns that the user did not name must have a heading, and must not be shares."""
     body, is_grid = layout.body, len(layout.counts) > 1
     guessed = [] if choice.count else layout.counts
-    for column in guessed + ([] if choice.by or is_grid else layout.stub):
-        heading = layout.headings[column]
-        if not heading and (column in guessed or len(layout.stub) > 1):
+    labels = [] if choice.by or len(layout.stub) == 1 else layout.stub
+    for column in guessed + labels:
+        heading, texts = layout.headings[column], pd.unique(sheet.cells[body, column])
+        if not heading and (column in guessed or not is_grid):
             row = body[np.argmax(sheet.filled[body, column])]
             raise sheet.error(row, f"{sheet.cells[row, column]!r} has no heading above it. Name its column.")
-        if is_share(heading) and any(map(is_number, sheet.cells[body, column])):
+        # A column of labels may hold fractions, but hardly a different one in each row.
+        is_rate = column in labels and len(texts) > len(body) / 2 and any(map(is_fraction, texts))
+        if (is_share(heading) and any(map(is_number, texts))) or (is_rate and column > layout.stub[0]):
             raise sheet.error(
                 layout.band[-1], f"the column {heading!r} holds shares, and only counts can be audited."
             )

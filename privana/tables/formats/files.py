@@ -93,9 +93,10 @@ def _spaced(lines: list[str]) -> list[list[str]]:
 def frame_sheet(frame: pd.DataFrame | pd.Series) -> Sheet:
     """A frame as it would be saved. Its index is kept, unless it only numbers the rows."""
     if isinstance(frame, pd.Series):
-        frame = frame.to_frame("count" if frame.name is None else frame.name)
+        frame = frame.to_frame("count")
     index, levels = frame.index, frame.columns.nlevels
     is_numbering = not any(index.names) and pd.api.types.is_integer_dtype(index) and frame.shape[1] > 1
+    is_numbering &= isinstance(index, pd.RangeIndex) or frame.select_dtypes("number").shape != frame.shape
     is_repeat = all(name is not None and name in frame.columns for name in index.names)
     stub = [] if is_numbering or is_repeat else [index.get_level_values(i) for i in range(index.nlevels)]
     corner = ["" if level.name is None else as_text(level.name) for level in stub]

@@ -9,9 +9,18 @@ import pandas as pd
 from ...constraints.system import Floats, Integers
 from ..marks import REST, is_number, is_total, plain
 from .layout import Listing
+from .sheets import Sheet
 from .totals import Counts, number_lines
 
 Path = tuple[str, ...]
+
+
+def find_indents(sheet: Sheet, listing: Listing, column: int) -> Integers | None:
+    """How far the label of each line is indented in this column, unless all are alike."""
+    is_printed, indents = sheet.filled[listing.rows, column], sheet.indents[listing.rows, column]
+    if not is_printed.any() or not np.ptp(indents[is_printed]):
+        return None
+    return np.asarray(indents[np.maximum.accumulate(np.where(is_printed, np.arange(len(indents)), 0))])
 
 
 def unfold(listing: Listing, axis: int, indents: Integers, counts: Floats) -> Listing | None:

@@ -40,7 +40,7 @@ class Listing:
         return replace(self, names=names, labels=labels, down=self.down - (axis < self.down))
 
 
-def list_cells(sheet: Sheet, layout: Layout, blank_is_label: bool) -> tuple[Listing, list[int]]:
+def list_cells(sheet: Sheet, layout: Layout, blank_is_total: bool) -> tuple[Listing, list[int]]:
     """The cells of the body, and the column of each variable down the side."""
     band, body, stub, counts = layout.band, layout.body, layout.stub, layout.counts
     # Rows that are empty in the chosen columns hold headings or notes of the others.
@@ -48,18 +48,17 @@ def list_cells(sheet: Sheet, layout: Layout, blank_is_label: bool) -> tuple[List
     if not body.size:
         raise sheet.error(band[-1], "there are no counts below this header. Give the table.")
     corner, across = sheet.cells[band][:, stub], [""] * len(band)
-    # pandas and R name each level of the header in the corner, and the rows' variables below it.
-    is_named_below = len(body) > 1 and len(counts) > 1 and not sheet.filled[body[0], counts].any()
-    is_named_below = is_named_below and (corner != "").any(axis=0).sum() <= 1
-    # A label without counts may also head a section, whose rows are then indented.
-    if is_named_below and len(band) + len(stub) > 2 and not sheet.indents[body[1], stub[0]]:
+    if _has_row_of_names(sheet, replace(layout, body=body)):
         across, corner, body = corner.max(axis=1).tolist(), sheet.cells[body[:1]][:, stub], body[1:]
     names = [next(filter(None, texts[::-1]), "") for texts in corner.T]
     used = [at for at, column in enumerate(stub) if sheet.filled[body, column].any()]
     stub, names = [stub[at] for at in used], [names[at] for at in used]
     sides = sheet.cells[body][:, stub]
-    if blank_is_label:
-        sides[sides == ""] = "Total"
+    # Some exports write "Total" in a column of notes, and leave blank the labels that it sums over.
+    notes = np.delete(sheet.cells[:, : max(stub, default=0)], sorted(stub)[:-1], axis=1)
+    for line in np.flatnonzero((sides == "").any(axis=1)).tolist():
+        if blank_is_total or any(map(is_total, notes[body[line]])):
+            sides[line, sides[line] == ""] = "Total"
     labels = [np.repeat(side, len(counts)) for side in _spanned(sheet, sides, body)]
     if len(counts) > 1:
         if names and len(both := re.split(r" ?\\ ?| ?/ ?", names[-1])) == 2:
@@ -69,6 +68,19 @@ def list_cells(sheet: Sheet, layout: Layout, blank_is_label: bool) -> tuple[List
     names = ["" if name.casefold() in ("row labels", "column labels") else name for name in names]
     places = np.repeat(body, len(counts)), np.tile(counts, len(body))
     return Listing(names, labels, sheet.counts(body, counts).ravel(), *places, len(stub)), stub
+
+
+def _has_row_of_names(sheet: Sheet, layout: Layout) -> bool:
+    """pandas and R name each level of the header in the corner, and the rows' variables in a row below."""
+    band, body, stub, counts, filled = layout.band, layout.body, layout.stub, layout.counts, sheet.filled
+    if len(body) < 2 or len(counts) < 2 or len(band) + len(stub) < 3 or filled[body[0], counts].any():
+        return False
+    corner = filled[band][:, stub]
+    is_named, is_full = corner.any(axis=1), filled[band][:, counts].all(axis=1)
+    is_uniform = (is_named | is_full).all() if is_named.any() else len(band) > 1
+    # A label without counts may also head a section, whose rows are then indented.
+    names_all = (filled[body[0], stub] >= filled[body[1], stub]).all() and not sheet.indents[body[1], stub[0]]
+    return bool(is_uniform and names_all and corner.any(axis=0).sum() <= 1)
 
 
 def _across(sheet: Sheet, band: range, columns: list[int], names: list[str]) -> tuple[list[str], list[Texts]]:
@@ -132,10 +144,12 @@ def _spanned(sheet: Sheet, printed: Texts, rows: Integers) -> list[Texts]:
             group = without_total(outer)
             is_subtotal = not is_total(outer) and group in labels[:, level - 1] and group != outer
             labels[line, level - 1 : level + 1] = group if is_subtotal else "Total", "Total"
-        elif line and not any(printed[line, :level]) and any(printed[line, level:]):
+        elif line and not sheet.header and not any(printed[line, :level]) and any(printed[line, level:]):
             labels[line, level] = labels[line - 1, level]
         else:
             raise sheet.error(
-                rows[line], "a label is missing. Write one, such as 'Total' or 'Unknown', or remove the row."
+                rows[line],
+                "a label is missing. Write one, such as 'Unknown', or pass totals=[''] (--total '') if a "
+                "blank label stands for the total.",
             )
     return list(labels.T)

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from ...constraints.system import Mask
-from ..marks import is_number, may_be_rate, split_share
+from ..marks import is_fraction, is_number, may_be_rate, split_share
 from .columns import KEY, Layout, is_row_number
 from .layout import Listing
 from .record import Reading
-from .sheets import Sheet, Texts
+from .sheets import Sheet, as_numbers
 
 # A label is a name, digits and all, except for what it adds in brackets or after an equals sign.
 _IN_LABEL = re.compile(r"(?i)[(\[]\d[\d,. ]*%?[)\]]|\b(n|total) ?[=:]? ?\d[\d,. ]*")
@@ -62,23 +62,19 @@ def _columns(
         if is_code or is_name or is_row_number(sheet, layout.headings, layout.body, column):
             continue
         is_exposed = not set(numbers).isdisjoint(beside)
-        if numbers and (may_be_rate(heading) or any(re.search(r"%|\.\d|,\d\d?$", text) for text in numbers)):
+        if numbers and (may_be_rate(heading) or any(map(is_fraction, numbers))):
             _rates(place, is_exposed or bool(hidden_rows.size and _CUMULATIVE.search(heading)), reading)
             continue
         reading.unused += [(place, text) for text in numbers + beside]
         if numbers:
             # However large they are, a multiple of the count gives it away, and so may any two columns.
-            counts, others = _whole(listing.texts), _whole(sheet.cells[listing.rows, column])
+            counts, others = as_numbers(listing.texts), as_numbers(sheet.cells[listing.rows, column])
             ratios = (others / counts.where(counts > 0)).dropna()
             amounts += is_exposed
             if is_exposed and (amounts > 1 or (len(ratios) > 1 and np.ptp(ratios) < 0.01 * ratios.min())):
                 _rates(place, True, reading)
             elif (others >= counts).sum() == (others + counts).count() and (others == counts + 1).any():
                 _doubt(f"{place}: in some row it counts one person more than the counts do.", reading)
-
-
-def _whole(texts: Texts) -> pd.Series:
-    return pd.to_numeric(pd.Series(texts).str.replace(r"[, ]", "", regex=True), errors="coerce")
 
 
 def _rates(place: str, is_exposed: bool, reading: Reading) -> None:

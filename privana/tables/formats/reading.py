@@ -6,7 +6,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -17,11 +16,11 @@ from .banners import separate_tables
 from .columns import Choice, find_columns, find_layout, list_columns
 from .files import frame_sheet, read_sheets
 from .header import stacked_tables
-from .indentation import unfold
+from .indentation import find_indents, unfold
 from .layout import Listing, list_cells, refuse_text
 from .leftovers import record_leftovers
 from .record import Reading
-from .rows import choose_rows, filled_down
+from .rows import choose_rows, with_labels
 from .sheets import Sheet
 from .workbooks import as_text
 
@@ -121,8 +120,9 @@ class Reader:
         """The tables of each source."""
         where = {as_text(name): _texts(labels) or ("",) for name, labels in (self.where or {}).items()}
         choice = Choice(_texts(self.count), _texts(self.by), where)
-        stated = self.totals is not None, self.blocks is not None, self.ignore_unused
-        readings = [Reading([], [], [], [], [], *stated) for _ in sources]
+        readings = [
+            Reading(self.totals is not None, self.blocks is not None, self.ignore_unused) for _ in sources
+        ]
         files = [list(self._parts(source, reading)) for source, reading in zip(sources, readings)]
         found = [choice.within(part) for parts in files for part in parts]
         known = {name for own in found for name in own.count + own.by}
@@ -131,6 +131,10 @@ class Reader:
             raise SpecificationError(
                 f"{first.source} has no column headed {absent[0]!r}. {list_columns(first)}"
             )
+        if unknown := _unknown(self.totals, [part for parts in files for part in parts]):
+            for reading in readings:
+                reading.states_totals = False
+                reading.notes.append(f"No label is {unknown!r}, which was named as a total.")
         return [
             [table for part in parts for table in self._tables(part, choice.within(part), reading)]
             for parts, reading in zip(files, readings)
@@ -188,32 +192,28 @@ class Reader:
             body, fixed = choose_rows(sheet, layout, choice.where, reading)
             layout = replace(layout, body=body, stub=[c for c in layout.stub if c not in fixed])
             if not blank_is_total:
-                # A label that spans rows may be printed in one that is left out.
-                sheet = replace(sheet, cells=sheet.cells.copy(), indents=sheet.indents.copy())
-                for column in layout.stub[::-1]:
-                    labels = filled_down(sheet, printed.body, column)[np.isin(printed.body, body)]
-                    sheet.cells[body, column] = labels
-                sheet = replace(sheet)
+                sheet = with_labels(sheet, printed.body, layout)
         listing, stub = list_cells(sheet, layout, blank_is_total)
         chosen = {*layout.stub, *layout.counts}
         chosen |= {column for name in choice.where for column in find_columns(sheet, layout.band, name)}
         record_leftovers(sheet, printed, listing, chosen, reading)
         reading.counted |= {*choice.count, *(label for labels in choice.where.values() for label in labels)}
         for axis, column in reversed(list(enumerate(stub))):
-            is_printed = sheet.filled[listing.rows, column]
-            indents = sheet.indents[listing.rows, column]
-            if not is_printed.any() or not np.ptp(indents[is_printed]):
+            if (indents := find_indents(sheet, listing, column)) is None:
                 continue
-            indents = indents[np.maximum.accumulate(np.where(is_printed, np.arange(len(indents)), 0))]
             refuse_text(sheet, layout, listing, blank_rows=True)
             if unfolded := unfold(listing, axis, indents, read_counts(sheet, listing, self.empty)[:, 0]):
-                reading.notes.append(
-                    f"In {sheet.source}, indented rows are parts of the row they stand under."
-                )
+                reading.notes.append(f"The indentation in {sheet.source} is read as a hierarchy.")
                 listing = unfolded
                 break
         refuse_text(sheet, layout, listing, blank_rows=self.empty is not None)
         return listing
+
+
+def _unknown(totals: Collection[str] | None, sheets: list[Sheet]) -> str | None:
+    """A total that no sheet has. Being misspelt, it would settle no doubt."""
+    found = {plain(text) for sheet in sheets for text in pd.unique(sheet.cells.ravel())} if totals else set()
+    return next((label for label in _texts(totals) if label and plain(label) not in found), None)
 
 
 def _texts(given: object) -> tuple[str, ...]:

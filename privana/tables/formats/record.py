@@ -15,14 +15,14 @@ class Reading:
     The rest is what the user stated: the totals, the blocks, the labels that are counts, and the rows to use.
     """
 
+    states_totals: bool = False
+    states_blocks: bool = False
+    ignores_unused: bool = False
     notes: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     leaks: list[str] = field(default_factory=list)
     unused: list[tuple[str, str]] = field(default_factory=list)
     rates: list[str] = field(default_factory=list)
-    states_totals: bool = False
-    states_blocks: bool = False
-    ignores_unused: bool = False
     counted: set[str] = field(default_factory=set)
     where: dict[str, str] = field(default_factory=dict)
 

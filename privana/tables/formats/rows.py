@@ -1,15 +1,16 @@
 """The rows that ``where`` chooses."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from ...constraints.system import Integers, Mask
-from ..marks import is_number, is_total, may_be_total, plain
+from ..marks import is_fraction, is_number, is_total, may_be_total, plain
 from .columns import Layout, find_columns
 from .record import Reading
-from .sheets import Sheet, Texts
+from .sheets import Sheet, Texts, as_numbers, each
 
 
 def choose_rows(
@@ -19,7 +20,7 @@ def choose_rows(
     body, tests, fixed = layout.body, {}, []
     for name, wanted in where.items():
         column = find_columns(sheet, layout.band, name)[0]
-        labels = sheet.cells[body, column] if "" in wanted else filled_down(sheet, body, column)
+        labels = sheet.cells[body, column] if "" in wanted else _filled_down(sheet, body, column)
         distinct = pd.unique(labels).tolist()
         found = []
         for label in wanted:
@@ -44,15 +45,24 @@ def choose_rows(
         )
         for column, (labels, _) in tests.items():
             others = np.logical_and.reduce([kept | True, *(t for c, (_, t) in tests.items() if c != column)])
-            if _may_complete(sheet, layout, column, labels, others, kept):
+            if not reading.ignores_unused and _may_complete(sheet, layout, column, labels, others, kept):
                 reading.doubts.append(
                     f"The rows of {sheet.source} for other labels of {layout.headings[column]} may give a "
-                    "suppressed count away. Move that column from where= (--where) to by= (--by)."
+                    "suppressed count away. If they hold totals, audit them too: put that column in by= "
+                    "(--by). If they are not published, pass ignore_unused=True (--ignore-unused)."
                 )
     return body[kept], fixed
 
 
-def filled_down(sheet: Sheet, body: Integers, column: int) -> Texts:
+def with_labels(sheet: Sheet, rows: Integers, layout: Layout) -> Sheet:
+    """The sheet with each label in full, since one that spans ``rows`` may be printed in one left out."""
+    cells = sheet.cells.copy()
+    for column in layout.stub:
+        cells[rows, column] = _filled_down(sheet, rows, column)
+    return replace(sheet, cells=cells)
+
+
+def _filled_down(sheet: Sheet, body: Integers, column: int) -> Texts:
     """The labels of a column. One that spans rows is printed once, with nothing to the left of the gaps."""
     is_gap = ~sheet.filled[body, : column + 1].any(axis=1)
     source = np.maximum.accumulate(np.where(is_gap, 0, np.arange(len(body))))
@@ -60,18 +70,22 @@ def filled_down(sheet: Sheet, body: Integers, column: int) -> Texts:
 
 
 def _may_complete(sheet: Sheet, layout: Layout, column: int, labels: Texts, rows: Mask, kept: Mask) -> bool:
-    """Whether a chosen cell is the only suppressed one in a sum over this column, which has a total."""
-    keys = [filled_down(sheet, layout.body, c)[rows] for c in layout.stub if c != column]
-    groups = [np.zeros(rows.sum()), *keys]
+    """Whether the ``rows`` that differ only in this column hold a rate or a sum of a suppressed cell."""
+    keys = [_filled_down(sheet, layout.body, c)[rows] for c in layout.stub if c != column]
+    groups, kept = [np.zeros(rows.sum()), *keys], kept[rows]
     has_total = any(is_total(label) or may_be_total(label) for label in set(labels[rows]))
+    # National rows among regional ones have a blank or "Total" where no chosen row has one.
+    is_sum = [each(key, lambda label: not label or is_total(label) or may_be_total(label)) for key in keys]
+    has_more = any(sums[~kept].any() and not sums[kept].any() for sums in is_sum)
     for count in layout.counts:
-        texts = pd.Series(sheet.cells[layout.body[rows], count])
-        is_hidden = ~texts.map({text: is_number(text) for text in texts.unique()})
-        shown = pd.to_numeric(texts.str.replace(",", ""), errors="coerce").groupby(groups)
-        hidden, size = is_hidden.groupby(groups).transform("sum"), shown.transform("size")
+        texts = sheet.cells[layout.body[rows], count]
+        is_hidden, is_rate = ~each(texts, is_number), each(texts, is_fraction)
+        shown = as_numbers(texts).groupby(groups)
+        hidden, rates = (pd.Series(mask).groupby(groups).transform("sum") for mask in (is_hidden, is_rate))
         # A total under another name is half the sum of its group, wherever nothing is suppressed.
+        size = shown.transform("size")
         halves = (2 * shown.transform("max") == shown.transform("sum"))[(hidden == 0) & (size > 2)]
-        is_alone = is_hidden & kept[rows] & (hidden == 1) & (size > 1)
-        if is_alone.any() and (has_total or (len(halves) and halves.all())):
+        is_summed = (hidden == 1) & (size > 1) & (has_total or (len(halves) > 0 and halves.all()))
+        if (is_hidden & kept & (is_summed | (rates > 0) | has_more)).any():
             return True
     return False

@@ -47,7 +47,7 @@ def find_runs(low: Floats, high: Floats, base: int = 1) -> Iterator[Run]:
     """
     size, least, most = len(low), _running(low), _running(high)
     own_least, own_most = np.diff(least, axis=0), np.diff(most, axis=0)
-    is_published = own_least.any(axis=1)
+    is_published = np.asarray(own_least.any(axis=1))
 
     def tried(heads: Integers, starts: Integers, stops: Integers) -> Iterator[Run]:
         # One line rules out most runs, at little cost.

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -95,3 +95,14 @@ class Sheet:
     def error(self, row: int, problem: str) -> SpecificationError:
         """An error about a row of ``cells``."""
         return SpecificationError(f"{self.source}, row {self.rows[row]}: {problem}")
+
+
+def each(texts: Texts, test: Callable[[str], bool]) -> Mask:
+    """The result for each text, from one test of each distinct one."""
+    codes, distinct = pd.factorize(texts)
+    return np.asarray(np.array([test(text) for text in distinct], bool)[codes])
+
+
+def as_numbers(texts: Texts) -> pd.Series:
+    """Whole numbers, with NaN for any other text."""
+    return pd.to_numeric(pd.Series(texts).str.replace(r"[, ]", "", regex=True), errors="coerce")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ...constraints.system import Floats, Integers, Mask
-from ..marks import is_total, may_be_total, without_total
+from ..marks import is_total, may_be_total, plain, without_total
 from .runs import MOST_CELLS, find_blocks, find_runs
 from .sheets import Texts
 
@@ -69,7 +69,10 @@ def number_lines(columns: list[Integers], size: int) -> Integers:
 def find_totals(labels: Texts, counts: Counts, named: Collection[str] | None) -> tuple[Mask, Texts | None]:
     """The totals among the labels. With subtotals, also the group of each label ("Total" for a grand one)."""
     is_sum = np.array([is_total(label) for label in labels])
-    is_hinted = ~is_sum & [may_be_total(label) if named is None else label in named for label in labels]
+    # Case and spacing count only where they tell labels apart.
+    loose = {plain(name) for name in named or () if name not in labels}
+    hints = (label in named or plain(label) in loose if named else False for label in labels)
+    is_hinted = ~is_sum & list(map(may_be_total, labels) if named is None else hints)
     if len(labels) == 1 or (named and is_hinted.sum() == 1 and not is_sum.any()):
         return is_sum | is_hinted, None
     members = np.flatnonzero(~is_sum & ~is_hinted)

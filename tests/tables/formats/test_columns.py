@@ -44,7 +44,33 @@ def test_where_narrows_the_population_and_says_so(printed):
 @pytest.mark.parametrize("total", ["All", "Everyone"])
 def test_rows_left_out_may_complete_a_suppressed_cell(printed, total):
     audit = tables.audit(printed(EXPORT.replace("All", total), count="Deaths", by="Ward", where={"Sex": "M"}))
-    assert audit.safe is None and "Move that column" in audit.doubts[0]
+    assert audit.safe is None and "other labels of Sex" in audit.doubts[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "kind,ward,sex,n|all,,f,30|all,,m,22|own,N,f,x|own,N,m,x|own,N,Total,12|own,S,f,20|own,S,m,20",
+        "ward,kind,n|A,own,20|A,pct,42.6|B,own,x|B,pct,4.3|C,own,x|C,pct,53.2|Total,own,47",
+    ],
+)
+def test_rows_left_out_may_be_totals_or_rates(printed, text):
+    assert "other labels of kind" in tables.audit(printed(text, where={"kind": "own"})).doubts[0]
+
+
+def test_a_column_of_notes_may_mark_the_totals(printed):
+    text = "Notes,State,Year,n|,A,2020,20|,A,2021,2|Total,A,,22|,B,2020,20|,B,2021,30|Total,B,,50|Total,,,72"
+    assert values(printed(text, count="n", by=["State", "Year"])) == [[[20, 2], [20, 30]], [22, 50], 72]
+
+
+def test_a_blank_first_row_is_not_taken_for_names(printed):
+    published = printed(",Sex,|Area,M,F|North,,|Mid,5,6|Total,14,17", empty="suppressed")
+    assert tables.audit(published).suppressed()["upper"].tolist() == [9, 11]
+
+
+def test_a_rate_is_not_taken_for_a_variable(printed):
+    with pytest.raises(SpecificationError, match="'risk' holds shares"):
+        printed("ward,count,risk|A,20,1.5|B,x,2.5", empty="suppressed")
 
 
 def test_where_is_a_slice_of_a_variable_that_another_table_has(printed):
