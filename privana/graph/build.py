@@ -74,7 +74,7 @@ def _make(op: str, inputs: tuple[Node, ...], param: Any, shape: Shape, dtype: np
 
 
 @functools.cache
-def _map_dtype(name: str, *dtypes: np.dtype[Any]) -> np.dtype[Any]:
+def map_dtype(name: str, *dtypes: np.dtype[Any]) -> np.dtype[Any]:
     with np.errstate(all="ignore"):
         return MAPS[name](*(np.ones(1, dtype) for dtype in dtypes)).dtype
 
@@ -105,7 +105,7 @@ def _common_shape(nodes: Sequence[Node]) -> Shape:
 def apply(name: str, *operands: Any) -> Node:
     """The element-wise function ``MAPS[name]`` of nodes, arrays and numbers."""
     inputs = _typed(operands)
-    dtype = _map_dtype(name, *[node.dtype for node in inputs])
+    dtype = map_dtype(name, *[node.dtype for node in inputs])
     return _make("map", inputs, name, _common_shape(inputs), dtype)
 
 
@@ -119,9 +119,13 @@ def where(test: Node, yes: Any, no: Any) -> Node:
     if yes is no or (test.op == "const" and test.size == 1):
         return broadcast(cast(yes if yes is no or test.param.item() else no, dtype), shape)
     if yes.op == no.op == "const" and yes.shape == no.shape == ():
-        if yes.param == no.param:
+        if yes.param == no.param and np.signbit(yes.param) == np.signbit(no.param):
             return broadcast(cast(yes, dtype), shape)
-        if test.dtype == BOOL and {yes.param.item(), no.param.item()} == {0, 1}:
+        if (
+            test.dtype == BOOL
+            and {yes.param.item(), no.param.item()} == {0, 1}
+            and not (np.signbit(yes.param) or np.signbit(no.param))
+        ):
             return cast(test if yes.param else negate(test), dtype)
     return _make("map", (test, yes, no), "where", shape, dtype)
 

@@ -77,11 +77,11 @@ class Plan:
                 result[start : start + self.chunk] = value
         return results
 
-    def with_families(self, change: Callable[[Family], Family]) -> Plan:
+    def with_families(self, change: Callable[[Node], Family]) -> Plan:
         """The same work, with each random node drawn from a changed family."""
 
         def changed(node: Node) -> Node:
-            law = Law(change(node.param.family), node.param.name)
+            law = Law(change(node), node.param.name)
             return Node(node.op, node.inputs, law, node.shape, node.dtype)
 
         plan = copy.copy(self)

@@ -20,14 +20,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from privana.values import layouts
+from privana.values import layouts, written
 from privana.values.layouts import Layout, objects
 
 _DEPTH = 40
 _COLLECTIONS: dict[str, type] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _KINDS: dict[str, type] = {**_COLLECTIONS, "ndarray": np.ndarray}
 _LAYOUTS = {
-    name: kind for name, kind in vars(layouts).items() if isinstance(kind, type) and issubclass(kind, Layout)
+    name: kind
+    for name, kind in (vars(layouts) | vars(written)).items()
+    if isinstance(kind, type) and issubclass(kind, Layout)
 }
 
 
@@ -77,6 +79,7 @@ def _frame(index: Any, names: Any, columns: list[Any]) -> Any:
 _BUILDERS: dict[str, Callable[..., Any]] = {
     **{name: lambda items, kind=kind: kind(items) for name, kind in _COLLECTIONS.items() if kind is not list},
     "dict": dict,
+    "OrderedDict": collections.OrderedDict,
     "Counter": lambda pairs: collections.Counter(dict(pairs)),
     "bytes": base64.b64decode,
     "complex": complex,
@@ -193,9 +196,8 @@ def _python_parts(value: Any) -> tuple[Any, ...]:
         case set() | frozenset():
             return "set" if isinstance(value, set) else "frozenset", sorted(value, key=repr)
         case Mapping():
-            return "Counter" if isinstance(value, collections.Counter) else "dict", [
-                *map(list, value.items())
-            ]
+            own = type(value) in (collections.Counter, collections.OrderedDict)
+            return type(value).__name__ if own else "dict", [*map(list, value.items())]
         case bytes():
             return "bytes", base64.b64encode(value).decode()
         case complex():

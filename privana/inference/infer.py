@@ -16,10 +16,10 @@ from privana.engines.request import Request
 from privana.engines.selection import Selection
 from privana.graph.node import Array
 from privana.inference import versions
-from privana.inference.doubts import analyse_closely
 from privana.inference.progress import interruptible, progress_bar
 from privana.inference.settings import TIME_LIMIT, Settings, checked_count
 from privana.inference.trace import Encoding
+from privana.inference.unverified import analyse_closely
 from privana.joint import Draws
 from privana.lifting.model import Model
 from privana.spec.program import Program

@@ -10,8 +10,8 @@ import numpy as np
 from privana.engines.request import Request
 from privana.graph.node import Node, ancestors
 from privana.graph.plan import Plan
-from privana.inference.doubts import analyse_closely
 from privana.inference.trace import Encoding
+from privana.inference.unverified import analyse_closely
 from privana.lifting.model import Model
 from privana.spec.program import Program
 

@@ -14,10 +14,13 @@ import numpy as np
 from privana.engines import autocorrelation
 from privana.errors import SpecificationError
 from privana.graph import build
+from privana.graph.analysis.zeros import signed
 from privana.graph.node import Array, Node
 from privana.inference import codec, versions
 from privana.inference.trace import FORMAT, STATISTICS
+from privana.values.equality import key
 from privana.values.layouts import Labelled, Value, objects
+from privana.values.written import AsEquals
 
 
 class Stored(Mapping[Node, Array]):
@@ -130,7 +133,12 @@ class Stored(Mapping[Node, Array]):
             node = build.placeholder(leaf["name"], shape, dtype)
             node.bounds = float(leaf["bounds"][0]), float(leaf["bounds"][1])
             self._readers[node] = partial(Stored._leaf, name=leaf["name"], at=leaf["at"], node=node)
-            nodes.append(node)
+            nodes.append(signed(node) if leaf.get("signed") else node)
+        if self._dataset.attrs.get("privana_format") == 1 and any(node.dtype == object for node in nodes):
+            layout = AsEquals(layout)
+            for node in [node for node in nodes if node.dtype == object]:
+                nodes.append(build.placeholder(node.param, node.shape, object))
+                self._readers[nodes[-1]] = partial(Stored._first_equal, node=node)
         self.variables[variable] = Value(layout, tuple(nodes))
         return set(entry["shapes"])
 
@@ -141,6 +149,12 @@ class Stored(Mapping[Node, Array]):
             distinct = json.loads(self._dataset[name].attrs["values"])
             return objects([codec.decode(value) for value in distinct])[values]
         return values.astype(node.dtype, copy=False)
+
+    def _first_equal(self, node: Node) -> Array:
+        first: dict[Any, Any] = {}
+        distinct = {id(item): item for item in self[node].flat}
+        equal = {name: first.setdefault(key(item, written=False), item) for name, item in distinct.items()}
+        return objects([equal[id(item)] for item in self[node].flat]).reshape(self[node].shape)
 
     def _declare_plain(self, name: str) -> None:
         shape, dtype = tuple(self._shape(name) or ()), self._dataset[name].dtype

@@ -16,12 +16,15 @@ import numpy as np
 
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
+from privana.graph.analysis.support import uniform
+from privana.graph.analysis.zeros import negative_zeros
 from privana.graph.node import Array, Node
 from privana.inference import codec
 from privana.joint import Draws
 from privana.values.layouts import Frame, Items, Keyed, Labelled, Layout, OneOf, Ragged, Tensor, Value, split
+from privana.values.written import Ordered, Wrapper, by_value
 
-FORMAT = 1
+FORMAT = 2
 STATISTICS = {"posterior": "sample_stats", "prior": "sample_stats_prior"}
 """The group that says which draws of each group of draws share their ancestry."""
 
@@ -58,13 +61,31 @@ def _survives_stacking(nodes: Sequence[Node]) -> bool:
     return not any(2**53 < end < np.inf for end in reach)
 
 
+def _stacked_numbers(name: str, layout: Items, nodes: Sequence[Node]) -> list[_Part]:
+    """A list whose numbers vary in type is one array like any other, with the types apart."""
+    plain = by_value(Value(layout, tuple(nodes)))
+    stack = _stackable(plain.layout)
+    if stack is None or not _survives_stacking(plain.nodes):
+        return []
+    numbers = set(plain.nodes)
+    types = [_Part(name + ":type", [node], structural=True) for node in nodes if node not in numbers]
+    return [_Part(name, plain.nodes, stack[0], stack[1][1]), *types]
+
+
 def _parts(name: str, layout: Layout, nodes: Sequence[Node]) -> Iterator[_Part]:
-    """The arrays for a value, in the order of its leaves."""
+    """The arrays for a value."""
     stack = _stackable(layout)
     flags: list[str] = []
     children: Sequence[tuple[str, Layout]] = []
     if stack is not None and _survives_stacking(nodes):
         yield _Part(name, nodes, stack[0], stack[1][1])
+    elif isinstance(layout, Wrapper):
+        inner, own = layout.parts(nodes)
+        yield from _parts(name, layout.inner, inner)
+        suffix = ":order" if isinstance(layout, Ordered) else ":type"
+        yield from (_Part(name + suffix, [node], structural=True) for node in own)
+    elif isinstance(layout, Items) and (numbers := _stacked_numbers(name, layout, nodes)):
+        yield from numbers
     elif isinstance(layout, Items):
         fields = getattr(layout.kind, "_fields", None)
         children = [(f".{fields[i]}" if fields else f"[{i}]", item) for i, item in enumerate(layout.items)]
@@ -122,6 +143,7 @@ class Encoding:
 
     def _add(self, variable: str, value: Value) -> dict[str, Any]:
         leaves: list[dict[str, Any]] = []
+        signs, places = dict(zip(value.nodes, negative_zeros(value.nodes))), {}
         shapes = {}
         for part in _parts(variable, value.layout, value.nodes):
             first, name = part.leaves[0], ""
@@ -133,11 +155,14 @@ class Encoding:
                 self._arrays[name], shapes[name] = (node, part), node.shape
             for at, leaf in zip(np.ndindex(part.grid), part.leaves):
                 if leaf.op == "const" or not leaf.size:
-                    same = leaf.size and (leaf.param == leaf.param.flat[0]).all()
+                    same = uniform(leaf) is not None
                     constant = leaf.param.flat[0].item() if same else leaf.param if leaf.size else 0
                     leaves.append({"constant": codec.encode(constant)})
                 else:
                     leaves.append({"name": name, "at": at, "bounds": [*map(float, bounds(leaf))]})
+                    leaves[-1] |= {"signed": True} if signs.get(leaf) else {}
+                places[leaf] = leaves[-1]
+        leaves = [places.get(node, leaf) for node, leaf in zip(value.nodes, leaves, strict=True)]
         return {"layout": codec.encode(value.layout), "leaves": leaves, "shapes": shapes}
 
     def _free_name(self, wanted: str) -> str:

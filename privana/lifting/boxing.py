@@ -84,10 +84,8 @@ class Boxing:
             raise cause
         real |= {name: copy.deepcopy(value) for name, value in real.items() if isinstance(value, _MUTABLE)}
         try:
-            before, lost = call.state(), tracer().orders_lost
+            before = call.state()
             arguments = {f"argument {name}": freeze(given[name]) for name in holes}
-            if tracer().orders_lost > lost:
-                raise cause
             setting = self._setting.at((site, len(self.boxes)))
             value, node = black_box(call, arguments, setting, self._sandbox, reached=tracer().path.condition)
             changed = call.state() != before

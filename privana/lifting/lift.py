@@ -21,7 +21,7 @@ from privana.lifting.proxies.convert import freeze, thaw
 from privana.lifting.proxies.tracer import Place, Untraceable
 from privana.lifting.real_code import RealCall, Setting
 from privana.lifting.state.sandbox import Sandbox, real_calls
-from privana.lifting.verify import Doubt, verify
+from privana.lifting.verify import Unverified, verify
 from privana.values.layouts import Value
 
 MAX_ATTEMPTS = 6
@@ -30,9 +30,6 @@ SECRET_STATE = (
 )
 KNOWN_SEED = (
     "A generator seeded with a constant inside the function gives no noise: the attacker has the code."
-)
-DICT_ORDER = (
-    "The order of the keys of the returned dict depends on the data, and is taken not to be published."
 )
 
 
@@ -60,7 +57,7 @@ class Lifted:
     black_boxes: tuple[BlackBoxNote, ...] = ()
     noise: tuple[NoiseNote, ...] = ()
     assumptions: tuple[str, ...] = ()
-    doubts: tuple[Doubt, ...] = ()
+    unverified: tuple[Unverified, ...] = ()
     equalities: tuple[Node, ...] = ()
     """Each ``==`` and ``!=`` that the code applied to numbers."""
 
@@ -126,7 +123,6 @@ def _trace(call: RealCall, sandbox: Sandbox, trace: Calls, setting: Setting) -> 
                 thawed = [thaw(value) for value in arguments]
                 named = dict(zip(call.names, thawed)) if call.by_keyword else {}
                 result = trace.call(call.function, *(() if call.by_keyword else thawed), **named)
-                trace.orders_lost = 0
                 value = freeze(result)
         except (Untraceable, Exception) as error:
             raise trace.explained(error) from None
@@ -138,7 +134,7 @@ def _trace(call: RealCall, sandbox: Sandbox, trace: Calls, setting: Setting) -> 
             raise Untraceable("library code that it calls draws noise of its own")
         generators.seed(0)
         try:
-            doubts = verify(call, arguments, value, trace, setting, generators, state)
+            unverified = verify(call, arguments, value, trace, setting, generators, state)
         finally:
             changed = state.restore(thorough=True)
         if changed:
@@ -151,10 +147,9 @@ def _trace(call: RealCall, sandbox: Sandbox, trace: Calls, setting: Setting) -> 
     assumed = {
         SECRET_STATE: any(noise.outside for noise in drawn) or any(note.noisy for note in notes),
         KNOWN_SEED: bool(trace.randomness.fixed),
-        DICT_ORDER: trace.orders_lost > 0,
     }
     assumptions = tuple(words for words, holds in assumed.items() if holds)
-    return Lifted(value, notes, _noise_notes(drawn), assumptions, doubts, tuple(trace.equalities))
+    return Lifted(value, notes, _noise_notes(drawn), assumptions, unverified, tuple(trace.equalities))
 
 
 def _where(place: Place | None) -> str:

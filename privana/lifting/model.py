@@ -17,13 +17,21 @@ from privana.graph.node import Array, Node
 from privana.graph.patterns import conjuncts
 from privana.lifting.guesses import boxes_under, checked_by
 from privana.lifting.lift import Lifted, lift_call
-from privana.lifting.observations import matches, reading, up_to_rounding, with_reading_noise
+from privana.lifting.observations import (
+    matches,
+    matches_as_written,
+    reading,
+    up_to_rounding,
+    with_reading_noise,
+)
 from privana.lifting.probes import Probes
 from privana.lifting.real_code import LayoutMismatch, Setting
-from privana.lifting.verify import Doubt
+from privana.lifting.verify import Unverified
+from privana.lifting.results import refuse_no_result
 from privana.spec.expressions import Expression, describe, parse
 from privana.spec.program import Observation, Program
 from privana.values.layouts import Items, OneOf, Tensor, Value
+from privana.values.written import by_value
 
 T = TypeVar("T")
 Surprises = dict[Hashable, list[LayoutMismatch]]
@@ -37,7 +45,7 @@ class Scope:
         self.variables = dict(variables)
         self.lifted: list[Lifted] = []
         """All the code lifted so far. For a model, the program's function is first."""
-        self.doubts: list[tuple[Doubt, Setting]] = []
+        self.unverified: list[tuple[Unverified, Setting]] = []
         """What verification has left open."""
         self._probes = probes
         self._surprises = surprises
@@ -64,7 +72,7 @@ class Scope:
             guessed=self._has_black_box(),
         )
         self.lifted.append(lift_call(function, arguments, setting, **options))
-        self.doubts += [(doubt, setting) for doubt in self.lifted[-1].doubts]
+        self.unverified += [(branch, setting) for branch in self.lifted[-1].unverified]
         return self.lifted[-1].value
 
     def apply(self, function: Callable[..., Any], *arguments: Value, text: str) -> Value:
@@ -88,9 +96,9 @@ class Scope:
 
     def number(self, expression: Expression) -> Node:
         """An expression that must give one number."""
-        value = self.express(expression)
+        value = by_value(self.express(expression))
         if isinstance(value.layout, OneOf):  # the conditions may have ruled out all that is no number
-            value = self.apply(operator.pos, value, text=describe(expression))
+            value = by_value(self.apply(operator.pos, value, text=describe(expression)))
         if not isinstance(value.layout, Tensor) or value.nodes[0].size != 1:
             raise SpecificationError(
                 f"{describe(expression)!r} must give one number, but gives {self._example(value)}. "
@@ -103,7 +111,7 @@ class Scope:
         return self._truth(expression, Value.of(self.number(expression)))
 
     def _truth(self, expression: Expression, value: Value) -> Node:
-        if isinstance(value.layout, Tensor):
+        if isinstance((value := by_value(value)).layout, Tensor):
             (node,) = value.nodes
             if node.dtype == bool or (node.dtype.kind != "f" and self._probes.only_bits(node)):
                 return build.truth(node)
@@ -122,6 +130,8 @@ class Model(Scope):
     def __init__(self, program: Program, surprises: Surprises):
         super().__init__({name: item.value for name, item in program.inputs.items()}, Probes(), surprises)
         self.program, self._secret_seeds = program, program.secret_seeds
+        self.as_written: list[Hashable] = []
+        """The sites of the observations that count how the value is written. A surprise there asks for ``==``."""
         names = {item: name for name, item in program.inputs.items()}
         arguments: dict[str, Value] = {}
         for item in program.dataset.input_specs:  # the same prior may be passed twice
@@ -135,6 +145,7 @@ class Model(Scope):
             program.function, arguments, taken=self.variables
         )
         self.lifted.insert(0, self.lifted.pop())
+        refuse_no_result(program.function, self.output, self._probes)
         self._check_output_type()
         late = [seen for seen in program.observations if not any(seen is other for other in early)]
         stated += [(seen, self._condition(seen)) for seen in late]
@@ -170,7 +181,11 @@ class Model(Scope):
             if observation.precision is not None:
                 condition = with_reading_noise(condition, self.lifted[-1].equalities, read, observation)
         else:
-            condition = matches(value, observation.equals[0], read)
+            site = ("as written", id(observation))
+            exact = observation.precision is None and site not in self._surprises
+            written = matches_as_written(value, observation.equals[0]) if exact else None
+            self.as_written += [site] if written else []
+            condition = written or matches(value, observation.equals[0], read)
         if self._has_black_box() and any(part.op == "const" for part in conjuncts([condition])):
             # The value does not fit the layout, which proves nothing where that is a guess.
             never = Value.of(build.overall("all", condition))

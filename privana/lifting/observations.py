@@ -10,12 +10,15 @@ import numpy as np
 
 from privana.errors import SpecificationError
 from privana.graph import build
+from privana.graph.analysis.zeros import (
+    negative_zeros,
+)
 from privana.graph.families import NORMAL
 from privana.graph.node import Array, Node
 from privana.graph.patterns import conjuncts
 from privana.lifting.guesses import checked_by
 from privana.spec.program import Observation
-from privana.values.canonical import compacted, naming_columns
+from privana.values.canonical import canonical, compacted, naming_columns
 from privana.values.equality import dissect, is_missing, is_number, is_pandas, key, label_key
 from privana.values.layouts import (
     Fixed,
@@ -32,6 +35,8 @@ from privana.values.layouts import (
     objects,
     split,
 )
+from privana.values.unify import recode
+from privana.values.written import Ordered, Text, Typed, Wrapper, type_code
 
 Reading = Callable[[Node, Any], Node]
 """The test that some numbers were read as the given ones."""
@@ -49,8 +54,27 @@ def reading(precision: float | None, name: str) -> Reading:
     return build.same if precision is None else noisy
 
 
+def _as_written(value: Node, seen: Any) -> Node:
+    """The exact reading in which the types of numbers, the order of keys and the sign of zero count."""
+    return build.same(value, seen)
+
+
+def _as_typed(value: Node, seen: Any) -> Node:
+    """The same, for numbers whose type has been tested apart."""
+    return build.same(value, seen)
+
+
+def matches_as_written(value: Value, observed: Any) -> Node | None:
+    """Like ``matches``, and written so too. ``None`` if that adds nothing, or plainly cannot be."""
+    shown = canonical(value)
+    if len(shown) == len(canonical(value, written=False)) and all(node.dtype != object for node in shown):
+        return None
+    condition = _matches(value.layout, value.nodes, observed, _as_written)
+    return None if any(part.op == "const" for part in conjuncts([condition])) else condition
+
+
 def matches(value: Value, observed: Any, read: Reading = build.same) -> Node:
-    """A Boolean node, all of whose elements are true where the value is the observed one."""
+    """A Boolean node, all of whose elements are true where the value equals the observed one."""
     condition = _matches(value.layout, value.nodes, observed, read)
     if condition.op != "const":
         return condition
@@ -92,9 +116,12 @@ def _leaf_matches(layout: Layout, node: Node, observed: Any, read: Reading) -> N
         return build.FALSE
     flat = elements.ravel().tolist()
     if isinstance(layout, Opaque):
-        return _opaque_matches(node, elements if node.shape else flat[0], read)
+        return _opaque_matches(Opaque(node.shape), [node], elements if node.shape else flat[0], read)
     if isinstance(layout, Labelled):
-        codes = [layout.positions.get(label_key(x), -1) if isinstance(x, Hashable) else -1 for x in flat]
+        name = key if read is _as_written else label_key
+        places: dict[Hashable, int] = {}
+        node = recode(node, [places.setdefault(name(label), i) for i, label in enumerate(layout.labels)])
+        codes = [places.get(name(x), -1) if isinstance(x, Hashable) else -1 for x in flat]
         return (
             build.FALSE
             if -1 in codes
@@ -103,7 +130,19 @@ def _leaf_matches(layout: Layout, node: Node, observed: Any, read: Reading) -> N
     if not all(is_number(x) or is_missing(x) for x in flat):
         return build.FALSE
     numbers = np.array([np.nan if is_missing(x) else x for x in flat]).reshape(node.shape)
-    if read is not build.same and node.dtype != bool:
+    if read is _as_written and any(
+        type_code(np.asarray(x).dtype) != type_code(node.dtype) for x in flat if not is_missing(x)
+    ):
+        return build.FALSE
+    if (
+        read in (_as_written, _as_typed)
+        and node.dtype.kind == "f"
+        and (zeros := np.flatnonzero(numbers == 0)).size
+    ):
+        minus = build.gather(negative_zeros([node])[0] or build.const(np.zeros(node.shape, bool)), zeros)
+        signs = build.same(minus, np.signbit(numbers.astype(float).ravel()[zeros]))
+        return _all([signs, build.same(node, numbers.astype(node.dtype))])
+    if read not in (build.same, _as_written, _as_typed) and node.dtype != bool:
         return _all([read(node, numbers.astype(float))])
     if node.dtype.kind == "f":
         return _all([build.same(node, numbers.astype(node.dtype))])
@@ -117,23 +156,28 @@ class _Comparison:
 
     name, noisy, seconds = "comparison", False, 3e-5
 
-    def __init__(self, observed: Any):
-        self.form, self.numbers = dissect(observed)
+    def __init__(self, observed: Any, written: bool, layout: Layout):
+        self._written, self._layout = written, layout
+        self._unnamed = is_pandas(observed, "Series") and observed.name is None
+        self.form, self.numbers = dissect(observed, written)
 
     def run(
         self, arguments: Sequence[Array], draws: int, rng: np.random.Generator, cores: int
     ) -> list[Array]:
         alike, numbers = np.zeros(draws, bool), np.full((draws, len(self.numbers)), np.nan)
-        for i, value in enumerate(arguments[0]):
-            form, found = dissect(value)
+        for i, leaves in enumerate(zip(*arguments)):
+            value = self._layout.decode(leaves)
+            form, found = dissect(
+                value.rename(None) if self._unnamed and is_pandas(value, "Series") else value, self._written
+            )
             if form == self.form:
                 alike[i], numbers[i] = True, found
         return [alike, numbers]
 
 
-def _opaque_matches(node: Node, observed: Any, read: Reading) -> Node:
-    comparison = _Comparison(observed)
-    alike, numbers = build.blackbox(comparison, [node], [((), bool), ((len(comparison.numbers),), float)])
+def _opaque_matches(layout: Layout, nodes: Sequence[Node], observed: Any, read: Reading) -> Node:
+    comparison = _Comparison(observed, read is _as_written, layout)
+    alike, numbers = build.blackbox(comparison, nodes, [((), bool), ((len(comparison.numbers),), float)])
     return _all([alike, read(numbers, np.array(comparison.numbers))] if comparison.numbers else [alike])
 
 
@@ -156,7 +200,11 @@ def _matches(layout: Layout, nodes: Sequence[Node], observed: Any, read: Reading
     if isinstance(layout, Tensor | Labelled | Opaque):
         return _leaf_matches(layout, nodes[0], observed, read)
     if isinstance(layout, Fixed):
-        return build.const(key(layout.value) == key(observed))
+        return build.const(key(layout.value, read is _as_written) == key(observed, read is _as_written))
+    if isinstance(layout, Text):
+        return _opaque_matches(layout, nodes, observed, read) if isinstance(observed, str) else build.FALSE
+    if isinstance(layout, Wrapper):
+        return _wrapper_matches(layout, nodes, observed, read)
     if isinstance(layout, OneOf):
         options = enumerate(zip(layout.options, split(layout.options, nodes[1:])))
         return build.either(
@@ -166,6 +214,10 @@ def _matches(layout: Layout, nodes: Sequence[Node], observed: Any, read: Reading
         return _frame_matches(layout, nodes, observed, read)
     if isinstance(layout, Keyed):
         if not isinstance(observed, Mapping) or not set(observed) <= set(layout.keys):
+            return build.FALSE
+        if read is _as_written and key(list(observed)) != key(
+            [name for name in layout.keys if name in observed]
+        ):
             return build.FALSE
         tests = [flag if name in observed else build.negate(flag) for name, flag in zip(layout.keys, nodes)]
         parts = zip(layout.keys, layout.items, split(layout.items, nodes[len(layout.keys) :]))
@@ -189,6 +241,46 @@ def _matches(layout: Layout, nodes: Sequence[Node], observed: Any, read: Reading
     return _all(
         [build.same(build.reduce("sum", nodes[0]), len(rows)), *_rows_match(layout.item, columns, rows, read)]
     )
+
+
+def _bare(layout: Layout) -> Any:
+    return _bare(layout.inner) if isinstance(layout, Wrapper) else layout
+
+
+def _wrapper_matches(layout: Wrapper, nodes: Sequence[Node], observed: Any, read: Reading) -> Node:
+    inner, own = layout.parts(nodes)
+    if read is not _as_written or not isinstance(layout, Ordered | Typed):
+        return _matches(layout.inner, inner, observed, read)
+    if isinstance(layout, Ordered):
+        given = observed if isinstance(layout.inner, Keyed) else _as_table(_bare(layout), observed)
+        if not (isinstance(given, Mapping) or is_pandas(given, "DataFrame")):
+            return build.FALSE
+        if (slots := _locate(list(layout.names), list(given))) is None:
+            return build.FALSE
+        if isinstance(given, Mapping):
+            observed = dict(item for _, item in sorted(zip(slots, given.items())))
+        return _all(
+            [_matches(layout.inner, inner, observed, read), _rising([build.gather(own[0], slots)], slots)]
+        )
+    parts = [observed]
+    if isinstance(frame := layout.inner, Frame):
+        if (table := _as_table(frame, observed)) is None:
+            return build.FALSE
+        named = dict(
+            zip(map(key, frame.names if frame.series else table.columns), (x for _, x in table.items()))
+        )
+        parts = [named.get(key(frame.names[i]), []) for i in layout.columns]
+    tests = [_matches(layout.inner, inner, observed, _as_typed)]
+    for column, code, part in zip(layout.columns, own, parts):
+        cells = [x for x in np.asarray(part, object).ravel() if is_number(x)]
+        seen = {
+            type_code(np.asarray(x).dtype)
+            for x in cells
+            if x == x or not hasattr(part, "dtype") or part.dtype != object
+        }
+        if seen and column not in layout.evident:
+            tests.append(build.same(code, max(seen)))
+    return _all(tests)
 
 
 def _as_table(layout: Frame, observed: Any) -> Any:
@@ -274,8 +366,8 @@ def _rising(keys: Sequence[Node], slots: list[int]) -> Node:
 def _locate(labels: Any, wanted: Any) -> list[int] | None:
     if not isinstance(labels, list) and labels.equals(wanted):
         return list(range(len(labels)))
-    position = {key(label): i for i, label in enumerate(labels)}
-    found = [position.get(key(label), -1) for label in wanted]
+    position = {key(label, False): i for i, label in enumerate(labels)}
+    found = [position.get(key(label, False), -1) for label in wanted]
     if len(position) < len(labels):
         raise SpecificationError(
             "The output's index repeats labels, so rows cannot be matched. Reset it in the function."

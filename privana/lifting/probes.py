@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,12 +9,10 @@ from typing import Any
 import numpy as np
 
 from privana.graph.analysis.bounds import bounds
-from privana.graph.families import CATEGORICAL, Family
-from privana.graph.node import Array, Node, Shape, ancestors
+from privana.graph.node import Array, Node, ancestors
 from privana.graph.plan import Plan
+from privana.lifting.designs import EDGES, LEVELLED, Design, designs, unusual
 from privana.values.layouts import Value
-
-EDGE_DRAWS = 8
 
 
 class Probes:
@@ -36,11 +33,14 @@ class Probes:
     def plan(self, nodes: Sequence[Node]) -> Plan:
         return Plan(nodes, given=self._data)
 
-    def edges(self, plan: Plan) -> list[Array] | None:
-        """Draws at the ends of every support, where code most often takes an unusual branch."""
-        if self._data or plan.chunk < EDGE_DRAWS:
+    def unusual(self, plan: Plan, inputs: Sequence[Node]) -> tuple[list[Array], list[Design]] | None:
+        """The draws that ``lifting.designs`` describes, and the designs that end them."""
+        if self._data or plan.chunk < EDGES:
             return None
-        return self.sample(plan.with_families(functools.cache(_at_edges)), EDGE_DRAWS)
+        planted = designs(plan, inputs)
+        planted = planted[: max(plan.chunk - EDGES - LEVELLED, 0)]
+        changed = plan.with_families(functools.partial(unusual, planted))
+        return self.sample(changed, min(EDGES + LEVELLED + len(planted), plan.chunk)), planted
 
     def examples(self, value: Value, count: int) -> list[Any]:
         leaves = self.sample(self.plan(value.nodes), count)
@@ -54,29 +54,3 @@ class Probes:
             (seen,) = self.sample(self.plan([node]), 64)
             low, high = seen.min(), seen.max()
         return bool(low >= 0 and high <= 1)
-
-
-def _at_edges(family: Family) -> Family:
-    """A family whose draws, along the last axis, are: all low, all high, mixtures, and one shared value."""
-
-    def sample(rng: np.random.Generator, size: Shape, *parameters: Any) -> Array:
-        usual = family.sample(rng, size, *parameters)
-        low, high = family.support(*parameters)
-        others = [family.sample(rng, size, *parameters) for _ in range(4)]
-        ends = []
-        for end, farthest in ((low, np.minimum), (high, np.maximum)):
-            # A continuous end is approached, not reached: exact ties there have probability zero.
-            near = end if family.discrete else end + 1e-3 * (usual - end)
-            ends.append(np.where(np.isfinite(end), near, functools.reduce(farthest, others, usual)))
-        upper = rng.random(size) < [0, 1, 0.5, 0.1, 0.9, *rng.integers(0, 2, EDGE_DRAWS - 5)]
-        result = np.where(upper, ends[1], ends[0]).astype(usual.dtype)
-        return np.where(_possible(family, result, parameters), result, usual)
-
-    return dataclasses.replace(family, sample=sample)
-
-
-def _possible(family: Family, values: Array, parameters: Sequence[Any]) -> Any:
-    """An end of a discrete support may still have probability zero."""
-    if family is CATEGORICAL:
-        return np.isfinite(family.logp(values, *parameters))
-    return (parameters[-1] > 0) & (parameters[-1] < 1) if family.name in ("bernoulli", "binomial") else True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import reprlib
 import types
 from collections import defaultdict, deque
@@ -14,30 +15,38 @@ import numpy as np
 
 from privana.errors import PrivanaError
 from privana.graph import build
+from privana.graph.analysis.zeros import picks_a_zero
 from privana.graph.node import Array, Node, ancestors
 from privana.lifting.callables import unwrapped
 from privana.lifting.calls import Calls
 from privana.lifting.noise.streams import Generators
 from privana.lifting.noise.verification import NoiseCheck
 from privana.lifting.probes import Probes
-from privana.lifting.proxies.tracer import Untraceable
+from privana.lifting.proxies.tracer import Place, Untraceable
 from privana.lifting.real_code import RealCall, Setting
 from privana.lifting.state.sandbox import real_calls
 from privana.lifting.state.snapshot import Snapshot
+from privana.lifting.agreement import agree
+from privana.lifting.designs import EDGES, LEVELLED
 from privana.lifting.syntax.intercept import intercepted
-from privana.values.equality import is_number, is_pandas, key
 from privana.values.layouts import Value
+from privana.values.written import Text
 
 Batch = dict[Node, Array]
 
-TRIALS = 24
+TRIALS = 16
 RARE_TRIALS = 4
 """Trials of each branch, and of each line that may fail."""
 POOL = 1_000
 """Draws of the graph among which unusual results are sought, ten times as many if it may raise."""
+NEGLIGIBLE = 1e-9
+"""A failure that is this unlikely, both before and after the release, is let pass but by a worst case."""
 _POOL_VALUES = 500_000
+_MOST_TIES = 24
+_FEW_INPUTS = 64
 _THRESHOLDS = "less less_equal greater greater_equal equal not_equal floor ceil rint rint_product".split()
 _SUMS = ("sum", "add", "subtract", "multiply", "divide", "sqrt")
+_DECIMAL = re.compile(r"(-?\d+\.\d+(?:e[-+]?\d+)?)")
 _CALL_BACK = (map, filter, sorted, min, max, functools.reduce)
 
 
@@ -82,62 +91,42 @@ class Replay:
         return self._check.replaced(site, (function, args, kwargs), drawn, len(self.noise[site]))
 
 
-def agree(traced: Any, real: Any) -> bool:
-    """Equality up to the order of floating-point arithmetic. Containers must be of the same kind."""
-    if is_number(traced) or (isinstance(traced, np.ndarray) and traced.dtype.kind in "biuf"):
-        if not (is_number(real) or isinstance(real, np.ndarray)) or np.shape(real) != np.shape(traced):
-            return False
-        a, b = np.asarray(traced), np.asarray(real)
-        if not a.size or (a == b).all():
-            return True
-        if b.dtype.kind not in "biuf" or "f" not in (a.dtype.kind, b.dtype.kind):
-            return False
-        tolerance = 1e-4 if any(x.dtype.kind == "f" and x.itemsize < 8 for x in (a, b)) else 1e-9
-        near = np.abs(a * 1.0 - b) <= tolerance * np.maximum(np.abs(b), 1e-3)
-        return bool(((a == b) | near | ((a != a) & (b != b))).all())
-    if isinstance(traced, list | tuple):
-        return isinstance(real, list | tuple) and len(real) == len(traced) and all(map(agree, traced, real))
-    if isinstance(traced, dict):
-        return (
-            isinstance(real, dict)
-            and traced.keys() == real.keys()
-            and all(agree(traced[k], real[k]) for k in traced)
-        )
-    if is_pandas(traced, "Series", "DataFrame"):
-        if type(real) is not type(traced) or key(list(traced.axes)) != key(list(real.axes)):
-            return False
-        pairs = (
-            [(traced, real)]
-            if traced.ndim == 1
-            else [(a, b) for (_, a), (_, b) in zip(traced.items(), real.items())]
-        )
-        return all(agree(a.to_numpy(), b.to_numpy()) for a, b in pairs)
-    if isinstance(traced, np.ndarray) and isinstance(real, np.ndarray) and traced.shape == real.shape:
-        return bool(traced.tolist() == real.tolist()) or key(traced) == key(real)
-    return key(traced) == key(real)
-
-
 @dataclass(frozen=True)
-class Doubt:
+class Unverified:
     """A branch, or a possible failure, that no trial met."""
 
     event: Node
     nodes: tuple[Node, ...]
     trial: Callable[[Batch, int], None]
     """Compares one draw of the nodes with the real code. Raises ``Untraceable``, or the user's error."""
+    raises: bool = False
+    """Whether the real code is expected to raise."""
+    where: str = ""
+    failure: PrivanaError | None = None
+    """What the real code did raise, on a draw too unlikely to count."""
+    retry: Hashable = None
+    """If that draw may be one that the assumptions rule out, the site of the surprise that asks for them."""
+
+
+def _same_text(result: Value, traced: Any, real: Any) -> bool:
+    """In CSV or JSON, too, the last digits of a float depend on the order of adding."""
+    if not isinstance(result.layout, Text) or not isinstance(real, str):
+        return False
+    texts = [_DECIMAL.split(text) for text in (traced, real)]
+    return texts[0][::2] == texts[1][::2] and agree(*([float(x) for x in text[1::2]] for text in texts))
 
 
 def _any(tests: Sequence[Node]) -> Node:
     return build.overall("any", build.concat(tests))
 
 
-def _risks(trace: Calls) -> list[Node]:
-    """For each line that may fail, and each side of each branch, the event that a draw meets it."""
+def _risks(trace: Calls) -> dict[Node, tuple[Place | None, bool]]:
+    """For each line that may fail, and each side of each branch: the event, its place, and if it raises."""
     faults = defaultdict(list)
     for fault in trace.faults:
         faults[trace.fault_places[fault]].append(fault)
-    visits = ([path.condition for path in paths] for paths in trace.visits.values())
-    return [_any(tests) for tests in (*faults.values(), *visits)]
+    visits = {_any([path.condition for path in paths]): (None, False) for paths in trace.visits.values()}
+    return visits | {_any(tests): about for about, tests in faults.items()}
 
 
 def _ties(result: Value) -> Node:
@@ -148,15 +137,20 @@ def _ties(result: Value) -> Node:
             x, *level = node.inputs
             half = build.apply("divide", build.apply("rint", build.apply("multiply", x, 2)), 2)
             tests.append(build.same(x, level[0] if level else half))
-            if len(tests) == TRIALS:
+            if len(tests) == _MOST_TIES:
                 break
     return _any(tests) if tests else build.FALSE
 
 
 def _trials(
-    probes: Probes, nodes: list[Node], result: Value, wanted: dict[Node, int], may_fail: bool
+    probes: Probes,
+    nodes: list[Node],
+    inputs: list[Node],
+    result: Value,
+    wanted: dict[Node, int],
+    may_fail: bool,
 ) -> Iterator[tuple[Batch, int, bool]]:
-    """Batches of draws with a row to try, and whether the row was drawn from the prior.
+    """Batches of draws with a row to try, and whether the row is likely enough for a failure to count.
 
     ``wanted`` has events, each with the number of rows in which it should hold.
     """
@@ -167,20 +161,30 @@ def _trials(
     more = 10 if may_fail else 1
     pool = trials * more if plan.has_black_box else max(trials, min(POOL, _POOL_VALUES // size) * more)
     batch = dict(zip(nodes, probes.sample(plan, pool)))
-    rows = [row for event, count in wanted.items() for row in np.flatnonzero(batch[event])[:count]]
-    rows += range(trials)
-    for node in result.nodes[: trials // 4]:
-        if node.dtype != object and node.size:
+    met = {event: np.flatnonzero(batch[event])[:count] for event, count in wanted.items()}
+    rows = [*(row for found in met.values() for row in found), *range(trials)]
+    for node in result.nodes[: (trials + 2) // 3]:
+        if node.dtype != object and node.size and node.op != "const":
             totals = np.nan_to_num(batch[node].reshape(pool, -1).sum(axis=1))
             rows += [totals.argmin(), totals.argmax()]
     yield from ((batch, row, True) for row in dict.fromkeys(rows))
+
     try:
-        edges = probes.edges(plan)
+        unusual = probes.unusual(plan, inputs)
     except PrivanaError:  # a black box inside may refuse such unlikely inputs
         return
-    if edges:
-        batch = dict(zip(nodes, edges))
-        yield from ((batch, row, False) for row in range(min(len(edges[0]), trials)))
+    if unusual:
+        batch, planted = dict(zip(nodes, unusual[0])), unusual[1]
+        count = len(batch[nodes[0]])
+        rows = [*range(min(EDGES, trials))]
+        rows += [
+            row for event, found in met.items() if not found.size for row in np.flatnonzero(batch[event])[:2]
+        ]
+        if any(node.op == "random" and node.param.family.discrete for node in plan.nodes):
+            few = sum(node.size for node in inputs) <= _FEW_INPUTS
+            rows += range(EDGES, min(EDGES + (LEVELLED if few else trials // 4), count))
+        likely = {row: design.chance > NEGLIGIBLE for row, design in enumerate(planted, count - len(planted))}
+        yield from ((batch, row, likely.get(row, False)) for row in dict.fromkeys([*rows, *likely]))
 
 
 def verify(
@@ -191,8 +195,10 @@ def verify(
     setting: Setting,
     generators: Generators,
     state: Snapshot,
-) -> tuple[Doubt, ...]:
+) -> tuple[Unverified, ...]:
     """Raise ``Untraceable`` on a mismatch, and the user's error if the function raises on a usual draw."""
+    if picks_a_zero(result.nodes):
+        raise Untraceable("the result may be 0.0 or -0.0, as a tie between the two is broken")
     inputs = [node for value in arguments for node in value.nodes]
     noise = [
         node
@@ -221,7 +227,7 @@ def verify(
         except Exception as error:
             raise call.failure(leaves, error) from error
         else:
-            if not agree(traced := decoded(result), real):
+            if not agree(traced := decoded(result), real) and not _same_text(result, traced, real):
                 raise Untraceable(
                     f"on a trial it returns {reprlib.repr(real)}, but the graph gives {reprlib.repr(traced)}"
                 )
@@ -233,14 +239,25 @@ def verify(
             trial(batch, row)
 
     unmet = _risks(trace)
-    wanted = dict.fromkeys(unmet, RARE_TRIALS) | {_ties(result): TRIALS}
+    wanted = dict.fromkeys(unmet, RARE_TRIALS) | {_ties(result): _MOST_TIES}
     nodes = list(dict.fromkeys([*compared, *wanted, setting.relevant]))
-    for batch, row, from_prior in _trials(setting.probes, nodes, result, wanted, bool(trace.faults)):
+    sources = [node for node in dict.fromkeys([*inputs, *noise]) if node.op != "const"]
+    tried, failures = set(), list[Unverified]()
+    for batch, row, likely in _trials(setting.probes, nodes, inputs, result, wanted, bool(trace.faults)):
+        drawn = b"".join(batch[node][row : row + 1].tobytes() for node in sources)
+        if drawn in tried:
+            continue
         try:
             trial(batch, row)
-        except PrivanaError:
-            if from_prior and batch[setting.relevant][row]:
+        except PrivanaError as error:
+            if likely and batch[setting.relevant][row]:
                 raise
+            if batch[setting.relevant][row] and not failures:
+                failures.append(Unverified(build.TRUE, (), later_trial, failure=error, retry=setting.retry))
             continue
-        unmet = [risk for risk in unmet if not batch[risk][row]]
-    return tuple(Doubt(risk, compared, later_trial) for risk in unmet)
+        tried.add(drawn)
+        unmet = {risk: about for risk, about in unmet.items() if not batch[risk][row]}
+    return *failures, *(
+        Unverified(risk, compared, later_trial, raises, f" on line {place.line}" if place else "")
+        for risk, (place, raises) in unmet.items()
+    )

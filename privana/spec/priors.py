@@ -21,9 +21,8 @@ from privana.graph.kernels import snap
 from privana.graph.node import Array, Node
 from privana.graph.plan import Plan
 from privana.spec.inputs import Input, checked_name, checked_shape
-from privana.values.equality import is_number, is_pandas
+from privana.values.equality import is_number, is_pandas, label_key
 from privana.values.layouts import Fixed, Labelled, Tensor, Value
-from privana.values.unify import number_labels
 
 Parameter: TypeAlias = ArrayLike | Input
 
@@ -217,7 +216,7 @@ class Categorical(Distribution):
             )
         listed = [label.item() if isinstance(label, np.str_) else label for label in labels]
         try:
-            distinct = number_labels(listed)[0]
+            distinct = tuple({label_key(label): label for label in listed}.values())
         except TypeError:
             raise SpecificationError(
                 f"The labels of {name!r} must be hashable: use tuples, not lists."

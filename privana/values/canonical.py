@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from privana.graph import build
+from privana.graph.analysis.zeros import negative_zeros
 from privana.graph.node import Node
-from privana.values.equality import key
-from privana.values.layouts import Frame, Items, Keyed, Layout, OneOf, Ragged, Value, split
+from privana.values.equality import is_number, key
+from privana.values.layouts import Frame, Items, Keyed, Labelled, Layout, OneOf, Ragged, Value, split
+from privana.values.written import AsEquals, Ordered, Typed, Wrapper, by_value
+
+_MOST_PAIRED = 8
 
 
-def canonical(value: Value) -> list[Node]:
-    """Nodes that are equal in two draws exactly when the value is. Constants are left out.
+def canonical(value: Value, written: bool = True) -> list[Node]:
+    """Nodes that are equal in two draws exactly when the value is written alike. Constants are left out.
 
+    Without ``written``, they are equal when ``==`` holds. That suits a secret, which nobody writes down.
     Compare floats after ``kernels.snap``, and the objects in an opaque leaf by ``equality.key``.
     """
-    return [node for node in _visible(value.layout, value.nodes, build.TRUE) if node.op != "const"]
+    value = value if written else by_value(value)
+    nodes = [node for node in _visible(value.layout, value.nodes, build.TRUE) if node.op != "const"]
+    signs = negative_zeros(nodes) if written else []
+    return nodes + [sign for sign in signs if sign is not None and sign.op != "const"]
 
 
 def _shown(node: Node, mask: Node) -> Node:
@@ -57,15 +66,61 @@ def naming_columns(layout: Frame, nodes: Sequence[Node]) -> list[int]:
     return fixed if len(cells) == len(layout.index) else []
 
 
-def _select(flags: Node, i: int) -> Node:
+def _select(flags: Node, i: Any) -> Node:
     """Flag ``i`` of a leaf whose last axis runs over the flags."""
     return build.rearrange(flags, lambda index: index[..., i])
+
+
+def _spelling(layout: Wrapper, inner: Sequence[Node], extra: Sequence[Node]) -> list[Node]:
+    """What a wrapper's own leaves show."""
+    if isinstance(layout, Ordered):
+        if not isinstance(layout.inner, Keyed):
+            return [_order_shown(inner[1], extra[0])]
+        flags = build.stack(inner[: len(layout.names)])
+        return [_order_shown(build.rearrange(flags, lambda index: np.moveaxis(index, 0, -1)), extra[0])]
+    if not isinstance(layout, Typed):
+        return []
+    codes = {column: code for column, code in zip(layout.columns, extra) if column not in layout.evident}
+    if isinstance(layout.inner, Frame):  # a type shows only in a cell that holds a number
+        rows, present, columns, _, _ = layout.inner.parts(inner)
+        return [
+            _shown(
+                code,
+                build.both(_select(present, i), _holds_number(layout.inner.columns[i], columns[i], rows)),
+            )
+            for i, code in codes.items()
+        ]
+    filled = build.reduce("any", inner[0]) if isinstance(layout.inner, Ragged) else build.TRUE
+    return [_shown(code, filled) for code in codes.values()]
+
+
+def _holds_number(column: Layout, node: Node, rows: Node) -> Node:
+    if isinstance(column, Labelled):
+        numbers = np.array([is_number(label) and label == label for label in column.labels])
+        rows = build.both(rows, build.lookup(numbers, node))
+    return build.reduce("any", rows)
+
+
+def _order_shown(there: Node, ranks: Node) -> Node:
+    """The keys in their order or, of a few, whether each pair of those that are there is swapped."""
+    if ranks.ndim == 1 and ranks.size > _MOST_PAIRED:
+        used, (slots,) = compacted(there, [build.const(np.arange(ranks.size))], [ranks])
+        return _shown(slots, used)
+    first, second = np.triu_indices(ranks.shape[-1], 1)
+    swapped = build.apply("less", _select(ranks, second), _select(ranks, first))
+    return build.both(swapped, _select(there, first), _select(there, second))
 
 
 def _visible(layout: Layout, nodes: Sequence[Node], shown: Node) -> list[Node]:
     parts: Sequence[tuple[Layout, Sequence[Node], Node]]
     own: Sequence[Node]
-    if isinstance(layout, Items):
+    if isinstance(layout, Wrapper):
+        inner, extra = layout.parts(nodes)
+        if isinstance(layout, AsEquals):
+            equals = iter(extra)
+            inner = tuple(next(equals) if node.dtype == object else node for node in inner)
+        own, parts = _spelling(layout, inner, extra), [(layout.inner, inner, shown)]
+    elif isinstance(layout, Items):
         own, parts = [], [(*pair, shown) for pair in zip(layout.items, split(layout.items, nodes))]
     elif isinstance(layout, Keyed):
         own = nodes[: len(layout.keys)]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from privana.graph import build
+from privana.graph.analysis.zeros import is_negative_zero
 from privana.graph.node import Array, Node
 from privana.values.layouts import Labelled, Tensor, objects
 from privana.values.unify import number_labels, recode
@@ -30,6 +31,9 @@ class Coded:
         if column.dtype == object:  # factorize would turn None into NaN
             labels, positions = number_labels(column.tolist())
             return Coded(labels, column.dtype), np.array(positions, np.int64)
+        if is_plain(column.dtype) and column.dtype.kind == "f" and is_negative_zero(column.to_numpy()).any():
+            labels, positions = number_labels(column.tolist())  # factorize would merge the two zeros
+            return Coded(np.array(labels, column.dtype), column.dtype), np.array(positions, np.int64)
         codes, distinct = column.array.factorize(use_na_sentinel=False)
         values = np.asarray(distinct, column.dtype) if is_plain(column.dtype) else tuple(distinct.tolist())
         return Coded(values, column.dtype), codes.astype(np.int64)

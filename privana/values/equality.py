@@ -1,16 +1,20 @@
-"""When two Python values are the same release.
+"""When two Python values are the same release: when they would be written alike.
 
-Lists, tuples and arrays are compared element by element, dicts and sets without regard to order,
-pandas objects with their labels, and floats up to rounding. Missing equals missing.
+Lists, tuples and arrays are compared element by element, pandas objects with their labels, and floats up
+to rounding. Missing equals missing. Unless ``written`` is false, the order of a dict's keys counts, as do
+the name of a Series, the type of a number and the sign of a zero.
 """
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import io
+import math
 import sys
 from collections.abc import Hashable, Iterator, Mapping, MappingView
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
@@ -57,18 +61,29 @@ def read_out(value: Any) -> Any:
     return list(value) if lazy else value
 
 
-def key(value: Any) -> Hashable:
+def spelling(number: Any) -> str:
+    """What tells a number from those that equal it."""
+    if isinstance(number, float | np.floating):
+        return "-0.0" if number == 0 and math.copysign(1, number) < 0 else "float"
+    return "bool" if isinstance(number, bool | np.bool_) else "int"
+
+
+def key(value: Any, written: bool = True) -> Hashable:
     """A hashable stand-in that is equal exactly when the values are the same."""
-    return _walk(value, None)
+    return _walk(value, None, written)
 
 
-def dissect(value: Any) -> tuple[Hashable, list[float]]:
+def dissect(value: Any, written: bool = True) -> tuple[Hashable, list[float]]:
     """The value's key with its numbers taken out, and those numbers in a fixed order."""
     found: list[float] = []
-    return _walk(value, found), found
+    return _walk(value, found, written), found
 
 
-def _walk(value: Any, found: list[float] | None) -> Hashable:
+def _number(value: Any, snapped: Any, written: bool) -> Hashable:
+    return (spelling(value), snapped) if written and not isinstance(value, Fraction) else snapped  # type: ignore[no-any-return]
+
+
+def _walk(value: Any, found: list[float] | None, written: bool) -> Hashable:
     if value is None or isinstance(value, str | bytes):
         return value
     if is_missing(value):
@@ -76,38 +91,44 @@ def _walk(value: Any, found: list[float] | None) -> Hashable:
     if is_number(value) or isinstance(value, Fraction):
         if found is not None and not (isinstance(value, int | np.integer) and abs(int(value)) > 2**53):
             found.append(float(value))
-            return float
-        return (
-            int(value)
-            if isinstance(value, int | np.integer | np.bool_)
-            else snap(np.array(float(value))).item()
-        )
+            return _number(value, float, written)
+        whole = isinstance(value, int | np.integer | np.bool_)
+        return _number(value, int(value) if whole else snap(np.array(float(value))).item(), written)
+    walk = functools.partial(_walk, found=found, written=written)
     if isinstance(value, np.ndarray):
-        if found is None and value.ndim == 1 and value.dtype.kind in "biufU":
-            items = snap(value).tolist()
-            return tuple(item if item == item else MISSING for item in items)
-        return _walk(value.tolist(), found)
+        if found is None and value.ndim == 1 and value.dtype.kind in "biuf":
+            pairs = zip(value.tolist(), snap(value).tolist())
+            return tuple(_number(x, snapped, written) if x == x else MISSING for x, snapped in pairs)
+        return walk(value.tolist())
     if isinstance(value, list | tuple | range):
-        return tuple(_walk(item, found) for item in value)
+        return tuple(map(walk, value))
     if isinstance(value, Mapping):
-        pairs = sorted(((key(name), item) for name, item in value.items()), key=lambda pair: _order(pair[0]))
-        return dict, tuple((name, _walk(item, found)) for name, item in pairs)
+        items = [(key(name, written), item) for name, item in value.items()]
+        items = items if written else sorted(items, key=lambda pair: _order(pair[0]))
+        return dict, tuple((name, walk(item)) for name, item in items)
     if isinstance(value, set | frozenset):
-        return frozenset(map(key, value))
+        return frozenset(key(item, written) for item in value)
     if is_pandas(value, "Series"):
-        return "Series", key(value.index), _walk(value.to_numpy(), found)
+        return "Series", written and key(value.name), key(value.index, written), walk(cells_of(value))
     if is_pandas(value, "DataFrame"):
-        columns = tuple(_walk(column.to_numpy(), found) for _, column in value.items())
-        return "DataFrame", key(value.index), key(value.columns), columns
-    if is_pandas(value, "Index", "Categorical") or hasattr(value, "__array__") and not np.isscalar(value):
-        return _walk(np.asarray(value), found)
+        columns = tuple(walk(cells_of(column)) for _, column in value.items())
+        return "DataFrame", key(value.index, written), key(value.columns, written), columns
+    if is_pandas(value, "Index", "Categorical"):
+        return walk(cells_of(value))
+    if hasattr(value, "__array__") and not np.isscalar(value):
+        return walk(np.asarray(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return type(value).__name__, _walk(fields, found)
+        return type(value).__name__, walk(fields)
     if not hashes_by_value(value) and not callable(value):
         # Its identity would make every release look new. What an attacker sees is its state.
-        return type(value).__name__, _walk(_state(value), found)
-    return value  # type: ignore[no-any-return]
+        return type(value).__name__, walk(_state(value))
+    return (value, str(value)) if written and isinstance(value, Decimal | complex) else value
+
+
+def cells_of(column: Any) -> np.ndarray[Any, Any]:
+    """The values of a Series or an Index. Whole numbers with gaps stay whole, as they are written."""
+    return np.asarray(column, None if isinstance(column.dtype, np.dtype) else object)
 
 
 def _state(value: Any) -> Any:

@@ -8,10 +8,15 @@ from typing import Any
 import numpy as np
 
 from privana.graph import build
+from privana.graph.analysis.zeros import (
+    is_negative_zero,
+    signed,
+)
 from privana.graph.node import Node
-from privana.values.equality import is_missing, is_number, is_pandas, label_key
+from privana.values.equality import is_missing, is_number, is_pandas, key, label_key
 from privana.values.layouts import Frame, Items, Keyed, Labelled, Layout, Opaque, Tensor, Value
 from privana.values.unify import number_labels
+from privana.values.written import Typed, type_code
 
 MAX_ITEMS = 5_000
 """A longer list or dict is one opaque object, not a leaf for each item."""
@@ -30,7 +35,9 @@ def layout_of(examples: Sequence[Any], labels: bool) -> Layout:
     first = examples[0]
     if all(map(is_number, examples)):
         dtype = np.result_type(*{np.asarray(example).dtype for example in examples})
-        return Tensor((), dtype, type(first) in (bool, int, float)) if dtype.kind in "biuf" else Opaque()
+        return (
+            _numbers(examples, dtype, type(first) in (bool, int, float)) if dtype.kind in "biuf" else Opaque()
+        )
     if all(isinstance(example, str) for example in examples):
         return _objects(examples, (), labels)
     if not _one([type(example) for example in examples]) or _is_empty(first):
@@ -38,15 +45,15 @@ def layout_of(examples: Sequence[Any], labels: bool) -> Layout:
     if type(first) is np.ndarray and first.ndim and _one([example.shape for example in examples]):
         kinds = {example.dtype.kind for example in examples}
         if kinds <= set("biuf"):
-            return Tensor(first.shape, np.result_type(*{example.dtype for example in examples}))
+            return _numbers(examples, np.result_type(*{example.dtype for example in examples}))
         found = _objects(np.ravel(examples).tolist(), first.shape, labels) if kinds == {"U"} else None
         return found if isinstance(found, Labelled) else Opaque()
     listed = type(first) in (list, tuple) or (isinstance(first, tuple) and hasattr(first, "_make"))
     if listed and len(first) <= MAX_ITEMS and _one(list(map(len, examples))):
         return Items(type(first), tuple(layout_of(column, labels) for column in zip(*examples)))
-    if type(first) is dict and len(first) <= MAX_ITEMS and _one(list(map(list, examples))):
+    if type(first) is dict and len(first) <= MAX_ITEMS and _one([key(list(example)) for example in examples]):
         return Keyed(
-            tuple(first), tuple(layout_of([example[key] for example in examples], labels) for key in first)
+            tuple(first), tuple(layout_of([example[name] for example in examples], labels) for name in first)
         )
     if is_pandas(first, "Series", "DataFrame") and all(_same_axes(first, example) for example in examples):
         return _frame(examples, labels)
@@ -58,6 +65,14 @@ def _is_empty(value: Any) -> bool:
     if isinstance(value, np.ndarray) or is_pandas(value, "Series", "DataFrame"):
         return not value.size
     return isinstance(value, list | tuple | dict) and not value
+
+
+def _numbers(examples: Sequence[Any], dtype: Any, native: bool = False) -> Layout:
+    arrays = [np.asarray(example) for example in examples]
+    layout = Tensor(arrays[0].shape, dtype, native, any(is_negative_zero(x).any() for x in arrays))
+    if _one([type_code(x.dtype) for x in arrays]):
+        return layout
+    return Opaque() if any(x.dtype.kind in "iu" and (abs(x) > 2**53).any() for x in arrays) else Typed(layout)
 
 
 def _objects(values: Sequence[Any], shape: tuple[int, ...], labels: bool) -> Labelled | Opaque:
@@ -72,9 +87,15 @@ def _columns(table: Any) -> list[Any]:
     return [table] if table.ndim == 1 else [column for _, column in table.items()]
 
 
+def _same_labels(a: Any, b: Any) -> bool:
+    plain = a.dtype == b.dtype and a.dtype.kind != "f" and a.dtype != object
+    return bool(a.equals(b) and (plain or key(a) == key(b)))
+
+
 def _same_axes(a: Any, b: Any) -> bool:
     return bool(
-        a.index.equals(b.index) and (a.name == b.name if a.ndim == 1 else a.columns.equals(b.columns))
+        _same_labels(a.index, b.index)
+        and (key(a.name) == key(b.name) if a.ndim == 1 else _same_labels(a.columns, b.columns))
     )
 
 
@@ -88,7 +109,9 @@ def _frame(examples: Sequence[Any], labels: bool) -> Layout:
         own = [column.dtype for column in columns]
         if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in own):
             dtypes.append(np.result_type(*own))
-            layouts.append(Tensor(shape, dtypes[-1]))
+            if not isinstance(numbers := _numbers(columns, dtypes[-1]), Tensor):
+                return Opaque()
+            layouts.append(numbers)
         elif not _one(own):
             return Opaque()
         else:
@@ -103,9 +126,9 @@ def _frame(examples: Sequence[Any], labels: bool) -> Layout:
     return Frame(names, first.index, tuple(layouts), tuple(dtypes), series=first.ndim == 1)
 
 
-def varying_leaves(layout: Layout) -> list[Tensor | Labelled | Opaque]:
+def varying_leaves(layout: Layout) -> list[Layout]:
     """The parts of an inferred layout that ``encode`` fills. Its flags and masks are always true."""
-    if isinstance(layout, Tensor | Labelled | Opaque):
+    if isinstance(layout, Tensor | Labelled | Opaque | Typed):
         return [layout]
     assert isinstance(layout, Items | Keyed | Frame)
     return [
@@ -121,26 +144,21 @@ def assemble(layout: Layout, parts: Sequence[Node]) -> Value:
     def nodes(layout: Layout, remaining: Iterator[Node]) -> list[Node]:
         if isinstance(layout, Frame):
             masks = [build.const(np.ones(len(axis), bool)) for axis in (layout.index, layout.names)]
-            return masks + [next(remaining) for _ in layout.columns]
+            return masks + [node for column in layout.columns for node in nodes(column, remaining)]
         if isinstance(layout, Items | Keyed):
             flags = [build.TRUE] * len(layout.items) if isinstance(layout, Keyed) else []
             return flags + [node for item in layout.items for node in nodes(item, remaining)]
-        return [next(remaining)]
+        if isinstance(layout, Typed):
+            return [*nodes(layout.inner, remaining), next(remaining)]
+        return [signed(next(remaining)) if getattr(layout, "signed", False) else next(remaining)]
 
     return Value(layout, tuple(nodes(layout, iter(parts))))
 
 
 def encode(layout: Layout, value: Any, leaves: list[Any]) -> None:
     """Append the varying leaves of a value. Raises ``Misfit``."""
-    if isinstance(layout, Tensor):
-        if not (type(value) is np.ndarray if layout.shape else is_number(value)):
-            raise Misfit
-        array = np.array(value)
-        if array.shape != layout.shape or (
-            array.dtype != layout.dtype and not np.can_cast(array.dtype, layout.dtype)
-        ):
-            raise Misfit
-        leaves.append(array)
+    if isinstance(layout, Tensor | Typed):
+        leaves += _encoded_numbers(layout, value)
     elif isinstance(layout, Opaque):
         leaves.append(value)
     elif isinstance(layout, Labelled):
@@ -149,7 +167,7 @@ def encode(layout: Layout, value: Any, leaves: list[Any]) -> None:
         fits = (
             type(value) is layout.kind
             if isinstance(layout, Items)
-            else type(value) is dict and tuple(value) == layout.keys
+            else type(value) is dict and tuple(value) == layout.keys and all(map(_alike, value, layout.keys))
         )
         if not fits or len(value) != len(layout.items):
             raise Misfit
@@ -157,16 +175,42 @@ def encode(layout: Layout, value: Any, leaves: list[Any]) -> None:
             encode(item, part, leaves)
     else:
         assert isinstance(layout, Frame)
-        if not is_pandas(value, "Series" if layout.series else "DataFrame") or not value.index.equals(
-            layout.index
+        if not is_pandas(value, "Series" if layout.series else "DataFrame") or not _same_labels(
+            value.index, layout.index
         ):
             raise Misfit
-        if not (value.name == layout.names[0] if layout.series else value.columns.equals(layout.names)):
+        if not (
+            key(value.name) == key(layout.names[0])
+            if layout.series
+            else _same_labels(value.columns, layout.names)
+        ):
             raise Misfit
         for item, column in zip(layout.columns, _columns(value)):
             encode(
                 item, column.to_numpy(dtype=None if isinstance(item, Tensor) else object, copy=True), leaves
             )
+
+
+def _alike(a: Any, b: Any) -> bool:
+    return type(a) is str or key(a) == key(b)
+
+
+def _encoded_numbers(layout: Tensor | Typed, value: Any) -> list[Any]:
+    tensor: Any = layout.inner if isinstance(layout, Typed) else layout
+    if not (type(value) is np.ndarray if tensor.shape else is_number(value)):
+        raise Misfit
+    array = np.array(value)
+    if array.shape != tensor.shape or (
+        array.dtype != tensor.dtype and not np.can_cast(array.dtype, tensor.dtype)
+    ):
+        raise Misfit
+    if array.dtype.kind == "f" and not tensor.signed and not array.all() and is_negative_zero(array).any():
+        raise Misfit
+    if tensor is not layout:
+        return [array, type_code(array.dtype)]
+    if array.dtype != tensor.dtype and type_code(array.dtype) != type_code(tensor.dtype):
+        raise Misfit
+    return [array]
 
 
 def _codes(layout: Labelled, value: Any) -> Any:

@@ -82,6 +82,8 @@ class Tensor(Layout):
     dtype: np.dtype[Any]
     native: bool = False
     """Whether a scalar is Python's own ``bool``, ``int`` or ``float``, and not NumPy's."""
+    signed: bool = False
+    """Whether a black box has been seen to give ``-0.0`` here."""
 
     @property
     def leaves(self) -> list[Leaf]:
@@ -197,7 +199,7 @@ class Ragged(Layout):
 
 @dataclass(frozen=True)
 class OneOf(Layout):
-    """A value of several possible kinds, no two of which can be equal.
+    """A value of several possible kinds, no two of which are written alike.
 
     The leaves are the position of the option in force, then those of every option.
     """

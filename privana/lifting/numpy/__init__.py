@@ -10,3 +10,4 @@ from privana.lifting.numpy import operators as operators
 from privana.lifting.numpy import ordering as ordering
 from privana.lifting.numpy import reductions as reductions
 from privana.lifting.numpy import shapes as shapes
+from privana.lifting.numpy import text as text

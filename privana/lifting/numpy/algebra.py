@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from privana.graph.analysis.support import is_finite
 from privana.lifting.numpy.registry import array, dense, rule
+from privana.lifting.proxies.arrays import numeric
 from privana.lifting.proxies.base import is_traced
 from privana.lifting.proxies.selections import Selection
 from privana.lifting.proxies.tracer import Untraceable
@@ -26,7 +28,11 @@ def _dot(a: Any, b: Any) -> Any:
     if y.ndim == 2:
         x, y = x[:, None, :] if x.ndim == 2 else x, y.T
     products = x * y
-    return np.any(products, -1) if products.dtype == bool else np.sum(products, -1).astype(products.dtype)
+    return np.any(products, -1) if products.dtype == bool else _as_wide_as(np.sum(products, -1), products)
+
+
+def _as_wide_as(total: Any, terms: Any) -> Any:
+    return total if total.dtype == terms.dtype else total.astype(terms.dtype)
 
 
 rule(np.inner)(lambda a, b: _dot(a, dense(b).T))
@@ -50,6 +56,10 @@ def _linear(function: Callable[..., Any], position: int, *args: Any, **options: 
     before, x, after = args[:position], dense(args[position]), args[position + 1 :]
     if is_traced((before, after, options)) or x.size > MAX_LINEAR_INPUTS:
         raise Untraceable(f"{function.__name__} is traced only for one random array of moderate size")
+    if x.dtype.kind == "f" and x.dtype != float or not is_finite(numeric(x).node):
+        raise Untraceable(
+            f"{function.__name__} is traced only for numbers that are finite, in full precision"
+        )
     images = np.array(
         [function(*before, unit.reshape(x.shape), *after, **options) for unit in np.eye(x.size)]
     )

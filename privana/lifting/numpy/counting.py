@@ -10,12 +10,13 @@ import numpy as np
 
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
-from privana.graph.analysis.support import finite_values, positions_among
+from privana.graph.analysis.support import finite_values, is_finite, positions_among
+from privana.graph.analysis.zeros import negative_zeros
 from privana.graph.node import Array, Node
 from privana.lifting.numpy.indexing import set_item
 from privana.lifting.numpy.ordering import in_label_order
 from privana.lifting.numpy.reductions import filled
-from privana.lifting.numpy.registry import array, dense, masked, rule
+from privana.lifting.numpy.registry import array, dense, in_full_precision, masked, rule
 from privana.lifting.proxies.arrays import Numeric, numeric
 from privana.lifting.proxies.base import is_traced
 from privana.lifting.proxies.cases import checked_index
@@ -41,12 +42,16 @@ def categories(x: Dense) -> tuple[Dense, Node]:
         return Labels(
             Numeric(build.const(np.arange(len(ordered.labels)))), ordered.labels
         ), ordered.codes.node
+    if x.types and not x.types.evident or negative_zeros([x.node])[0]:
+        raise Untraceable("it counts numbers that are equal but may be written differently, as 0 and 0.0 are")
     values = finite_values(x.node, MAX_CATEGORIES)
     if values is None:
         raise Untraceable(
             f"it counts the distinct values of something that may have more than {MAX_CATEGORIES:,}"
         )
-    return Numeric(build.const(values)), positions_among(values, x.node)
+    return Numeric(
+        build.const(values + 0 if x.dtype.kind == "f" else values), types=x.types
+    ), positions_among(values, x.node)
 
 
 def _row_categories(x: Dense) -> tuple[Dense, Node]:
@@ -113,6 +118,10 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, density: bool = False,
     node, mask = masked(a)
     edges, codes = _bins(node, bins, range)
     counts = Numeric(tally(codes, len(edges) - 1, mask, weights))
+    if weights is not None:
+        own = masked(weights)[0]
+        if own.dtype not in (build.INT, build.FLOAT) or not is_finite(own):
+            raise Untraceable("a histogram has weights that are narrow, or may not be finite")
     return counts / np.diff(edges) / counts.sum() if density else counts, edges
 
 
@@ -131,5 +140,7 @@ def _add_at(a: Any, indices: Any, b: Any) -> None:
     flat: Any = 0
     for index, size in zip(indices if isinstance(indices, tuple) else (indices,), a.shape, strict=True):
         flat = flat * size + Numeric(checked_index(index, size))
-    sums = Numeric(build.bincount(flat.node, a.size, numeric(b).node)).reshape(a.shape)
+    if a.dtype.kind != "f" and numeric(b).dtype.kind == "f" or a.dtype == bool:
+        raise Untraceable("add.at rounds at each step")
+    sums = Numeric(build.bincount(flat.node, a.size, in_full_precision(numeric(b).node))).reshape(a.shape)
     set_item(a, ..., sums + a)

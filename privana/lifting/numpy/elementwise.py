@@ -12,15 +12,21 @@ import numpy as np
 
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
+from privana.graph.analysis.support import is_finite
+from privana.graph.analysis.zeros import second_wins
 from privana.graph.node import Node
-from privana.lifting.numpy.registry import array, dense, few_pairs, rule
-from privana.lifting.proxies.arrays import Numeric, numeric
+from privana.lifting.numpy.registry import array, dense, few_pairs, rule, types_of
+from privana.lifting.proxies.arrays import Numeric, numeric, within_width
 from privana.lifting.proxies.base import Traced, is_traced, operate
 from privana.lifting.proxies.labels import Labels, from_table, relabelled
+from privana.lifting.proxies.promotion import (
+    promoted,
+)
 from privana.lifting.proxies.selections import Selection
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.layouts import Labelled
 from privana.values.unify import unify
+from privana.values.written import INT
 
 
 def _operand(value: Any) -> Any:
@@ -60,7 +66,9 @@ def where(condition: Any, x: Any, y: Any) -> Any:
     sides = [dense(x), dense(y)]
     labels = [side for side in sides if isinstance(side, Labels)]
     if not labels:
-        return Numeric(build.where(test, _node(x), _node(y)))
+        within_width([_node(x), _node(y)])
+        node = build.where(test, _node(x), _node(y))
+        return Numeric(node, types=promoted([side.code for side in sides], node.dtype))
     common = str if labels[0].dtype.kind == "U" else object
     sides = [
         side if isinstance(side, Labels) else relabelled(side, lambda v: v.astype(common)) for side in sides
@@ -84,9 +92,16 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 @rule(np.clip)
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, min: Any = None, max: Any = None) -> Any:
-    result = array(a)
-    for function, limit in ((np.maximum, a_min), (np.maximum, min), (np.minimum, a_max), (np.minimum, max)):
-        result = result if limit is None else ufunc(function, result, limit)
+    result, low, high = array(a), min if a_min is None else a_min, max if a_max is None else a_max
+    example = np.clip(
+        -np.zeros(result.ndim * [1]),
+        None if low is None else 0.0,
+        None if high is None else float(low is not None),
+    )
+    keeps = bool(np.signbit(example).all())  # whether a zero on a limit keeps its sign
+    for function, limit in ((np.maximum, low), (np.minimum, high)):
+        sides = (limit, result) if keeps == second_wins(function.__name__) else (result, limit)
+        result = result if limit is None else ufunc(function, *sides)
     return result
 
 
@@ -105,12 +120,13 @@ def rounded(node: Node, decimals: int) -> Node:
 @rule(np.round, np.around)
 @elementwise
 def _round(a: Any, decimals: int = 0) -> Any:
-    return Numeric(rounded(numeric(a).node, operator.index(decimals)))
+    return Numeric(rounded(numeric(a).node, operator.index(decimals)), types=numeric(a).part_types)
 
 
 @rule(np.isclose)
 def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
     a, b = array(a), array(b)
+    b = b if b.dtype.kind == "f" else b.astype(float)
     return ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
 
 
@@ -128,7 +144,9 @@ def _nan_to_num(x: Any, nan: float = 0.0) -> Any:
     x = array(x)
     if x.dtype.kind != "f":
         return x.copy()
-    return _clip(where(np.isnan(x), nan, x), np.finfo(x.dtype).min, np.finfo(x.dtype).max)
+    result = _clip(where(np.isnan(x), nan, x), np.finfo(x.dtype).min, np.finfo(x.dtype).max)
+    (result.values if isinstance(result, Selection) else result).types = types_of(x)
+    return result
 
 
 @rule(np.isin)
@@ -164,7 +182,9 @@ def whole(node: Node) -> Numeric:
     if node.dtype.kind == "f":
         low, high = bounds(node)
         if max(-low, high) >= 2**63 or node.applies("divide"):
-            tracer().fault(build.negate(build.apply("less", build.apply("absolute", node), 2.0**63)))
+            tracer().fault(
+                build.negate(build.apply("less", build.apply("absolute", node), 2.0**63)), raises=False
+            )
         else:
             tracer().fault_at_nan(node)
     return Numeric(build.cast(node, build.INT), native=True)
@@ -174,7 +194,11 @@ def _math(name: str, *args: Any) -> Any:
     nodes = [build.cast(scalar(arg), float) for arg in args]
     result = build.apply(name, *nodes)
     if name.startswith(("log", "sqrt", "arc", "power", "exp", "fmod", "gammaln")):  # NumPy would not raise
-        tracer().fault(build.negate(build.apply("isfinite", result)))
+        tracer().fault(build.negate(build.apply("isfinite", result)), raises=False)
+    if name in ("log", "log2", "log10", "sqrt"):
+        tracer().fault(build.apply("less" if name == "sqrt" else "less_equal", nodes[0], 0))
+    elif name in ("sin", "cos", "tan") and not is_finite(nodes[0]):
+        tracer().fault(build.apply("isinf", nodes[0]))
     return Numeric(result, native=True)
 
 
@@ -205,11 +229,14 @@ def _builtin_round(number: Any, ndigits: int | None = None) -> Any:
     if ndigits is None:
         return _to_whole("rint", number)
     node, native, digits = scalar(number), numeric(number).native, operator.index(ndigits)
+    types = numeric(number).types and promoted([numeric(number).code], node.dtype, INT)
     if native and node.dtype.kind == "f" and digits > 0 and not _has_density(node):
         # Python rounds the exact value, so that round(0.15, 1) is 0.1. NumPy multiplies first, and gives 0.2.
         scale = 10.0**digits
-        return Numeric(build.apply("divide", build.apply("rint_product", node, scale), scale), native)
-    return Numeric(rounded(node, digits), native)
+        return Numeric(build.apply("divide", build.apply("rint_product", node, scale), scale), native, types)
+    return Numeric(
+        rounded(build.cast(node, build.INT) if node.dtype == bool else node, digits), native, types
+    )
 
 
 def _has_density(node: Node) -> bool:

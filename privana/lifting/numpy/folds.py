@@ -14,23 +14,33 @@ from typing import Any
 import numpy as np
 
 from privana.graph import build
+from privana.graph.analysis.support import is_finite
+from privana.graph.analysis.zeros import negative_zeros, never_whole, second_wins
 from privana.graph.node import Node
 from privana.lifting.numpy.indexing import get_item
 from privana.lifting.numpy.iterables import mapped
 from privana.lifting.numpy.operators import flag, of_all
 from privana.lifting.numpy.ordering import in_label_order
 from privana.lifting.numpy.reductions import extreme, filled
-from privana.lifting.numpy.registry import array, masked, rule
+from privana.lifting.numpy.registry import array, masked, rule, types_of, types_of_list
 from privana.lifting.proxies import containers
-from privana.lifting.proxies.arrays import Numeric, numeric
+from privana.lifting.proxies.arrays import Numeric, is_narrow, numeric, plain
 from privana.lifting.proxies.base import Entry, is_traced, present
 from privana.lifting.proxies.cases import select
 from privana.lifting.proxies.containers import ABSENT, certain, collect, entries, truth
 from privana.lifting.proxies.convert import stacked, unstacked
-from privana.lifting.proxies.merge import kind, merge
+from privana.lifting.proxies.merge import either_type, kind, merge
+from privana.lifting.proxies.promotion import (
+    CODES,
+    UNKNOWN,
+    Types,
+    varying,
+)
 from privana.lifting.proxies.selections import Selection, node_of
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.canonical import first_slots, order_by
+from privana.values.layouts import Tensor
+from privana.values.written import FLOAT, INT, type_code
 
 
 def _is_vector(source: Any) -> bool:
@@ -44,7 +54,13 @@ def _numbers(source: Any) -> tuple[Any, bool] | list[Entry]:
     found = list(entries(source, ordered=False))
     if not found or any(kind(item) is not Numeric for item, _ in found):
         return found
-    return array(collect(found)), all(numeric(item).native for item, _ in found)
+    dtypes = {numeric(item).dtype for item, _ in found}
+    if len(dtypes) > 1 and any(map(is_narrow, dtypes)):
+        return found  # each step has a width of its own
+    values = array(collect(found))
+    numbers = values.values if isinstance(values, Selection) else values
+    numbers.types = types_of_list(found, numbers.node, type_code(numbers.dtype))
+    return values, all(numeric(item).native for item, _ in found)
 
 
 def _fold(function: Callable[..., Any], found: list[Entry], result: Any) -> Any:
@@ -70,8 +86,12 @@ def _total(function: Any, reduce: Any, neutral: int, source: Any, start: Any = A
             entries(source)  # refuses
         return _fold(function, numbers, neutral if start is ABSENT else start)
     values, native = numbers
+    found = reduce(values)
     small = values.dtype.kind in "iu"  # NumPy's sum widens small integers, and Python's does not
-    total = Numeric(build.cast(reduce(values).node, values.dtype) if small else reduce(values).node, native)
+    total = Numeric(build.cast(found.node, values.dtype) if small else found.node, native, found.types)
+    if isinstance(values, Selection) and total.code is not CODES[INT]:  # nothing adds up to an integer
+        code = build.where(build.reduce("any", values.mask), total.code, INT)
+        total.types = Types(code, not total.types and never_whole(values.values.node))
     return total if start is ABSENT else function(start, total)
 
 
@@ -157,7 +177,13 @@ def sort_items(source: Any, key: Any = None, reverse: bool = False) -> list[Any]
         raise Untraceable("it sorts lists or dicts by a random key")
     columns = _sort_keys(keys, reverse)
     layout, leaves = stacked(items)
-    if key is None and mask is None and kind(items[0]) is Numeric:
+    if (
+        key is None
+        and mask is None
+        and isinstance(layout, Tensor)
+        and not layout.shape
+        and not negative_zeros(leaves)[0]
+    ):
         moved = [build.rearrange(build.sort(leaves[0]), lambda index: index[:: -1 if reverse else 1])]
     else:
         order_node = order_by(columns, mask)
@@ -175,10 +201,17 @@ def _extremum(name: str, *args: Any, key: Any = None, default: Any = ABSENT) -> 
     if key is None and len(args) == 2 and all(kind(arg) is Numeric for arg in args):
         a, b = map(numeric, args)
         tracer().fault_at_nan(b.node)
-        return Numeric(build.apply(f"{name}imum", a.node, b.node), a.native and b.native)
+        sides = (b.node, a.node) if second_wins(f"{name}imum") else (a.node, b.node)  # the first wins a tie
+        node = build.apply(f"{name}imum", *sides)
+        beaten = (
+            build.FALSE
+            if a.code is b.code
+            else build.apply({"max": "less", "min": "greater"}[name], a.node, b.node)
+        )
+        return Numeric(node, a.native and b.native, either_type(beaten, b, a, node))
     if key is None and _is_vector(source):
         node, mask = masked(source)
-        best: Any = Numeric(_furthest(name, node, mask))
+        best: Any = Numeric(_furthest(name, node, mask), types=types_of(source))
     else:
         items, keys, mask = _keyed(source, key)
         _refuse_open_ties(source, key, keys)
@@ -203,9 +236,13 @@ def _furthest(name: str, node: Node, mask: Node | None) -> Node:
 
 
 def _best(name: str, items: list[Any], keys: list[Any], mask: Node | None, own_key: bool) -> Any:
-    if own_key and all(kind(item) is Numeric for item in items):
+    if (
+        own_key
+        and all(kind(item) is Numeric for item in items)
+        and len({numeric(x).code for x in items}) == 1
+    ):
         node, native = node_of(array(items)), all(numeric(item).native for item in items)
-        return Numeric(_furthest(name, node, mask), native)
+        return Numeric(_furthest(name, node, mask), native, numeric(items[0]).part_types)
     columns = _sort_keys(keys, reverse=name == "max")
     if len(columns) == 1 and mask is None:
         return select(build.reduce("argmin", columns[0]), items)
@@ -251,10 +288,25 @@ def _statistic(function: Any, fewest: int, data: Any, **options: Any) -> Any:
     if not native and values.dtype.kind != "f" and function is not np.median:
         raise Untraceable("the statistics module rounds its results for NumPy integers")
     tracer().fault(truth(values.length() < fewest))
-    return Numeric(function(values, **options).node, native)
+    if is_narrow(values.dtype):
+        raise Untraceable("the statistics module computes in the narrow type of its numbers")
+    if not is_finite(masked(values)[0]):
+        tracer().fault(build.negate(build.apply("isfinite", masked(values)[0])), raises=False)
+    node = function(values, **options).node
+    if types_of(values):
+        return Numeric(node, native, UNKNOWN)
+    if values.dtype.kind == "f" or function in (np.std, _fmean):
+        return Numeric(node, native)
+    # Of integers, the module gives an integer for a middle item, and for a whole mean or variance.
+    whole = (
+        truth(values.length() % 2) if function is np.median else build.same(node, build.apply("rint", node))
+    )
+    return plain(node, native, varying(build.where(whole, INT, FLOAT), node.dtype, function is not np.median))
 
 
-rule(statistics.mean, statistics.fmean)(functools.partial(_statistic, np.mean, 1))
+_fmean = functools.partial(np.mean)
+rule(statistics.mean)(functools.partial(_statistic, np.mean, 1))
+rule(statistics.fmean)(functools.partial(_statistic, _fmean, 1))
 rule(statistics.median)(functools.partial(_statistic, np.median, 1))
 rule(statistics.pvariance)(functools.partial(_statistic, np.var, 1))
 rule(statistics.pstdev)(functools.partial(_statistic, np.std, 1))

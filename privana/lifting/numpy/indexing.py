@@ -13,9 +13,9 @@ from privana.lifting.numpy.registry import array, dense, few_pairs, rule
 from privana.lifting.proxies import containers
 from privana.lifting.proxies.arrays import Numeric, numeric, shadowed
 from privana.lifting.proxies.base import Traced, is_traced
-from privana.lifting.proxies.cases import branches, by_cases, checked_index, each_option, select
+from privana.lifting.proxies.cases import branches, by_cases, checked_index, select
 from privana.lifting.proxies.labels import Labels
-from privana.lifting.proxies.merge import merge
+from privana.lifting.proxies.merge import each_option, merge
 from privana.lifting.proxies.selections import Dense, Selection, equivalent, like, node_of
 from privana.lifting.proxies.tracer import Untraceable, tracer
 
@@ -183,6 +183,8 @@ def _write_labels(x: Labels, key: Any, value: Any) -> None:
 
 def _write(x: Numeric, key: Any, value: Any) -> None:
     assert x.buffer is not None
+    if x.types:
+        raise Untraceable("it writes to an array whose dtype is random")
     guard = tracer().guard(x.buffer)
     if isinstance(key, tuple) and len(key) == 1:
         key = key[0]

@@ -12,14 +12,17 @@ import numpy as np
 
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
+from privana.graph.node import Node
 from privana.lifting.numpy.counting import categories, tally
+from privana.lifting.numpy.reductions import filled
 from privana.lifting.numpy.registry import RULES, rule
-from privana.lifting.proxies import containers
+from privana.lifting.proxies import arrivals, containers
 from privana.lifting.proxies.arrays import MAX_UNROLLED, ArrayLike, Numeric, numeric
 from privana.lifting.proxies.base import Entry, Maybe, Traced, is_traced, present
-from privana.lifting.proxies.cases import MAX_BRANCHES, branches, each_option
+from privana.lifting.proxies.cases import MAX_BRANCHES, branches
 from privana.lifting.proxies.containers import Members, Stream, certain, collect, entries, store, truth
 from privana.lifting.proxies.labels import Labels
+from privana.lifting.proxies.merge import each_option
 from privana.lifting.proxies.paths import Path
 from privana.lifting.proxies.selections import Selection, equivalent
 from privana.lifting.proxies.tracer import Untraceable, tracer
@@ -116,7 +119,10 @@ def _map(function: Any, *sources: Any) -> Any:
 @rule(filter, always=True)
 def _filter(function: Any, source: Any) -> Any:
     tested = mapped(lambda item: (item, truth(tracer().call(function or bool, item))), source)
-    kept = ((item, build.both(there or build.TRUE, test)) for (item, test), there in map(present, tested))
+    kept = (
+        (item, build.both(there or build.TRUE, test))
+        for (item, test), there in entries(tested, ordered=False)
+    )
     return Stream(collect((entry for entry in kept if entry[1] is not build.FALSE), like=source))
 
 
@@ -145,7 +151,7 @@ def view(mapping: dict[Any, Any], which: str) -> Any:
     """``keys``, ``values`` or ``items`` of a dict."""
     if not containers.is_uncertain(mapping) and not containers.is_unordered(mapping):
         return getattr(mapping, which)()
-    found = ((key, *present(entry)) for key, entry in mapping.items())
+    found = ((key, present(mapping[key])[0], there) for key, there in entries(mapping, ordered=False))
     parts = (
         ({"keys": key, "values": value, "items": (key, value)}[which], there) for key, value, there in found
     )
@@ -162,15 +168,22 @@ def _counter(source: Any) -> Any:
         keys, codes = categories(source.values if isinstance(source, Selection) else source)
         if keys.size > MAX_BRANCHES:
             raise Untraceable(f"a Counter may have more than {MAX_BRANCHES:,} keys")
-        counts = tally(codes, keys.size, source.mask if isinstance(source, Selection) else None)
+        mask = source.mask if isinstance(source, Selection) else None
+        counts = tally(codes, keys.size, mask)
         for i, key in enumerate(keys.labels if isinstance(keys, Labels) else keys.node.param):
             count = build.gather(counts, i)
             counter[key] = Maybe(Numeric(count, native=True), Path(state.root, build.truth(count)), True)
         state.uncertain[id(counter)] = len(counter)
-        state.unordered.add(id(counter))
+        flags = [entry.path.condition for entry in counter.values()]
+        arrivals.set_order(counter, lambda: _first_places(filled(codes, mask, -1), keys.size), flags)
     else:
         count_into(counter, source)
     return counter
+
+
+def _first_places(codes: Node, count: int) -> Node:
+    hits = build.apply("equal", codes, np.arange(count)[:, None])
+    return build.reduce("min", build.where(hits, np.arange(codes.size), codes.size))
 
 
 def count_into(counter: Any, source: Any) -> None:
@@ -191,8 +204,7 @@ def shallow_copy(value: Any) -> Any:
         )
     duplicate = state.born(value.copy())
     state.uncertain[id(duplicate)] = state.uncertain.get(id(value), 0)
-    if containers.is_unordered(value):
-        state.unordered.add(id(duplicate))
+    arrivals.copy_order(value, duplicate)
     return duplicate
 
 

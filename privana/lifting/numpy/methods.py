@@ -15,6 +15,7 @@ from privana.lifting.proxies import containers
 from privana.lifting.proxies.base import is_traced
 from privana.lifting.proxies.containers import append, collect, entries
 from privana.lifting.proxies.tracer import Untraceable, tracer
+from privana.values.equality import is_pandas
 
 
 def extend(items: list[Any], source: Any) -> None:
@@ -43,12 +44,15 @@ def _sort(items: list[Any], **options: Any) -> None:
     items[:] = ordered
     state.uncertain[id(items)] = state.uncertain.get(id(ordered), 0)
     state.unordered.discard(id(items))
+    state.arrivals.pop(id(items), None)
 
 
 def _rearrange(name: str, container: Any, *args: Any) -> Any:
     """A change that only moves or removes whole entries is safe where every entry is certain."""
     if tracer().guard(container) is not None or containers.is_uncertain(container):
         raise Untraceable(f"{name} is called in a random branch, or on something of random length")
+    if containers.is_unordered(container):
+        raise Untraceable(f"{name} is called on something whose order is random")
     return getattr(container, name)(*args)
 
 
@@ -59,6 +63,12 @@ def _update(mapping: dict[Any, Any], source: Any = (), **named: Any) -> None:
         raise Untraceable("a Counter is updated from a dict")
     else:
         count_into(mapping, source)
+
+
+def _assign(frame: Any, /, **columns: Any) -> Any:
+    if is_traced(columns) or any(map(callable, columns.values())):
+        return tracer().call(type(frame).assign, frame, **columns)
+    return tracer().born(frame.assign(**columns))
 
 
 _LIST: dict[str, Callable[..., Any]] = {
@@ -83,6 +93,8 @@ _DICT: dict[str, Callable[..., Any]] = {
 
 def method_rule(owner: Any, name: str, args: tuple[Any, ...]) -> Callable[..., Any] | None:
     """The rule, if any, for a method of a real list, tuple or dict. It takes the owner first."""
+    if name == "assign" and is_pandas(owner, "DataFrame"):
+        return _assign
     if name in _SEARCHES and isinstance(owner, list | tuple):
         return _SEARCHES[name] if is_traced((owner, args)) else None
     return (

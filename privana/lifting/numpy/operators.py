@@ -16,12 +16,14 @@ from privana.lifting.numpy.registry import array, rule
 from privana.lifting.proxies import containers
 from privana.lifting.proxies.arrays import Numeric, numeric, plain
 from privana.lifting.proxies.base import Traced, is_traced, operate, present
-from privana.lifting.proxies.cases import MAX_BRANCHES, branches, by_cases, each_option, tabulate
+from privana.lifting.proxies.cases import MAX_BRANCHES, branches, by_cases, tabulate
 from privana.lifting.proxies.containers import ABSENT, Members, Stream, collect, entries, truth
-from privana.lifting.proxies.labels import Labels
+from privana.lifting.proxies.labels import Labels, from_table
+from privana.lifting.proxies.merge import each_option
 from privana.lifting.proxies.selections import Selection
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.lifting.proxies.unknown import Unknown
+from privana.values.written import TYPES
 
 
 def flag(node: Node) -> Any:
@@ -126,6 +128,9 @@ rule(type)(lambda x: type(x.example() if isinstance(x, Traced) else x))
 def _isinstance(value: Any, kinds: Any) -> Any:
     if isinstance(value, Labels) and not value.shape:
         return by_cases(lambda label: isinstance(label, kinds), [value], {})
+    if isinstance(value, Numeric) and value.types and not value.shape:
+        examples = [kind(1) if value.native else np.ones(1, kind)[0] for kind in TYPES]
+        return from_table([isinstance(x, kinds) for x in examples], value.types.known())
     return isinstance(value.example() if isinstance(value, Traced) else value, kinds)
 
 
@@ -139,7 +144,11 @@ def _is(a: Any, b: Any) -> Any:
     if isinstance(a, Numeric) and not a.shape and b is not None:
         if not isinstance(b, bool):
             raise Untraceable("it asks for the identity of a random number")
+        if a.types:
+            raise Untraceable("it asks for the identity of a number whose type is random")
         return a.native and a.dtype == bool and a == b
+    if isinstance(a, Labels) and isinstance(b, Labels) and not a.shape and a is not b:
+        raise Untraceable("it asks whether two random labels are one object")
     return a is b
 
 

@@ -10,9 +10,19 @@ import numpy as np
 
 from privana.graph import build
 from privana.graph.analysis.support import is_finite
+from privana.graph.analysis.zeros import has_density
 from privana.graph.node import Node
 from privana.lifting.numpy.reductions import count, extreme, filled, reduction
-from privana.lifting.numpy.registry import array, dense, few_pairs, from_rows, rule, to_rows
+from privana.lifting.numpy.registry import (
+    array,
+    dense,
+    few_pairs,
+    from_rows,
+    in_full_precision,
+    masked,
+    rule,
+    to_rows,
+)
 from privana.lifting.proxies.arrays import Numeric, numeric
 from privana.lifting.proxies.base import is_traced
 from privana.lifting.proxies.labels import Labels
@@ -50,7 +60,7 @@ def _sort(a: Any, axis: int | None = -1, kind: Any = None, stable: Any = None) -
 @rule(np.argsort)
 def _argsort(a: Any, axis: int | None = -1, kind: Any = None, stable: Any = None) -> Any:
     node = node_of(in_label_order(dense(a)))
-    if node.dtype.kind != "f" and node.op != "argsort" and not (stable or kind in ("stable", "mergesort")):
+    if not has_density(node) and node.op != "argsort" and not (stable or kind in ("stable", "mergesort")):
         raise Untraceable("NumPy's default argsort leaves the order of ties open; kind='stable' is traced")
     return Numeric(from_rows(build.argsort(to_rows(node, axis)), axis))
 
@@ -59,7 +69,7 @@ def quantile(rows: Node, mask: Node | None, q: float) -> Node:
     """NumPy's default, linear, quantile of each row."""
     if not 0 <= q <= 1:
         raise Untraceable("a quantile is outside 0 to 1")
-    rows = build.cast(rows, float) if rows.dtype.kind != "f" else rows
+    rows = build.cast(rows, float) if rows.dtype.kind != "f" else in_full_precision(rows)
     ordered = build.sort(filled(rows, mask, extreme(rows.dtype, high=True)))
     size = count(rows, mask)
     place = build.apply("multiply", build.apply("subtract", size, 1), float(q))
@@ -87,6 +97,12 @@ def _quantiles(scale: float, skip_nan: bool, a: Any, q: Any, axis: Any = None) -
     if is_traced(q) or np.ndim(q) > 1:
         raise Untraceable("the level of a quantile is random")
     x = array(a)
+    if x.dtype == bool or (
+        x.dtype.kind != "f" and (x.dtype != build.INT or (scale == 1 and np.asarray(q).dtype.kind != "f"))
+    ):
+        raise Untraceable("quantiles of narrow integers may wrap round, and whole levels give integers")
+    if not is_finite(node := masked(x)[0]):
+        tracer().fault(build.apply("isinf", node), raises=False)  # NumPy's interpolation makes NaN of them
     found = [reduction(quantile, skip_nan)(x, axis, q=level / scale) for level in np.atleast_1d(q)]
     return np.stack(found) if np.ndim(q) else found[0]
 

@@ -10,10 +10,23 @@ import numpy as np
 
 from privana.graph import build
 from privana.graph.node import Node
-from privana.lifting.numpy.registry import array, dense, from_rows, masked, rule, to_rows
+from privana.lifting.numpy.registry import (
+    array,
+    dense,
+    from_rows,
+    in_full_precision,
+    masked,
+    rule,
+    to_rows,
+    types_of,
+)
 from privana.lifting.proxies.arrays import Numeric, numeric
+from privana.lifting.proxies.promotion import (
+    promoted,
+)
 from privana.lifting.proxies.selections import Selection
 from privana.lifting.proxies.tracer import Untraceable, tracer
+from privana.values.written import BOOL, INT
 
 
 def extreme(dtype: np.dtype[Any], high: bool) -> Node:
@@ -35,7 +48,7 @@ def count(rows: Node, mask: Node | None) -> Any:
 
 
 def total(rows: Node, mask: Node | None) -> Node:
-    return build.reduce("sum", filled(rows, mask, 0))
+    return build.reduce("sum", filled(in_full_precision(rows), mask, 0))
 
 
 def mean(rows: Node, mask: Node | None) -> Node:
@@ -63,8 +76,13 @@ def extremum(name: str, rows: Node, mask: Node | None) -> Node:
     return build.reduce(name, filled(rows, mask, extreme(rows.dtype, high=name.endswith("min"))))
 
 
-def reduction(function: Callable[..., Node], skip_nan: bool = False) -> Callable[..., Any]:
-    """The rule for a NumPy reduction, from its meaning on masked rows."""
+def reduction(
+    function: Callable[..., Node], skip_nan: bool = False, least: int | None = None
+) -> Callable[..., Any]:
+    """The rule for a NumPy reduction, from its meaning on masked rows.
+
+    With ``least``, the result has the type of the elements, or that type if it is wider.
+    """
 
     def apply(a: Any, *args: Any, axis: Any = None, keepdims: bool = False, **options: Any) -> Any:
         (axis,) = args or (axis,)
@@ -82,11 +100,13 @@ def reduction(function: Callable[..., Node], skip_nan: bool = False) -> Callable
         if skip_nan and node.dtype.kind == "f":
             mask = build.both(mask or build.TRUE, build.negate(build.apply("isnan", node)))
         result = function(to_rows(node, axis), mask and to_rows(mask, axis), **options)
+        types = types_of(x) if least is not None and dtype is None else None
         result = result if dtype is None else build.cast(result, np.dtype(dtype))
         return Numeric(
             build.reshape(result, np.empty(node.shape, bool).any(axis, keepdims=True).shape)
             if keepdims
-            else result
+            else result,
+            types=types and promoted([types.code], result.dtype, least or 0),
         )
 
     return apply
@@ -113,17 +133,20 @@ def _nan_extremum(name: str, rows: Node, mask: Node | None) -> Node:
 
 _MEANINGS: dict[str, Callable[..., Node]] = {
     "sum": total,
-    "prod": lambda rows, mask: build.reduce("prod", filled(rows, mask, 1)),
+    "prod": lambda rows, mask: build.reduce("prod", filled(in_full_precision(rows), mask, 1)),
     "mean": mean,
     "var": variance,
     "std": deviation,
 }
 for _name, _meaning in _MEANINGS.items():
-    rule(getattr(np, _name))(reduction(_meaning))
-    rule(getattr(np, f"nan{_name}"))(reduction(_meaning, skip_nan=True))
+    _least = INT if _name in ("sum", "prod") else None
+    rule(getattr(np, _name))(reduction(_meaning, least=_least))
+    rule(getattr(np, f"nan{_name}"))(reduction(_meaning, True, _least))
 for _name in ("min", "max"):
-    rule(getattr(np, _name), getattr(np, f"a{_name}"))(reduction(functools.partial(extremum, _name)))
-    rule(getattr(np, f"nan{_name}"))(reduction(functools.partial(_nan_extremum, _name), skip_nan=True))
+    rule(getattr(np, _name), getattr(np, f"a{_name}"))(
+        reduction(functools.partial(extremum, _name), least=BOOL)
+    )
+    rule(getattr(np, f"nan{_name}"))(reduction(functools.partial(_nan_extremum, _name), True, BOOL))
     rule(getattr(np, f"arg{_name}"))(functools.partial(_position, f"arg{_name}"))
 rule(np.any)(reduction(lambda rows, mask: build.reduce("any", filled(build.truth(rows), mask, 0))))
 rule(np.all)(reduction(lambda rows, mask: build.reduce("all", filled(build.truth(rows), mask, 1))))
@@ -150,7 +173,7 @@ def _average(a: Any, axis: int | None = None, weights: Any = None) -> Any:
         x, axis = np.moveaxis(x, axis, -1), -1  # type: ignore[arg-type]
     scale = np.sum(w, axis)
     tracer().fault(numeric(scale == 0).node)
-    return np.sum(x * w, axis) / scale
+    return np.sum(x * (w if "f" in (x.dtype.kind, w.dtype.kind) else w.astype(float)), axis) / scale
 
 
 @rule(np.cumsum)
@@ -158,6 +181,7 @@ def _cumsum(a: Any, axis: int | None = None) -> Any:
     x = array(a)
     node, mask = masked(x)
     sums = Numeric(from_rows(build.cumsum(to_rows(filled(node, mask, 0), axis)), axis))
+    sums.types = (types := types_of(x)) and promoted([types.code], sums.dtype, INT)
     if isinstance(x, Selection) and x.ndim > 1:
         raise Untraceable("cumsum of a table of random length")
     return Selection(sums, x.mask, x.prefix) if isinstance(x, Selection) else sums

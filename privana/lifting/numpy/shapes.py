@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from privana.graph import build
-from privana.lifting.numpy.registry import array, dense, rule
+from privana.lifting.numpy.registry import array, dense, rule, types_of
 from privana.lifting.proxies.arrays import Numeric, numeric
 from privana.lifting.proxies.base import is_traced
 from privana.lifting.proxies.containers import certain, collect, entries
 from privana.lifting.proxies.labels import Labels, from_table, relabelled
+from privana.lifting.proxies.promotion import (
+    promoted,
+)
 from privana.lifting.proxies.selections import Dense, Selection, like, node_of
 from privana.lifting.proxies.tracer import Untraceable
 from privana.values.layouts import Labelled
@@ -42,11 +45,16 @@ def _split(function: Callable[..., Any], x: Any, *args: Any, **options: Any) -> 
 
 def joined(parts: Sequence[Dense], join: Callable[[list[Any]], Any]) -> Dense:
     """Apply a NumPy function that puts several arrays together."""
-    layout, leaves = unify([part.freeze() for part in parts], any_shape=True)
+    layout, leaves = unify(
+        [(Numeric(x.node) if isinstance(x, Numeric) else x).freeze() for x in parts], any_shape=True
+    )
     starts = np.cumsum([0, *(part.size for part in parts)])
     index = join([start + build.positions(part.shape) for start, part in zip(starts, parts)])
     result = Numeric(build.gather(build.concat([leaf for (leaf,) in leaves]), index))
-    return Labels(result, layout.labels) if isinstance(layout, Labelled) else result
+    if isinstance(layout, Labelled):
+        return Labels(result, layout.labels)
+    result.types = promoted([part.code for part in parts], result.dtype)
+    return result
 
 
 def _join(function: Callable[..., Any], arrays: Any, *args: Any, **options: Any) -> Any:
@@ -97,7 +105,7 @@ def _pad(values: Any, pad_width: Any, constant_values: Any = 0) -> Any:
 @rule(np.asarray, np.asanyarray)
 def _asarray(a: Any, dtype: Any = None) -> Any:
     x = array(a)
-    if dtype is None or x.dtype == dtype:
+    if dtype is None or (x.dtype == dtype and not types_of(x)):
         return x
     if isinstance(x, Selection):
         return Selection(_asarray(x.values, dtype), x.mask, x.prefix)
@@ -113,7 +121,7 @@ def _copy(a: Any, dtype: Any = None) -> Any:
     x = _asarray(a, dtype)
     if isinstance(x, Selection):
         return Selection(_copy(x.values), x.mask, x.prefix)
-    return like(x, node_of(x))
+    return Numeric(x.node, types=x.types) if isinstance(x, Numeric) else like(x, node_of(x))
 
 
 @rule(np.fromiter)
@@ -129,7 +137,7 @@ for _type in (np.bool_, np.int8, np.int16, np.int32, np.int64, np.uint8, np.floa
 def _tolist(x: Any) -> Any:
     x = array(x)
     if not x.ndim:
-        return Numeric(x.node, native=True) if isinstance(x, Numeric) else x
+        return Numeric(x.node, True, x.types) if isinstance(x, Numeric) else x
     return collect((_tolist(item), there) for item, there in x.entries())
 
 
@@ -143,7 +151,12 @@ def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> Any:
     x = array(a)
     if isinstance(x, Selection):
         return Selection(_full_like(x.values, fill_value, dtype), x.mask, x.prefix)
-    return _full(x.shape, fill_value, dtype or numeric(x).dtype)
+    result = _full(x.shape, fill_value, dtype or numeric(x).dtype)
+    if dtype is None and types_of(x):
+        if is_traced(fill_value) or fill_value not in (0, 1):
+            raise Untraceable("it fills an array whose dtype is random")
+        result.types = types_of(x)
+    return result
 
 
 rule(np.zeros_like, np.empty_like)(lambda a, dtype=None: _full_like(a, 0, dtype))

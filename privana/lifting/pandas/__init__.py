@@ -19,3 +19,4 @@ from privana.lifting.pandas import reductions as reductions
 from privana.lifting.pandas import relabelling as relabelling
 from privana.lifting.pandas import selecting as selecting
 from privana.lifting.pandas import sorting as sorting
+from privana.lifting.pandas import text as text

@@ -49,7 +49,7 @@ def reindexed(table: Table, rows: Axis, fill: Any = np.nan) -> list[Column]:
     """The table's columns under other row labels."""
     slots, there = located(table.rows, rows)
     data = table.data if slots is None else moved(table.data, lambda x: build.gather(x, np.maximum(slots, 0)))
-    return [or_missing(column, there, fill) for column in data]
+    return [or_missing(column, there, rows.mask, fill) for column in data]
 
 
 def union(axes: Sequence[Axis], sort: bool = True) -> Axis:

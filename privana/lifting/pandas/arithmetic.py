@@ -12,18 +12,34 @@ import numpy as np
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
 from privana.graph.analysis.support import fused
+from privana.graph.analysis.zeros import (
+    second_wins,
+)
 from privana.lifting.numpy.registry import array
 from privana.lifting.pandas.alignment import aligned, is_scalar, located, reindexed, union
 from privana.lifting.pandas.axes import Axis
 from privana.lifting.pandas.columns import Column, chosen, filled_with, tabulated
 from privana.lifting.pandas.masks import meet
 from privana.lifting.pandas.row import Row
-from privana.lifting.pandas.tables import DataFrame, Series, Table, axis_number, method, stand_in
+from privana.lifting.pandas.tables import (
+    DataFrame,
+    RandomName,
+    Series,
+    Table,
+    attribute,
+    axis_number,
+    method,
+    stand_in,
+)
 from privana.lifting.proxies.arrays import Numeric, numeric
 from privana.lifting.proxies.base import Traced, is_traced, operate
+from privana.lifting.proxies.promotion import (
+    CODES,
+)
 from privana.lifting.proxies.selections import Grid, Selection
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.equality import is_number
+from privana.values.written import FLOAT
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
@@ -39,9 +55,14 @@ def computed(function: Callable[..., Any], operands: Sequence[Any], rows: Axis) 
             return function(*(next(remaining) if isinstance(x, Column) else x for x in operands))
 
         return tabulated(real, columns, rows.mask)
-    node = operate(function, *(Numeric(x.node) if isinstance(x, Column) else x for x in operands)).node
-    loose = node.dtype.kind == "f" and function is not operator.truediv and any(x.loose for x in columns)
-    return Column(fused(node), loose=loose)
+    found = operate(
+        function, *(Numeric(x.node, types=x.types) if isinstance(x, Column) else x for x in operands)
+    )
+    types = found.types
+    if types and len(columns) == 1 and columns[0].types and types.code is columns[0].code:
+        keeps_gaps = function.__name__ in _ARITHMETIC[:3] and columns[0].types.rows is rows.mask
+        types = columns[0].types if keeps_gaps and all(x for x in operands) else types
+    return Column(fused(found.node), types=types)
 
 
 def _as_numpy(function: Callable[..., Any], operands: Sequence[Any]) -> bool:
@@ -51,6 +72,9 @@ def _as_numpy(function: Callable[..., Any], operands: Sequence[Any]) -> bool:
     nodes = [x.node if isinstance(x, Column) else build.const(x) for x in operands]
     kinds = {node.dtype.kind for node in nodes}
     if function.__name__ in ("floordiv", "mod", "floor_divide", "remainder") and "f" not in kinds:
+        low, high = bounds(nodes[1])
+        return low > 0 or high < 0
+    if function.__name__ in ("floordiv", "mod") and any(isinstance(x, Column) and x.types for x in operands):
         low, high = bounds(nodes[1])
         return low > 0 or high < 0
     if function.__name__ in ("and_", "or_", "xor"):
@@ -77,7 +101,7 @@ def cells(value: Any, frame: DataFrame, axis: int = 1) -> list[Any]:
         data = data if slots is None else [data[i] for i in slots]
         if there is None:
             return list(data)
-        return [chosen(build.gather(there, i), column, np.nan) for i, column in enumerate(data)]
+        return [chosen(build.gather(there, i), column, np.nan, rows.mask) for i, column in enumerate(data)]
     if is_scalar(value) or (axis == 0 and not isinstance(value, Row) and getattr(value, "ndim", 1) == 1):
         return [_operand(value, rows)] * header.size
     if isinstance(value, Row):
@@ -112,7 +136,11 @@ def operated(
         return computed(function, row if fill_value is None else _filled(row, fill_value, rows), rows)
 
     if not frames:
-        name = series[0].name if all(x.name == series[0].name for x in series) else None
+        names = [x.header.index[0] for x in series]
+        name = next(
+            (x for x in names if isinstance(x, RandomName)),
+            names[0] if all(x == names[0] for x in names) else None,
+        )
         return Series.of(rows, compute(*(_operand(x, rows) for x in operands)), name)
     header = _joint(function, [x.header for x in frames] + [x.rows for x in series if not down])
     frame = DataFrame(rows, header, [])
@@ -126,7 +154,7 @@ def _filled(pair: Sequence[Any], fill: Any, rows: Axis) -> list[Column]:
         meet(mine.present() and build.either(mine.present(), build.negate(other.present() or build.TRUE)))  # type: ignore[arg-type]
         for mine, other in ((a, b), (b, a))
     ]
-    return [x if test is None else chosen(test, x, fill) for x, test in zip((a, b), kept)]
+    return [x if test is None else chosen(test, x, fill, rows.mask) for x, test in zip((a, b), kept)]
 
 
 def _named(
@@ -145,17 +173,21 @@ for _name in (*_COMPARISONS, *_ARITHMETIC):
     method(_name)(functools.partial(_named, getattr(operator, _name), False))
 for _name in _ARITHMETIC:
     method(f"r{_name}")(functools.partial(_named, getattr(operator, _name), True))
+attribute("operate")(operated)
 method("abs")(lambda table: operated(operator.abs, [table]))
 
 
 def _limited(table: Table, limit: Any, beyond: Callable[..., Any], extreme: Any) -> Table:
     if limit is None:
         return table
-    if not is_number(limit) or limit != limit:
-        return tracer().call(table.mask, operated(beyond, [table, limit]), limit)  # type: ignore[no-any-return]
-    clipped = operated(extreme, [table, limit])
-    loose = [old.loose or old.dtype != new.dtype for old, new in zip(table.data, clipped.data)]
-    return table.changed([Column(new.node, new.labels, flag) for new, flag in zip(clipped.data, loose)])
+    plain = is_number(limit) and limit == limit
+    if plain and all(x.labels is None and x.dtype in (build.INT, build.FLOAT) for x in table.data):
+        if limit == np.rint(limit) and abs(limit) < 2**53:
+            limit = int(limit)
+        if type(limit) is int or all(x.code is CODES[FLOAT] for x in table.data):
+            sides = [limit, table] if second_wins(extreme.__name__) else [table, limit]
+            return operated(extreme, sides)
+    return tracer().call(table.mask, operated(beyond, [table, limit]), limit)  # type: ignore[no-any-return]
 
 
 @method("clip")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,20 @@ from privana.graph.analysis.support import fused
 from privana.graph.node import Node
 from privana.lifting.pandas.alignment import aligned, filter_of, is_scalar
 from privana.lifting.pandas.axes import MODERN, Axis
-from privana.lifting.pandas.columns import Column, chosen, or_missing
+from privana.lifting.pandas.columns import Column, chosen, joined, or_missing
+from privana.lifting.pandas.dtypes import floats_if, somewhere
 from privana.lifting.pandas.elementwise import replaced
 from privana.lifting.pandas.indexing import ALL, by_label, by_position, select_columns, slot_of
+from privana.lifting.pandas.joining import end_to_end
 from privana.lifting.pandas.masks import implies, meet
-from privana.lifting.pandas.tables import DataFrame, Series, Table, attribute, method, real_only
+from privana.lifting.pandas.relabelling import outline
+from privana.lifting.pandas.tables import DataFrame, Series, Table, attribute, method, real_only, stand_in
 from privana.lifting.proxies.base import Traced, is_traced
-from privana.lifting.proxies.cases import branches, each_option
+from privana.lifting.proxies.cases import branches
+from privana.lifting.proxies.merge import each_option
+from privana.lifting.proxies.promotion import CODES
 from privana.lifting.proxies.tracer import Untraceable, tracer
+from privana.values.written import FLOAT, INT
 
 
 class Indexer(Traced):
@@ -46,20 +53,38 @@ class Indexer(Traced):
         table, (rows, columns) = self._table, self._parts(key)
         if not MODERN:
             raise Untraceable("before pandas 3, writing into a table may change others too")
+        if (
+            self._labelled
+            and rows is key
+            and is_scalar(key)
+            and not is_traced(key)
+            and key not in table.rows.labels
+        ):
+            return table.become(with_row(table, key, value))
         test = self._chosen(rows)
         if not is_scalar(value) and not isinstance(value, Table):
             value = Series.of(kept := table.rows.where(test), aligned(value, kept))
         if not isinstance(table, DataFrame):
-            return table.become(_written(table, test, value))
+            return table.become(_written(table, test, value), in_place=True)
         if self._labelled and is_scalar(columns) and columns not in table.header.labels:
-            new = or_missing(aligned(value, table.rows.where(test)), meet(test))
+            new = or_missing(aligned(value, table.rows.where(test)), meet(test), table.rows.mask)
+            if new.labels is None and new.dtype != bool:  # the column starts as NaN, and so as floats
+                new = Column(build.cast(new.node, float))
             return table.become(with_column(table, columns, new))
         target, result = select_columns(table, columns, self._labelled), table
         if isinstance(target, DataFrame) and not is_scalar(value):
             raise Untraceable("several columns are written at once from something other than a scalar")
+        if is_scalar(value) and not is_traced(value) and pd.isna(value):  # even where no row is chosen
+            target = target.each(
+                lambda x: (
+                    Column(build.cast(x.node, float))
+                    if x.dtype.kind in "iuf" and not x.labels and x.code is not CODES[FLOAT]
+                    else x
+                )
+            )
         for name, column in zip(target.header.index, _written(target, test, value).data):
             result = with_column(result, name, column, keeping=True)
-        return table.become(result)
+        return table.become(result, in_place=True)
 
     def _chosen(self, key: Any) -> Node:
         rows = self._table.rows
@@ -84,12 +109,69 @@ def _written(table: Table, test: Node, value: Any) -> Table:
     fill = value if is_scalar(value) and not is_traced(value) else aligned(value, table.rows.where(test))
     kept = fused(build.negate(test))
     return table.each(
-        lambda x: chosen(kept, x, np.nan if fill is None and x.labels is None else fill, table.rows.mask)
+        lambda x: _same_dtype(
+            x,
+            chosen(kept, x, np.nan if fill is None and x.labels is None else fill, table.rows.mask),
+            fill,
+            test,
+            table.rows.mask,
+        )
     )
+
+
+def _same_dtype(old: Column, new: Column, fill: Any, test: Node, mask: Node | None) -> Column:
+    """Writing never changes a dtype but for NaN: pandas raises."""
+    if isinstance(fill, Column):
+        widened = new.dtype != old.dtype
+    else:
+        widened = new.dtype != old.dtype and pd.isna(fill) is not True
+    if widened:
+        tracer().fault(somewhere(test, mask), raises=False)
+    return new
 
 
 attribute("loc", "at")(functools.partial(Indexer, labelled=True))
 attribute("iloc", "iat")(functools.partial(Indexer, labelled=False))
+
+
+@functools.cache
+def _keeps_integers() -> bool:
+    """Whether a column of integers stays so when a new row gives it a whole float, as from pandas 3.1."""
+    frame = pd.DataFrame({"n": [1], "share": [0.5]})
+    frame.loc["Total"] = frame.sum()
+    return bool(frame["n"].dtype.kind == "i")
+
+
+def _whole_if_it_can(cell: Column) -> Column:
+    broken = build.apply("not_equal", build.apply("remainder", cell.node, 1), 0)
+    return replace(cell, types=floats_if(broken, None, CODES[INT]))
+
+
+def with_row(table: Table, label: Any, value: Any) -> Table:
+    """The table with a new last row, such as its totals."""
+    value = stand_in(value)
+    if table.rows.index.nlevels > 1 or not (
+        is_scalar(value) or (table.ndim == 2 and isinstance(value, Series))
+    ):
+        raise Untraceable("a new row is traced for an index of one level, from a Series or a scalar")
+    line, real = aligned(value, table.header), outline(table)
+    real.loc[label] = 0
+    cells = [
+        replace(line, node=build.gather(line.node, [i]), types=line.part_types)
+        for i in range(len(table.data))
+    ]
+    if table.rows.occupied().op != "const" and any(x.code is not line.code for x in table.data):
+        tracer().fault(
+            build.negate(table.rows.occupied()), raises=False
+        )  # an empty table takes the row's dtype
+    if table.ndim == 2:
+        tracer().fault(build.negate(table.header.occupied()))
+    if table.ndim == 2 and line.dtype.kind == "f" and _keeps_integers():
+        cells = [
+            cell if x.code is CODES[FLOAT] else _whole_if_it_can(cell) for x, cell in zip(table.data, cells)
+        ]
+    rows = end_to_end([table.rows, Axis(real.index[-1:])], real.index)
+    return table.changed([joined(pair) for pair in zip(table.data, cells)], rows)
 
 
 def with_column(frame: DataFrame, name: Any, column: Column, keeping: bool = False) -> DataFrame:

@@ -14,10 +14,15 @@ from privana.graph.analysis.support import is_finite
 from privana.graph.node import Node
 from privana.lifting.numpy.registry import rule
 from privana.lifting.pandas.columns import Column, TooMany
+from privana.lifting.pandas.dtypes import floats_if
 from privana.lifting.pandas.elementwise import astype, by_values
 from privana.lifting.pandas.indexes import Categorical
 from privana.lifting.pandas.tables import Series, real_only
+from privana.lifting.proxies.promotion import (
+    CODES,
+)
 from privana.lifting.proxies.tracer import Untraceable, tracer
+from privana.values.written import INT
 
 
 def _members(node: Node, bins: Any, right: bool, include_lowest: bool) -> Node:
@@ -50,8 +55,11 @@ def _cut(
     try:
         found = by_values(series, cut)
     except TooMany:
-        members = Column(_members(series.column.node, bins, right, include_lowest), loose=True)
+        members = Column(_members(series.column.node, bins, right, include_lowest))
         found = by_values(series.changed([members]), cut)
+    if labels is False and (gaps := found.column.present()):
+        types = floats_if(build.negate(gaps), series.rows.mask, CODES[INT], build.const(np.nan))
+        found = found.changed([Column(found.column.node, types=types)])
     return found if isinstance(x, Series) else found.to_numpy() if labels is False else Categorical(found)
 
 

@@ -19,17 +19,30 @@ from privana.graph.analysis.support import (
     tabled,
     uniform,
 )
+from privana.graph.analysis.zeros import (
+    negative_zeros,
+    never_whole,
+)
 from privana.graph.node import Array, Node
+from privana.lifting.pandas.dtypes import by_trial, floats_if, inferred, somewhere
 from privana.lifting.pandas.masks import meet
-from privana.lifting.proxies.arrays import Numeric, plain
+from privana.lifting.proxies.arrays import Numeric, is_narrow, plain
 from privana.lifting.proxies.cases import select
 from privana.lifting.proxies.labels import Labels
+from privana.lifting.proxies.promotion import (
+    CODES,
+    UNKNOWN,
+    Types,
+    code_of,
+    promoted,
+)
 from privana.lifting.proxies.selections import Dense
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.columns import Coded, is_plain
 from privana.values.equality import is_missing, is_number
 from privana.values.layouts import Labelled, Tensor, Value, objects
 from privana.values.unify import unify
+from privana.values.written import FLOAT
 
 
 class TooMany(Untraceable):
@@ -41,8 +54,8 @@ class Column:
     node: Node
     """The numbers, or the position of each value among the labels."""
     labels: Coded | None = None
-    loose: bool = False
-    """Whether these floats are integers in some draws, as pandas has them when none is missing."""
+    types: Types | None = None
+    """Set if these floats are integers in some draws, as pandas has them when none is missing."""
 
     @staticmethod
     def of(values: Any, position: Node | None = None) -> Column:
@@ -59,12 +72,21 @@ class Column:
     def holding(array: Dense) -> Column:
         """A random array, with the dtype that pandas would infer."""
         if isinstance(array, Numeric):
-            return Column(array.node)
+            return Column(array.node, types=array.part_types)
         return Column.of(pd.Series(list(array.labels)), array.codes.node)
 
     @property
     def dtype(self) -> Any:
         return self.node.dtype if self.labels is None else self.labels.dtype
+
+    @property
+    def code(self) -> Node:
+        """The code of the real type of the numbers."""
+        return code_of(self.node.dtype, self.types)
+
+    @property
+    def part_types(self) -> Types | None:
+        return self.types and Types(self.types.code)
 
     @property
     def categorical(self) -> bool:
@@ -75,15 +97,22 @@ class Column:
         shape = self.node.shape
         return Tensor(shape, self.dtype) if self.labels is None else Labelled(shape, self.labels.values)
 
-    def coded(self) -> tuple[Any, Node]:
+    def coded(self, both_zeros: bool = False) -> tuple[Any, Node]:
         """A real Series of the possible values, and the position of each row's value in it."""
         values = finite_values(self.node)
+        if values is not None and values.dtype.kind == "f":
+            values = values + 0
         if self.labels is not None:
             count = len(self.labels.values)
             values = np.arange(count) if values is None else np.unique(np.clip(values, 0, count - 1))
         if values is None:
             raise TooMany(f"a column may have more than {MAX_VALUES:,} values")
-        codes = positions_among(values, self.node)
+        codes, (minus,) = positions_among(values, self.node), negative_zeros([self.node])
+        if minus is not None and both_zeros:
+            codes, values = (
+                fused(build.where(minus, len(values), codes)),
+                np.append(values, -values.dtype.type(0)),
+            )
         listed = pd.Series(values) if self.labels is None else self.labels.series().take(values)
         return listed.reset_index(drop=True), codes
 
@@ -110,7 +139,7 @@ class Column:
     def array(self) -> Dense:
         """What ``to_numpy`` gives."""
         if self.labels is None:
-            return Numeric(self.node)
+            return tracer().expose(self.node, Numeric(self.node, types=self.part_types))
         if all(isinstance(label, str) for label in self.labels.values):
             return Labels(Numeric(self.node), self.labels.values)
         values, codes = self.coded()
@@ -123,8 +152,10 @@ class Column:
     def scalar(self, node: Node, native: bool = False) -> Any:
         """One element, from its leaf."""
         if self.labels is None:
-            return plain(node, native)
+            return plain(node, native, self.types if not self.node.shape else self.part_types)
         labels = self.labels.values
+        if self.types:
+            raise Untraceable("it reads a column that mixes labels with numbers whose type is random")
         if node.op == "const" or any(is_number(x) and not is_missing(x) for x in labels):
             return select(node, labels)
         return Labels(Numeric(node), labels)
@@ -156,15 +187,17 @@ def moved(columns: Sequence[Column], move: Callable[[Node], Node]) -> list[Colum
             return sources.get(node) or sources.setdefault(node, move(node))
         return build.lookup(node.param, one(node.inputs[0]))
 
-    return [replace(column, node=one(column.node)) for column in columns]
+    return [replace(column, node=one(column.node), types=column.part_types) for column in columns]
 
 
-def combinations(columns: Sequence[Column], mask: Node | None = None) -> tuple[list[Any], Node]:
+def combinations(
+    columns: Sequence[Column], mask: Node | None = None, both_zeros: bool = False
+) -> tuple[list[Any], Node]:
     """Real Series that list what a row in the mask can hold, and the position of each row among those."""
-    values, code = columns[0].coded()
+    values, code = columns[0].coded(both_zeros)
     listed = [values]
     for column in columns[1:]:
-        values, own = column.coded()
+        values, own = column.coded(both_zeros)
         cells = len(listed[0]) * len(values)
         kept, code = _narrowed(build.apply("add", build.apply("multiply", code, len(values)), own), cells)
         listed = [*(earlier.take(kept // len(values)) for earlier in listed), values.take(kept % len(values))]
@@ -189,33 +222,54 @@ def _narrowed(code: Node, cells: int, mask: Node | None = None) -> tuple[Array, 
 
 def tabulated(function: Callable[..., Any], columns: Sequence[Column], mask: Node | None) -> Column:
     """A function of real Series that works row by row, run once on all that the rows can hold."""
-    listed, code = combinations(columns, mask)
+    listed, code = combinations(columns, mask, both_zeros=True)
     try:
         result = function(*listed)
     except (ValueError, TypeError):  # as astype(int) does, on a missing value that may never reach it
         whole = ~np.any([values.isna() for values in listed], axis=0)
-        result = function(*(values[whole] for values in listed))
+        listed = [values[whole] for values in listed]
+        result = function(*listed)
         tracer().fault(build.both(_looked_up(~whole, code), mask or build.TRUE))
         code = _looked_up(np.maximum(np.cumsum(whole) - 1, 0), code)
-    firm = all(column.dtype.kind == "f" and not column.loose for column in columns)
-    return replace(Column.of(result, code), loose=result.dtype.kind == "f" and not firm)
+    found, types = Column.of(result, code), [column.types for column in columns]
+    if result.dtype == object and any(types):
+        if not any(map(is_number, result)) or any(
+            x.types and x.labels is None and x is not columns[0] for x in columns
+        ):
+            raise Untraceable("it converts numbers that are integers in some draws and floats in others")
+        return replace(found, types=columns[0].part_types)
+    if (
+        found.labels is not None
+        or found.dtype.kind != "f"
+        or all(x.dtype.kind == "f" and not x.types for x in columns)
+    ):
+        return found
+    if any(x.types and x.labels for x in columns):
+        return replace(found, types=UNKNOWN)
+    trial = by_trial(function, listed, result, types)
+    if trial is None or isinstance(trial, Types):
+        return replace(found, types=trial)
+    return replace(
+        found, types=floats_if(_looked_up(trial[0], code), mask, trial[1], build.const(result[trial[0]]))
+    )
 
 
 def filled_with(value: Any, size: int) -> Column:
     return Column.of(pd.Series([value]), build.const(np.zeros(size, int)))
 
 
-def chosen(test: Node, column: Column, other: Any, mask: Node | None = None) -> Column:
-    """``column.where(test, other)``, for another column or a real scalar."""
+def chosen(test: Node, column: Column, other: Any, mask: Node | None = None, lossless: bool = True) -> Column:
+    """``column.where(test, other)``, for another column or a real scalar, in the rows of the mask.
+
+    With ``lossless``, floats that are whole numbers fit in a column of integers.
+    """
     test = build.broadcast(test, column.node.shape)
     if (always := uniform(test)) is not None and always:
         return column
     theirs = other.node if isinstance(other, Column) else other
     numbers = other.labels is None if isinstance(other, Column) else is_number(other)
     if column.labels is None and numbers and (column.dtype == bool) == (build.as_node(theirs).dtype == bool):
-        node = fused(build.where(test, column.node, theirs))
-        firm = column.dtype.kind == "f" and not column.loose
-        return Column(node, loose=node.dtype.kind == "f" and not firm)
+        return _numbers_chosen(test, column, theirs, mask, lossless)
     if not isinstance(other, Column):
         return tabulated(lambda x, keep: x.where(keep, other), [column, Column(test)], mask)
     joint = joined([column, other])
@@ -224,23 +278,48 @@ def chosen(test: Node, column: Column, other: Any, mask: Node | None = None) -> 
     return replace(joint, node=fused(build.where(test, yes, no)))
 
 
-def or_missing(column: Column, there: Node | None, fill: Any = np.nan) -> Column:
-    """The column where it is there, and the fill elsewhere."""
-    return column if there is None else chosen(there, column, fill)
+def _numbers_chosen(test: Node, column: Column, other: Any, mask: Node | None, lossless: bool) -> Column:
+    fill = build.as_node(other)
+    if is_narrow(column.dtype) and fill.dtype != column.dtype:
+        with np.errstate(all="ignore"):
+            fits = fill.op == "const" and np.array_equal(fill.param.astype(column.dtype), fill.param, True)
+        if not fits:
+            raise Untraceable(f"pandas widens a column of {column.dtype} only in the draws that need it")
+        other = fill = build.cast(fill, column.dtype)
+    node = fused(build.where(test, column.node, other))
+    if fill.dtype.kind != "f" or column.code is CODES[FLOAT]:
+        return Column(node, types=column.part_types)
+    if not never_whole(fill):
+        if not lossless:
+            raise Untraceable("integers are filled with a whole float, which pandas takes as either")
+        broken = build.apply("not_equal", build.apply("remainder", fill, 1), 0)
+        test = build.either(test, build.negate(somewhere(build.broadcast(broken, test.shape), mask)))
+    return Column(node, types=floats_if(build.negate(test), mask, column.code, fill))
 
 
-def joined(columns: Sequence[Column]) -> Column:
-    """The columns end to end, with the dtype that ``pd.concat`` gives."""
+def or_missing(column: Column, there: Node | None, mask: Node | None, fill: Any = np.nan) -> Column:
+    """The column where it is there, and the fill in the other rows of the mask."""
+    return column if there is None else chosen(there, column, fill, mask, lossless=False)
+
+
+def joined(columns: Sequence[Column], mask: Node | None = None) -> Column:
+    """The columns end to end, with the dtype that ``pd.concat`` gives. A mask says which of them count."""
     if all(column.labels is None for column in columns) and len({c.dtype == bool for c in columns}) == 1:
-        return Column(build.concat([c.node for c in columns]), loose=any(c.loose for c in columns))
+        node, codes = build.concat([c.node for c in columns]), [c.code for c in columns]
+        if mask is None or len(set(codes)) == 1:
+            return Column(node, types=promoted(codes, node.dtype))
+        return Column(node, types=inferred(build.stack(codes), mask, node.dtype))
+    types = UNKNOWN if any(column.types for column in columns) else None
     if all(column.labels is not None and column.dtype == columns[0].dtype for column in columns):
         layout, leaves = unify([Value(column.layout, (column.node,)) for column in columns], any_shape=True)
         assert isinstance(layout, Labelled)
-        return Column(build.concat([leaf for (leaf,) in leaves]), Coded(layout.labels, columns[0].dtype))
-    listed, codes = zip(*(column.coded() for column in columns))
+        return Column(
+            build.concat([leaf for (leaf,) in leaves]), Coded(layout.labels, columns[0].dtype), types
+        )
+    listed, places = zip(*(column.coded(both_zeros=True) for column in columns))
     starts = np.cumsum([0, *map(len, listed)])
-    position = build.concat([build.apply("add", own, int(start)) for own, start in zip(codes, starts)])
-    return Column.of(pd.concat(listed), position)
+    position = build.concat([build.apply("add", own, int(start)) for own, start in zip(places, starts)])
+    return replace(Column.of(pd.concat(listed), position), types=types)
 
 
 def index_column(index: Any) -> Column:

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from privana.graph import build
@@ -21,6 +22,8 @@ from privana.lifting.pandas.masks import meet
 from privana.lifting.pandas.relabelling import to_frame
 from privana.lifting.pandas.row import Row
 from privana.lifting.pandas.tables import DataFrame, Series, Table, attribute, method, real_only, stand_in
+from privana.lifting.proxies import arrivals
+from privana.lifting.proxies.arrays import Numeric
 from privana.lifting.proxies.base import Entry, Traced, is_traced, optional, present
 from privana.lifting.proxies.containers import Stream, certain, collect, entries, is_unordered
 from privana.lifting.proxies.tracer import Untraceable, tracer
@@ -45,12 +48,8 @@ def _rows_for(values: Iterable[Any]) -> Axis:
 def _from_dict(mapping: dict[Any, Any]) -> Series:
     items, flags = zip(*map(present, mapping.values()))
     mask = meet(build.stack([flag or build.TRUE for flag in flags]))
-    rows = Axis(
-        pd.Series(dict.fromkeys(mapping, 0)).index,
-        mask,
-        open_order=is_unordered(mapping),
-    )
-    return Series.of(rows, joined([scalar_column(item) for item in items]))
+    rows = Axis(pd.Series(dict.fromkeys(mapping, 0)).index, mask, open_order=is_unordered(mapping))
+    return Series.of(rows, joined([scalar_column(item) for item in items], mask))
 
 
 @rule(pd.Series)
@@ -156,7 +155,7 @@ method("keys")(lambda table: table.columns if table.ndim == 2 else table.index)
 
 @attribute("dtype", of=[Series])
 def _dtype(series: Series) -> Any:
-    if series.column.loose:
+    if series.column.types:
         raise Untraceable("the dtype of a column depends on the data")
     return series.column.dtype
 
@@ -164,7 +163,8 @@ def _dtype(series: Series) -> Any:
 @method("item", of=[Series])
 def _item(series: Series) -> Any:
     tracer().fault(build.apply("not_equal", build.reduce("sum", series.rows.flags), 1))
-    return series.iloc[0]
+    found = series.iloc[0]
+    return found.item() if isinstance(found, Numeric | np.generic) else found
 
 
 def _as_dict(axis: Axis, items: Iterable[Any]) -> dict[Any, Any]:
@@ -177,7 +177,7 @@ def _as_dict(axis: Axis, items: Iterable[Any]) -> dict[Any, Any]:
     for slot, (label, item) in enumerate(zip(axis.labels, items)):
         mapping[label] = optional(mapping, item, axis.has(slot))
     if not axis.in_slot_order:
-        state.unordered.add(id(mapping))
+        arrivals.set_order(mapping, lambda: axis.rank, map(axis.has, range(axis.size)))
     return mapping
 
 
@@ -195,9 +195,8 @@ method("to_dict", of=[Series])(lambda series: _as_dict(series.rows, _scalars(ser
 @method("items")
 def _items(table: Table) -> Stream:
     mapping = _as_dict(table.header if table.ndim == 2 else table.rows, _parts(table))
-    stream = Stream(
-        collect((((key, present(x)[0]), present(x)[1]) for key, x in mapping.items()), like=mapping)
-    )
+    pairs = (((key, present(mapping[key])[0]), there) for key, there in entries(mapping, ordered=False))
+    stream = Stream(collect(pairs, like=mapping))
     if isinstance(table, Series):
         stream.in_order = lambda: _itertuples(to_frame(table), name=None)
     return stream

@@ -73,7 +73,10 @@ def _row_counts(
     axis = groups.axis
     if len(names) == 1 and (subset is None or pd.api.types.is_list_like(subset)):
         axis = replace(axis, index=pd.MultiIndex.from_arrays([axis.index]))
-    return _counts(groups, axis, normalize, sort, ascending)
+    counts = _counts(groups, axis, normalize, sort, ascending)
+    if MODERN and groups.all_seen and dropna and groups.gaps is None and not axis.open_order:
+        return counts.changed(rows=replace(counts.rows, tidy=True, firsts=axis.order[0]))
+    return counts
 
 
 @method("mode", of=[Series])
@@ -105,7 +108,7 @@ def _unique(series: Series) -> Any:
 def _duplicated(table: Table, *subset: Any, keep: Any = "first", **named: Any) -> Series:
     if table.ndim == 1 and subset:
         (keep,), subset = subset, ()
-    groups = Groups(table.rows, _keys(table, *subset, **named), dropna=False)
+    groups = Groups(table.rows, _keys(table, *subset, **named), dropna=False, labelled=False)
     if keep is False:
         repeated = build.apply("greater", groups.spread(groups.sizes), 1)
     else:
@@ -121,4 +124,4 @@ def _drop_duplicates(table: Table, *subset: Any, ignore_index: bool = False, **o
 
 @attribute("is_unique", of=[Series])
 def _is_unique(series: Series) -> Any:
-    return Groups(series.rows, _keys(series), dropna=False).axis.length() == series.length()
+    return Groups(series.rows, _keys(series), dropna=False, labelled=False).axis.length() == series.length()

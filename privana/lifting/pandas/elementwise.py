@@ -22,7 +22,7 @@ from privana.lifting.pandas.arithmetic import cells, computed, operated
 from privana.lifting.pandas.columns import Column, TooMany, chosen, joined, tabulated
 from privana.lifting.pandas.indexes import Flat
 from privana.lifting.pandas.tables import DataFrame, Series, Table, attribute, method, real_only, stand_in
-from privana.lifting.proxies.arrays import numeric
+from privana.lifting.proxies.arrays import Numeric, numeric
 from privana.lifting.proxies.base import Traced, is_traced
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.columns import is_plain
@@ -115,9 +115,9 @@ def astype(table: Table, dtype: Any) -> Table:
             raise Untraceable("the categories would depend on the data: give them in a CategoricalDtype")
         if column.dtype.kind in "mM" and pd.api.types.is_string_dtype(target):
             raise Untraceable("how times are written depends on the data: use dt.strftime")
-        if column.loose and not pd.api.types.is_numeric_dtype(target):
+        if column.types and not pd.api.types.is_numeric_dtype(target):
             raise Untraceable("it converts numbers that are integers in some draws and floats in others")
-        return replace(tabulated(lambda x: x.astype(wanted), [column], table.rows.mask), loose=False)
+        return tabulated(lambda x: x.astype(wanted), [replace(column, types=None)], table.rows.mask)
 
     return _by_column(table, dtype, convert)
 
@@ -147,8 +147,13 @@ def _isna(table: Table) -> Table:
     return table.each(lambda column: Column(fused(build.negate(_there(column)))))
 
 
-rule(pd.isna)(lambda value: _isna(value) if isinstance(value, Table) else np.isnan(numeric(value)))
-rule(pd.notna)(lambda value: _notna(value) if isinstance(value, Table) else ~np.isnan(numeric(value)))
+def _is_nan(value: Any, wanted: bool) -> Numeric:
+    test = build.apply("isnan", numeric(value).node)
+    return Numeric(test if wanted else build.negate(test), native=True)
+
+
+rule(pd.isna)(lambda value: _isna(value) if isinstance(value, Table) else _is_nan(value, True))
+rule(pd.notna)(lambda value: _notna(value) if isinstance(value, Table) else _is_nan(value, False))
 
 
 @method("fillna")
@@ -173,9 +178,9 @@ def replaced(table: Table, keep: Any, other: Any, flipped: bool = False) -> Tabl
     """``table.where(keep, other)``, or ``table.mask`` if ``flipped``."""
     keep, other = (stand_in(tracer().call(x, table) if callable(x) else x) for x in (keep, other))
     if isinstance(table, DataFrame) and getattr(keep, "ndim", 1) == 2:
-        tests = [column.flags() for column in cells(keep, table)]
-    elif (test := filter_of(keep, table.rows)) is not None:
-        tests = [test] * len(table.data)
+        conditions = cells(keep, table)
+    elif filter_of(keep, table.rows) is not None:
+        conditions = [aligned(keep, table.rows)] * len(table.data)
     else:
         raise Untraceable("a condition is not an array of flags")
     if isinstance(table, DataFrame):
@@ -184,7 +189,10 @@ def replaced(table: Table, keep: Any, other: Any, flipped: bool = False) -> Tabl
         others = cells(other, table)
     else:
         others = [other if _is_constant(other) else aligned(other, table.rows)]
-    tests = [fused(build.negate(test)) if flipped else test for test in tests]
+    # Where a condition is missing, both where and mask replace.
+    tests = [
+        fused(build.both(build.negate(x.flags()), _there(x))) if flipped else x.flags() for x in conditions
+    ]
     data = [
         chosen(test, column, np.nan if fill is None and column.labels is None else fill, table.rows.mask)
         for test, column, fill in zip(tests, table.data, others)
@@ -246,7 +254,7 @@ def _replace(table: Table, *args: Any, **options: Any) -> Table:
             if not (is_number(value) and is_number(new)):
                 raise Untraceable("only numbers are replaced in a column with many values")
             other = computed(operator.ne, [column, value], table.rows).node
-            column = chosen(other if value == value else _there(column), column, new)
+            column = chosen(other if value == value else _there(column), column, new, table.rows.mask)
         return column
 
     return table.changed(list(map(one, table.header.index, table.data)))

@@ -10,27 +10,52 @@ import pandas as pd
 
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
-from privana.graph.analysis.support import fused
+from privana.graph.analysis.support import MAX_VALUES, fused
+from privana.graph.analysis.zeros import (
+    negative_zeros,
+    signed,
+)
 from privana.graph.node import Node, ancestors
 from privana.lifting.numpy.registry import dense
 from privana.lifting.pandas.axes import Axis
 from privana.lifting.pandas.columns import Column, joined, moved, or_missing
+from privana.lifting.pandas.dtypes import inferred
 from privana.lifting.pandas.elementwise import by_values
 from privana.lifting.pandas.indexing import label_slots
 from privana.lifting.pandas.row import Row
 from privana.lifting.pandas.tables import DataFrame, Series, Table, axis_number, method, stand_in
 from privana.lifting.proxies.base import is_traced
+from privana.lifting.proxies.cases import possibilities
+from privana.lifting.proxies.merge import Either
 from privana.lifting.proxies.tracer import Untraceable, tracer
+from privana.values.equality import is_number, spelling
 
 
 def scalar_column(value: Any) -> Column:
     """A scalar as a column of no dimensions."""
+    if isinstance(value, Either):
+        return _number_or_label(value)
     array = dense(value) if is_traced(value) else None
     if array is not None and not array.shape:
         return Column.holding(array)
     if array is not None or pd.api.types.is_list_like(value):
         raise Untraceable("a function that is applied gives something other than a scalar")
     return Column.of(pd.Series([value]), build.const(0))
+
+
+def _number_or_label(value: Either) -> Column:
+    """A count or a mark such as "<5". Together they make a column of objects."""
+    items: list[Any] = []
+    position = build.const(0)
+    for test, option in value.options:
+        if (found := possibilities(option, MAX_VALUES)) is None:
+            raise Untraceable("numbers with too many values are mixed with labels")
+        position = build.where(test, build.apply("add", found[1], len(items)), position)
+        items += found[0]
+    kinds = {"number" + spelling(x).replace("-0.0", "float") if is_number(x) else type(x) for x in items}
+    if kinds not in ({"numberint", str}, {"numberfloat", str}):  # pandas would convert them in some draws
+        raise Untraceable("a function that is applied gives values of several kinds")
+    return Column.of(pd.Series(items, dtype=object), position)
 
 
 def _spread(roots: Sequence[Node], arrays: Mapping[Node, Node], size: int) -> list[Node] | None:
@@ -52,18 +77,20 @@ def at_once(function: Callable[[list[Any]], Any], columns: Sequence[Column], row
     def one(array: Node) -> Node:
         node = build.placeholder("row", (), array.dtype)
         node.bounds, arrays[node] = bounds(array), array
-        return node
+        return signed(node) if negative_zeros([array])[0] else node
 
     before = state.mark()
     with state.sealed("a function that is applied changes something outside itself"):
         result = scalar_column(function([x.scalar(x.node, native=True) for x in moved(columns, one)]))
     faults, noisy = state.faults[before.faults :], state.mark().events > before.events
     state.undo(before)
-    if noisy or (spread := _spread([result.node, *faults], arrays, rows.size)) is None:
+    if noisy or (spread := _spread([result.node, result.code, *faults], arrays, rows.size)) is None:
         return None
-    for fault in spread[1:]:
-        state.fault(build.both(fault, rows.flags))
-    return Column(spread[0], result.labels, loose=result.dtype.kind == "f")
+    for fault, own in zip(spread[2:], faults):
+        state.fault(build.both(fault, rows.flags), state.fault_places[own][1])
+    return Column(
+        spread[0], result.labels, None if result.labels else inferred(spread[1], rows.mask, result.dtype)
+    )
 
 
 def row_by_row(function: Callable[[list[Any]], Any], columns: Sequence[Column], rows: Axis) -> Column:
@@ -77,8 +104,7 @@ def row_by_row(function: Callable[[list[Any]], Any], columns: Sequence[Column], 
         with tracer().under(rows.has(i)):
             values = [column.scalar(build.gather(column.node, i), native=True) for column in columns]
             results.append(scalar_column(function(values)))
-    found = joined(results)
-    return Column(found.node, found.labels, loose=found.dtype.kind == "f")
+    return joined(results, rows.mask)
 
 
 def _applied(table: Table, function: Any, /, *args: Any, **options: Any) -> Table:
@@ -90,12 +116,7 @@ def _applied(table: Table, function: Any, /, *args: Any, **options: Any) -> Tabl
             raise Untraceable("only a function is applied, and not to categories")
         if column.labels is not None and pd.api.types.is_numeric_dtype(column.dtype):
             raise Untraceable("a function is applied to a nullable column")
-        found = row_by_row(lambda row: tracer().call(function, *row, *args, **options), [column], table.rows)
-        if column.loose and found.labels is not None:
-            raise Untraceable(
-                "it makes labels of numbers that are integers in some draws and floats in others"
-            )
-        return found
+        return row_by_row(lambda row: tracer().call(function, *row, *args, **options), [column], table.rows)
 
     return table.each(one)
 
@@ -118,7 +139,9 @@ def _map(series: Series, arg: Any) -> Table:
         raise Untraceable("it maps categories to random values")
     table = tracer().call(pd.Series, arg) if isinstance(arg, dict) else stand_in(arg)
     slots, there = label_slots(table.rows, series)
-    return series.changed([or_missing(moved(table.data, lambda x: build.take(x, slots))[0], there)])
+    return series.changed(
+        [or_missing(moved(table.data, lambda x: build.take(x, slots))[0], there, series.rows.mask)]
+    )
 
 
 @method("apply", of=[DataFrame])

@@ -16,6 +16,7 @@ from privana.graph.node import Node
 from privana.lifting.pandas.alignment import aligned, is_scalar
 from privana.lifting.pandas.axes import MODERN, Axis
 from privana.lifting.pandas.columns import Column, chosen, joined, moved, or_missing
+from privana.lifting.pandas.dtypes import floats_if, inferred
 from privana.lifting.pandas.functions import at_once, scalar_column
 from privana.lifting.pandas.groups import Groups
 from privana.lifting.pandas.masks import meet
@@ -25,6 +26,9 @@ from privana.lifting.pandas.statistics import NAMES, statistic, summary
 from privana.lifting.pandas.tables import DataFrame, Series, Table, as_list, method, real_only
 from privana.lifting.proxies.base import Entry, Traced
 from privana.lifting.proxies.containers import truth
+from privana.lifting.proxies.promotion import (
+    varying,
+)
 from privana.lifting.proxies.tracer import Untraceable, tracer
 
 MAX_VISITED = 500
@@ -43,21 +47,39 @@ class _Sized(Traced):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupBy(Traced):
+    _live: Table
+    """The table that was grouped, which the code may go on to change."""
     _whole: Table
-    _table: Table
-    """The columns that are aggregated."""
-    _selected: Table
-    """The columns of one group. Unless some were selected, the keys are among them."""
+    _values: Table
+    _chosen: Table
     _groups: Groups
     _as_index: bool
     _in_tuples: bool
     """Whether a single key was given in a list."""
 
+    def _unchanged(self, table: Table) -> Table:
+        """pandas reads the table when the groups are used, and keeps some of what it has read."""
+        now, then = self._live, self._whole
+        added = len(now.data) != len(then.data) and self._chosen is then
+        if added or now.rows is not then.rows or any(a is not b for a, b in zip(now.data, then.data)):
+            raise Untraceable("a table is changed between groupby and the use of its groups")
+        return table
+
+    @property
+    def _table(self) -> Table:
+        """The columns that are aggregated."""
+        return self._unchanged(self._values)
+
+    @property
+    def _selected(self) -> Table:
+        """The columns of one group. Unless some were selected, the keys are among them."""
+        return self._unchanged(self._chosen)
+
     def __getitem__(self, key: Any) -> GroupBy:
         real_only(key)
         if self._whole.ndim == 1:
             raise Untraceable("it selects from the groups of a Series")
-        return replace(self, _table=self._whole[key], _selected=self._whole[key])
+        return replace(self, _values=self._whole[key], _chosen=self._whole[key])
 
     def __getattr__(self, name: str) -> Any:
         if name in NAMES:
@@ -77,8 +99,8 @@ class GroupBy(Traced):
         return self._scalars(how, series, *args, **options)
 
     def _scalars(self, function: Any, table: Table, *args: Any, **options: Any) -> Column:
-        found = joined([scalar_column(x) for x in self._visit(function, table, *args, **options)])
-        return replace(found, loose=found.dtype.kind == "f")
+        results = self._visit(function, table, *args, **options)
+        return joined([scalar_column(x) for x in results], self._groups.axis.mask)
 
     def _members(self, slot: int) -> Node:
         return fused(build.apply("equal", self._groups.codes, slot))
@@ -154,7 +176,7 @@ class GroupBy(Traced):
 
     def _spread(self, column: Column) -> Column:
         groups = self._groups
-        return or_missing(moved([column], groups.spread)[0], groups.gaps)
+        return or_missing(moved([column], groups.spread)[0], groups.gaps, groups.rows.mask)
 
     def transform(self, func: Any, **options: Any) -> Table:
         table = self._table
@@ -168,10 +190,21 @@ class GroupBy(Traced):
         if table.ndim == 2:
             raise Untraceable("a function transforms the groups of several columns")
         column = aligned(np.nan, table.rows)
+        groups, codes = self._groups, []
         for slot, result in enumerate(self._visit(func, table, **options)):
             members = self._members(slot)
-            column = chosen(fused(build.negate(members)), column, aligned(result, table.rows.where(members)))
-        return table.changed([replace(column, loose=True)])
+            part = aligned(result, table.rows.where(members))
+            column, codes = chosen(fused(build.negate(members)), column, part), [*codes, part.code]
+        if column.labels is not None:
+            return table.changed([column])
+        types = (
+            inferred(build.stack(codes), groups.axis.mask, column.dtype)
+            if len(set(codes)) > 1
+            else varying(codes[0], column.dtype)
+        )
+        if types and groups.gaps:
+            types = floats_if(build.negate(groups.gaps), table.rows.mask, types.code)
+        return table.changed([replace(column, types=types)])
 
     def filter(self, func: Any) -> Table:
         groups = self._groups
@@ -196,6 +229,7 @@ class GroupBy(Traced):
         pairs = Groups(series.rows, [*groups.keys, series.column], [*groups.axis.labels.names, series.name])
         owners = build.const(groups.axis.index.get_indexer(pairs.axis.labels.droplevel(-1)))
         axis = pairs.in_order_of_arrival().sorted_by([owners, build.apply("negative", pairs.sizes)])
+        axis = replace(axis, tidy=pairs.axis.tidy)
         totals = build.take(groups.tally(series.column.present()), owners)
         counts = Column(build.apply("divide", pairs.sizes, totals) if normalize else pairs.sizes)
         name = "proportion" if normalize else "count"
@@ -203,7 +237,7 @@ class GroupBy(Traced):
 
     def cumcount(self) -> Series:
         groups = self._groups
-        return Series.of(groups.rows, or_missing(Column(groups.numbers()), groups.gaps))
+        return Series.of(groups.rows, or_missing(Column(groups.numbers()), groups.gaps, groups.rows.mask))
 
     def head(self, n: int = 5) -> Table:
         if n < 0:
@@ -278,4 +312,4 @@ def _groupby(
     whole = values = table.changed()
     if isinstance(whole, DataFrame):
         values = whole.at_columns([i for i, name in enumerate(whole.fixed_header()) if name not in used])
-    return GroupBy(whole, values, whole, groups, as_index, isinstance(by, list) and len(by) == 1)
+    return GroupBy(table, whole, values, whole, groups, as_index, isinstance(by, list) and len(by) == 1)

@@ -12,7 +12,10 @@ import pandas as pd
 
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
-from privana.graph.analysis.support import MAX_VALUES, fused
+from privana.graph.analysis.support import MAX_VALUES, fused, is_finite
+from privana.graph.analysis.zeros import (
+    negative_zeros,
+)
 from privana.graph.node import Array, Node
 from privana.lifting.numpy.reductions import extreme, filled
 from privana.lifting.pandas.axes import MODERN, Axis
@@ -52,7 +55,10 @@ class Groups:
         dropna: bool = True,
         observed: bool = True,
         sort: bool = True,
+        labelled: bool = True,
     ):
+        if labelled and (any(key.types for key in keys) or any(negative_zeros([key.node for key in keys]))):
+            raise Untraceable("keys that are equal may be written differently, as 0 and 0.0 are")
         self.rows, self.keys, self.dropna = rows, keys, dropna
         self.mask = meet(rows.mask, *(key.present() for key in keys if dropna))
         """The rows that are in a group."""
@@ -151,7 +157,13 @@ class Groups:
         return None if valid is None and self.all_seen else build.truth(self.tally(valid))
 
     def total(self, node: Node, valid: Node | None) -> Node:
-        return build.bincount(self._codes(valid), self.count, node)
+        found = build.bincount(self._codes(valid), self.count, node)
+        if node.dtype.kind == "f" or node.dtype == build.INT:
+            return found
+        limits = np.iinfo(node.dtype)  # pandas goes back to the narrow type in the draws where it can
+        if not limits.min <= bounds(found)[0] <= bounds(found)[1] <= limits.max:
+            raise Untraceable(f"the sums of a column of {node.dtype} may not fit in it")
+        return build.cast(found, node.dtype)
 
     def spread(self, values: Node) -> Node:
         """Each row's group's value."""
@@ -166,7 +178,7 @@ class Groups:
             line, starts if name == "min" else build.apply("add", starts, build.apply("subtract", counts, 1))
         )
 
-    def quantile(self, node: Node, valid: Node | None, q: float) -> Node:
+    def quantile(self, node: Node, valid: Node | None, q: float, median: bool = False) -> Node:
         line, starts, counts = self._sorted(node, valid)
         place = build.apply("multiply", build.apply("subtract", counts, 1), float(q))
         below = build.apply("floor", place)
@@ -174,10 +186,11 @@ class Groups:
             build.cast(build.take(line, build.apply("add", starts, build.cast(end, build.INT))), float)
             for end in (below, build.apply("ceil", place))
         )
-        step = build.apply(
-            "multiply", build.apply("subtract", high, low), build.apply("subtract", place, below)
-        )
-        return build.apply("add", low, step)
+        if median:
+            return build.apply("divide", build.apply("add", low, high), 2)
+        share = build.apply("subtract", place, below)
+        between = build.apply("add", low, build.apply("multiply", build.apply("subtract", high, low), share))
+        return between if is_finite(node) else build.where(build.truth(share), between, low)
 
     def _sorted(self, node: Node, valid: Node | None) -> tuple[Node, Node, Node]:
         """The values sorted by group and then by size, where each group starts, and how many it has."""
@@ -199,7 +212,7 @@ class Groups:
 
     def distinct(self, column: Column, dropna: bool) -> Node:
         valid = meet(self.mask, column.present() if dropna else None)
-        pairs = Groups(self.rows.where(valid), [Column(self.codes), column], dropna=False)
+        pairs = Groups(self.rows.where(valid), [Column(self.codes), column], dropna=False, labelled=False)
         if pairs.axis.numbering is not None:
             pairs.rows = Axis(self.rows.index)  # any one row stands for its pair
             return self.tally(meet(valid, pairs.is_end("min")))

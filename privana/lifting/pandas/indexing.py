@@ -19,11 +19,11 @@ from privana.lifting.pandas.elementwise import replaced
 from privana.lifting.pandas.indexes import Index
 from privana.lifting.pandas.masks import implies, meet
 from privana.lifting.pandas.row import Row
-from privana.lifting.pandas.tables import DataFrame, Series, Table, as_list, method, real_only
+from privana.lifting.pandas.tables import DataFrame, RandomName, Series, Table, as_list, method, real_only
 from privana.lifting.proxies.arrays import Numeric, plain
 from privana.lifting.proxies.base import is_traced
-from privana.lifting.proxies.cases import branches, checked_index, each_option
-from privana.lifting.proxies.merge import merge
+from privana.lifting.proxies.cases import branches, checked_index
+from privana.lifting.proxies.merge import each_option, merge
 from privana.lifting.proxies.tracer import Raises, Untraceable, tracer
 
 ALL = slice(None)
@@ -48,13 +48,16 @@ def slot_of(axis: Axis, label: Any) -> int | None:
 def _line(table: Table, leaves: Sequence[Column]) -> Any:
     """One row, from the elements of the table's columns."""
     if isinstance(table, DataFrame) and all(x.labels is None and x.dtype != bool for x in leaves):
-        return Series.of(table.header, joined(leaves))
+        return Series.of(table.header, joined(leaves, table.header.mask), RandomName())
     values = [column.scalar(column.node) for column in leaves]
     return Row(table.fixed_header(), values) if isinstance(table, DataFrame) else values[0]
 
 
 def _at_slot(table: Table, slot: int) -> Any:
-    line = _line(table, [replace(column, node=element(column.node, slot)) for column in table.data])
+    line = _line(
+        table,
+        [replace(column, node=element(column.node, slot), types=column.part_types) for column in table.data],
+    )
     return Series.of(line.rows, line.column, table.rows.index[slot]) if isinstance(line, Series) else line
 
 

@@ -21,7 +21,7 @@ from privana.lifting.proxies.containers import entries
 from privana.lifting.proxies.tracer import Untraceable
 
 
-def _end_to_end(axes: Sequence[Axis], index: Any) -> Axis:
+def end_to_end(axes: Sequence[Axis], index: Any) -> Axis:
     mask = meet(build.concat([axis.flags for axis in axes]))
     if all(axis.in_slot_order for axis in axes):
         return Axis(index, mask)
@@ -47,13 +47,13 @@ def concat(objs: Any, *, axis: Any = 0, ignore_index: bool = False, keys: Any = 
     real = pd.concat(outlines, axis=axis, ignore_index=ignore_index, keys=keys)
     if across:
         rows = union([table.rows for table in tables], sort=False)
-        header = _end_to_end([table.header for table in tables], real.columns)
+        header = end_to_end([table.header for table in tables], real.columns)
         if ignore_index and not header.fixed:
             raise Untraceable("it numbers columns that may not be there")
         return DataFrame(rows, header, [column for table in tables for column in reindexed(table, rows)])
     if len(kinds) > 1 or not (ignore_index or all(table.rows.numbering is None for table in tables)):
         raise Untraceable("it joins a Series to a frame, or keeps row numbers that are random")
-    rows = _end_to_end([table.rows for table in tables], real.index)
+    rows = end_to_end([table.rows for table in tables], real.index)
     rows = rows.renumbered() if ignore_index else rows
     if kinds == {Series}:
         return Series.of(rows, joined([table.column for table in tables]), real.name)
@@ -119,7 +119,7 @@ def _merge(
         for i, (name, column) in enumerate(zip(left.header.index, left.data))
     ]
     rows = left.rows.where(there) if how == "inner" else left.rows
-    data = [*kept, *(column if how == "inner" else or_missing(column, there) for column in added)]
+    data = [*kept, *(column if how == "inner" else or_missing(column, there, rows.mask) for column in added)]
     return DataFrame(rows.renumbered(), Axis(real.columns.infer_objects()), data)
 
 

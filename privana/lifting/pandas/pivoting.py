@@ -10,15 +10,21 @@ import pandas as pd
 
 from privana.graph import build
 from privana.lifting.numpy.registry import rule
+from privana.lifting.pandas.alignment import located, reindexed
+from privana.lifting.pandas.assignment import with_column, with_row
 from privana.lifting.pandas.axes import MODERN, Axis
-from privana.lifting.pandas.columns import Column, chosen, joined, moved
+from privana.lifting.pandas.columns import Column, chosen, joined, moved, or_missing
 from privana.lifting.pandas.groupby import grouped
 from privana.lifting.pandas.groups import Groups
 from privana.lifting.pandas.joining import concat
 from privana.lifting.pandas.masks import meet
-from privana.lifting.pandas.statistics import statistic
-from privana.lifting.pandas.tables import DataFrame, Series, as_list, attribute, method, real_only
+from privana.lifting.pandas.statistics import Whole, statistic
+from privana.lifting.pandas.tables import DataFrame, Series, Table, as_list, attribute, method, real_only
+from privana.lifting.proxies.promotion import (
+    CODES,
+)
 from privana.lifting.proxies.tracer import Untraceable, tracer
+from privana.values.written import FLOAT
 
 
 @method("unstack", of=[Series])
@@ -36,14 +42,21 @@ def unstack(series: Series, level: Any = -1, fill_value: Any = None) -> DataFram
     axes = [Axis(down), Axis(across)]
     if there is not None:
         fill = np.nan if fill_value is None else fill_value
-        if not (_is_total(series) and fill == 0):
-            cells = chosen(build.reshape(there, (grid.size,)), cells, fill)
+        seen = build.reduce("any", there), build.reduce("any", build.rearrange(there, np.transpose))
+        if not (_is_total(series) and fill == 0 and (type(fill) is int or cells.code is CODES[FLOAT])):
+            shown = build.reshape(build.both(build.reshape(seen[0], (-1, 1)), seen[1]), (grid.size,))
+            cells = or_missing(cells, build.reshape(there, (grid.size,)), shown, fill)
         elif (grid < 0).any():
             cells = chosen(build.const(grid.ravel() >= 0), cells, 0)
-        seen = build.reduce("any", there), build.reduce("any", build.rearrange(there, np.transpose))
         axes = [axis.where(own) for axis, own in zip(axes, seen)]
     if not old.tidy:  # where a level has unused values, pandas orders the others by their first row
         axes = [replace(axis, open_order=True) for axis in axes]
+    elif old.firsts is not None:
+        last = np.iinfo(np.int64).max
+        firsts = build.where(there or build.TRUE, build.gather(old.firsts, np.maximum(grid, 0)), last)
+        keys = firsts, build.rearrange(firsts, np.transpose)
+        axes = [axis.sorted_by([build.reduce("min", key)]) for axis, key in zip(axes, keys)]
+        axes[0] = replace(axes[0], open_order=down.nlevels > 1)
     return DataFrame(axes[0], axes[1], _columns(cells, build.positions(grid.shape)))
 
 
@@ -54,7 +67,7 @@ def _is_total(series: Series) -> bool:
 
 
 def _columns(cells: Column, grid: Any) -> list[Column]:
-    return [replace(cells, node=build.gather(cells.node, line)) for line in grid.T]
+    return [replace(cells, node=build.gather(cells.node, line), types=cells.part_types) for line in grid.T]
 
 
 @attribute("T", of=[DataFrame])
@@ -62,7 +75,7 @@ def _columns(cells: Column, grid: Any) -> list[Column]:
 def _transpose(frame: DataFrame) -> DataFrame:
     tracer().step(frame.rows.size)
     grid = build.positions((frame.header.size, frame.rows.size))
-    return DataFrame(frame.header, frame.rows, _columns(joined(frame.data), grid))
+    return DataFrame(frame.header, frame.rows, _columns(joined(frame.data, frame.header.mask), grid))
 
 
 @method("stack", of=[DataFrame])
@@ -72,7 +85,7 @@ def _stack(frame: DataFrame) -> Series:
         raise Untraceable("this form of stack is not traced")
     down, across = np.indices((rows.size, header.size)).reshape(2, -1)
     mask = meet(build.gather(rows.flags, down), build.gather(header.flags, across))
-    (cells,) = moved([joined(frame.data)], lambda x: build.gather(x, across * rows.size + down))
+    (cells,) = moved([joined(frame.data, header.mask)], lambda x: build.gather(x, across * rows.size + down))
     return Series.of(Axis(pd.DataFrame(0, rows.labels, header.labels).stack().index, mask), cells)
 
 
@@ -93,9 +106,11 @@ def _pivot_table(
     columns: Any = None,
     aggfunc: Any = "mean",
     fill_value: Any = None,
+    margins: bool = False,
     *,
+    margins_name: str = "All",
     observed: bool = MODERN,
-) -> DataFrame:
+) -> Table:
     if index is None or columns is None or len(as_list(columns)) > 1 or pd.api.types.is_list_like(values):
         raise Untraceable("pivot_table is traced for one column of values, row keys and one column key")
     real_only(values)
@@ -103,7 +118,31 @@ def _pivot_table(
         raise Untraceable("pivot_table is traced for one column of values, or for the size")
     groups, _ = grouped(data, [*as_list(index), *as_list(columns)], observed=observed)
     column = data.data[0 if values is None else data.slot(values)]
-    return _pivoted(groups, statistic("size" if aggfunc is len else aggfunc, groups, column), fill_value)
+    name = "size" if aggfunc is len else aggfunc
+    table = _pivoted(groups, statistic(name, groups, column), fill_value)
+    if not margins:
+        return table
+    if values is None or len(groups.keys) > 2 or not (MODERN and groups.all_seen):
+        raise Untraceable("margins are traced for one column of values by two keys")
+    return _with_margins(table, groups, name, column, margins_name)
+
+
+def _with_margins(table: DataFrame, groups: Groups, name: str, column: Column, label: str) -> Table:
+    """The margins are statistics of the rows that lack neither a key nor the value."""
+    rows = groups.rows.where(meet(groups.mask, column.present()))
+    tracer().fault(build.negate(rows.occupied()), raises=False)
+    sides = []
+    for key, axis in zip(groups.keys, (table.rows, table.header)):
+        own = Groups(rows, [key])
+        sides.append(reindexed(Series.of(own.axis, statistic(name, own, column)), axis)[0])
+        if column.present() is not None:  # a label all of whose values are missing has no margin
+            lacking = build.negate(located(own.axis, axis)[1] or build.TRUE)
+            tracer().fault(build.both(lacking, axis.flags), raises=False)
+    if (whole := statistic(name, Whole(rows), column)).types and not column.types:
+        whole = Column(build.cast(whole.node, column.node.dtype))
+    down, across = (Column(build.cast(side.node, whole.node.dtype), types=whole.part_types) for side in sides)
+    table = with_column(table, label, down)
+    return with_row(table, label, Series.of(table.header, joined([across, whole])))
 
 
 @rule(pd.crosstab)

@@ -18,6 +18,7 @@ from privana.lifting.pandas.masks import meet
 from privana.lifting.pandas.sorting import sort_key
 from privana.lifting.pandas.statistics import NAMES, Whole, statistic, summary
 from privana.lifting.pandas.tables import DataFrame, Series, Table, axis_number, method, real_only
+from privana.lifting.proxies.arrays import is_narrow
 from privana.lifting.proxies.tracer import Untraceable, tracer
 
 
@@ -36,12 +37,12 @@ def _reduced(
     frame = numeric_columns(table) if numeric_only else table
     if axis_number(axis) == 0:
         results = [statistic(name, Whole(frame.rows), column, *args, **options) for column in frame.data]
-        return Series.of(frame.header, joined(results))
-    flat = joined(frame.data)
+        return Series.of(frame.header, joined(results, frame.header.mask))
+    flat = joined(frame.data, frame.header.mask)
     grid = build.rearrange(flat.node, lambda index: index.reshape(len(frame.data), -1).T)
     across = Whole(frame.header, (frame.rows.size,))
     return Series.of(
-        frame.rows, statistic(name, across, Column(grid, flat.labels, flat.loose), *args, **options)
+        frame.rows, statistic(name, across, Column(grid, flat.labels, flat.types), *args, **options)
     )
 
 
@@ -108,10 +109,12 @@ def _cumsum(table: Table) -> Table:
     def one(column: Column) -> Column:
         if column.labels is not None:
             raise Untraceable("running sums are traced for plain numbers")
+        if is_narrow(column.dtype):
+            raise Untraceable("running sums of narrow numbers are not traced")
         terms = filled(column.node, meet(rows.mask, column.present()), 0)
         sums = build.cumsum(build.take(terms, rows.permutation) if rows.order else terms)
         sums = build.take(sums, rows.rank) if rows.order else sums
-        return or_missing(Column(sums, loose=column.loose), column.present())
+        return or_missing(Column(sums, types=column.part_types), column.present(), rows.mask)
 
     return table.each(one)
 

@@ -21,7 +21,7 @@ from privana.lifting.proxies.tracer import Untraceable, tracer
 def outline(table: Table) -> Any:
     """A real table with the labels of all the slots."""
     if isinstance(table, Series):
-        return pd.Series(0, table.rows.index, name=table.name)
+        return pd.Series(0, table.rows.index, name=table.header.index[0])
     return pd.DataFrame(0, table.rows.index, table.header.index)
 
 
@@ -127,7 +127,13 @@ def _reindex(
     data = [
         filled_with(fill_value, table.rows.size)
         if slot < 0
-        else chosen(build.TRUE if there is None else build.gather(there, i), table.data[slot], fill_value)
+        else chosen(
+            build.TRUE if there is None else build.gather(there, i),
+            table.data[slot],
+            fill_value,
+            table.rows.mask,
+            False,
+        )
         for i, slot in enumerate(range(header.size) if slots is None else slots)
     ]
     return table.changed(data, header=header)

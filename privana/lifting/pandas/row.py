@@ -13,6 +13,9 @@ from privana.graph.analysis.support import fused
 from privana.lifting.pandas.columns import Column
 from privana.lifting.pandas.tables import DataFrame
 from privana.lifting.proxies.base import Entry, Traced
+from privana.lifting.proxies.promotion import (
+    promoted,
+)
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.layouts import Value
 
@@ -27,7 +30,8 @@ class Row(Traced):
         if not all(column.labels is None and column.dtype != bool for column in frame.data):
             return frame.data
         dtype = np.result_type(*(column.dtype for column in frame.data))
-        return [Column(fused(build.cast(column.node, dtype))) for column in frame.data]
+        types = promoted([column.code for column in frame.data], dtype)
+        return [Column(fused(build.cast(column.node, dtype)), types=types) for column in frame.data]
 
     def __getitem__(self, name: Any) -> Any:
         if isinstance(name, list):

@@ -10,14 +10,15 @@ import pandas as pd
 
 from privana.graph import build
 from privana.graph.analysis.support import fused
+from privana.lifting.pandas.alignment import listed
 from privana.lifting.pandas.columns import tabulated
 from privana.lifting.pandas.elementwise import membership
 from privana.lifting.pandas.indexes import Index
 from privana.lifting.pandas.indexing import sliced
-from privana.lifting.pandas.masks import meet
+from privana.lifting.pandas.masks import implies, meet
 from privana.lifting.pandas.tables import DataFrame, Series, Table, as_list, axis_number, method
 from privana.lifting.proxies.base import is_traced
-from privana.lifting.proxies.tracer import Untraceable
+from privana.lifting.proxies.tracer import Untraceable, tracer
 
 method("copy")(lambda table: table.changed())
 method("head")(lambda table, n=5: sliced(table, slice(None, n)))
@@ -43,10 +44,16 @@ def _drop(
     if index is None:
         return table.changed()
     if isinstance(index, Index) and index.axis.same_slots(table.rows) and table.rows.index.is_unique:
+        if errors == "raise" and not implies(index.axis.mask, table.rows.mask):
+            tracer().fault(build.both(index.axis.flags, build.negate(table.rows.flags)))
         return table.keep(build.negate(index.axis.flags))
     if table.rows.labels.nlevels > 1:
         raise Untraceable("it drops labels from an index of several levels")
     index = index if is_traced(index) else as_list(index)
+    if errors == "raise":
+        wanted, there = listed(index)
+        known = membership(wanted, Series.of(table.rows, table.rows.level()), None).node
+        tracer().fault(build.both(build.negate(known), there or build.TRUE))
     return table.keep(build.negate(membership(table.rows.level(), index, None).node))
 
 

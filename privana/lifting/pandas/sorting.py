@@ -63,7 +63,7 @@ def _quicksorted(rows: Axis, column: Column, ascending: bool) -> Axis:
     noisy = any(x.op == "random" and x.dtype.kind == "f" and x.shape == key.shape for x in terms)
     if noisy or (key.op == "const" and len(np.unique(key.param)) == key.size):  # there are no ties
         return replace(rows, order=(key,), open_order=False, tidy=False)
-    if rows.open_order or column.loose:
+    if rows.open_order or column.types:
         return replace(rows, open_order=True, tidy=False)
     call = _Quicksort(column.labels and column.labels.series().array, ascending, 2e-5 + 3e-8 * rows.size)
     arguments = [column.node, rows.permutation, build.reduce("sum", rows.flags)]
@@ -112,7 +112,7 @@ def _sort_index(table: Table, *, axis: Any = 0, ascending: bool = True) -> Table
     if not old.labels.is_unique:
         raise Untraceable("it sorts labels that repeat")
     slots = pd.Series(np.arange(old.size), old.labels).sort_index(ascending=ascending).to_numpy()
-    cleared = replace(old, order=(), open_order=False)
+    cleared = replace(old, order=(), open_order=False, tidy=old.tidy and old.firsts is None)
     if isinstance(table, DataFrame) and across:
         return table.changed(header=cleared).at_columns(slots)
     moving = (np.diff(slots) < 0).any()

@@ -9,15 +9,25 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from privana.graph import build
-from privana.graph.analysis.support import fused
+from privana.graph.analysis.support import fused, is_finite
+from privana.graph.analysis.zeros import (
+    has_density,
+)
 from privana.graph.node import Node
 from privana.lifting.numpy import ordering, reductions
+from privana.lifting.numpy.registry import in_full_precision
 from privana.lifting.pandas.axes import Axis
 from privana.lifting.pandas.columns import Column
+from privana.lifting.pandas.dtypes import floats_if
 from privana.lifting.pandas.groups import Groups
 from privana.lifting.pandas.masks import meet
 from privana.lifting.pandas.tables import real_only
-from privana.lifting.proxies.tracer import Untraceable
+from privana.lifting.proxies.arrays import is_narrow
+from privana.lifting.proxies.promotion import (
+    code_of,
+    varying,
+)
+from privana.lifting.proxies.tracer import Untraceable, tracer
 
 
 @dataclass(frozen=True)
@@ -49,13 +59,15 @@ class Whole:
         beyond = reductions.extreme(node.dtype, high=name == "min")
         return build.reduce(name, fused(reductions.filled(node, self._mask(valid), beyond)))
 
-    def quantile(self, node: Node, valid: Node | None, q: float) -> Node:
+    def quantile(self, node: Node, valid: Node | None, q: float, median: bool = False) -> Node:
+        if not median and not is_finite(node):  # NumPy's interpolation makes NaN of an infinity
+            tracer().fault(build.apply("isinf", node), raises=False)
         return ordering.quantile(node, self._mask(valid), q)
 
     def distinct(self, column: Column, dropna: bool) -> Node:
         if self.lead:
             raise Untraceable("the distinct values of each row are not traced")
-        return build.reduce("sum", Groups(self.rows, [column], dropna=dropna).axis.flags)
+        return build.reduce("sum", Groups(self.rows, [column], dropna=dropna, labelled=False).axis.flags)
 
 
 Over: TypeAlias = Whole | Groups
@@ -66,10 +78,14 @@ def _sum(over: Over, node: Node, valid: Node | None) -> Node:
 
 
 def _mean(over: Over, node: Node, valid: Node | None) -> Node:
+    node = build.cast(node, build.INT) if node.dtype.kind in "iu" else node
     return build.apply("divide", _sum(over, node, valid), over.tally(valid))
 
 
 def _var(over: Over, node: Node, valid: Node | None, ddof: int = 1) -> Node:
+    if isinstance(over, Groups) and node.dtype.kind == "f" and not has_density(node):
+        # pandas updates a running mean, so equal values have no spread at all. Their float mean may miss them.
+        node = build.apply("subtract", node, over.spread(over.extreme("min", node, valid)))
     squares = build.apply("square", build.apply("subtract", node, over.spread(_mean(over, node, valid))))
     freedom = build.apply("subtract", over.tally(valid), ddof)
     variance = build.apply("divide", over.total(squares, valid), freedom)
@@ -89,10 +105,10 @@ def _or_nan(over: Over, found: Node, valid: Node | None) -> Node:
     return found if there is None else build.where(there, found, np.nan)
 
 
-def _quantile(over: Over, node: Node, valid: Node | None, q: float = 0.5) -> Node:
+def _quantile(over: Over, node: Node, valid: Node | None, q: float = 0.5, median: bool = False) -> Node:
     if not 0 <= q <= 1:
         raise Untraceable("a quantile is outside 0 to 1")
-    return _or_nan(over, over.quantile(node, valid, q), valid)
+    return _or_nan(over, over.quantile(node, valid, q, median), valid)
 
 
 def _any(over: Over, node: Node, valid: Node | None) -> Node:
@@ -106,7 +122,7 @@ _OF_NUMBERS: dict[str, Callable[..., Node]] = {
     "std": _std,
     "min": lambda over, node, valid: _or_nan(over, over.extreme("min", node, valid), valid),
     "max": lambda over, node, valid: _or_nan(over, over.extreme("max", node, valid), valid),
-    "median": lambda over, node, valid: _quantile(over, node, valid),
+    "median": lambda over, node, valid: _quantile(over, node, valid, median=True),
     "quantile": _quantile,
     "any": _any,
     "all": lambda over, node, valid: build.negate(_any(over, build.negate(node), valid)),
@@ -129,11 +145,22 @@ def statistic(name: Any, over: Over, column: Column, *args: Any, **options: Any)
     one_number = isinstance(over, Whole) and not over.lead
     if column.labels is not None and name not in ("sum", "any", "all") and not one_number:
         raise Untraceable(f"the {name} of a nullable column may be NA")
+    if name not in ("min", "max", "any", "all"):
+        in_full_precision(node)
+    if name == "quantile" and node.dtype.itemsize < 8:
+        raise Untraceable("quantiles of flags and narrow integers are not traced")
     found = _OF_NUMBERS[name](over, node, valid, *args, **options)
-    loose = name in ("sum", "min", "max") and (column.loose or node.dtype.kind != "f")
     if node.dtype.kind == found.dtype.kind == "f":
         found = build.cast(found, node.dtype)
-    return Column(found, loose=loose and found.dtype.kind == "f")
+    if name not in ("sum", "min", "max") or found.dtype.kind != "f":
+        return Column(found)
+    code, there = column.types.code if column.types else code_of(node.dtype, None), over.occupied(valid)
+    if name == "sum" or there is None:
+        return Column(found, types=varying(code, found.dtype))
+    if is_narrow(node.dtype) and node.dtype.kind != "f":
+        raise Untraceable("the extremes of narrow integers may be missing")
+    shown = over.axis.mask if isinstance(over, Groups) else None
+    return Column(found, types=floats_if(build.negate(there), shown, code, build.const(np.nan)))
 
 
 def summary(over: Over, column: Column) -> dict[str, Column]:

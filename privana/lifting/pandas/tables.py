@@ -4,24 +4,32 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from privana.graph import build
+from privana.graph.analysis.support import fused
 from privana.graph.node import Array, Node
 from privana.lifting.numpy.registry import rule
 from privana.lifting.pandas.axes import Axis
 from privana.lifting.pandas.columns import Column, chosen, element, moved
 from privana.lifting.pandas.masks import alike
 from privana.lifting.proxies.base import Entry, Traced, is_traced
+from privana.lifting.proxies.convert import THAW
+from privana.lifting.proxies.promotion import (
+    Types,
+    varying,
+)
 from privana.lifting.proxies.selections import Selection
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.columns import Coded
 from privana.values.layouts import Frame, Labelled, Tensor, Value
+from privana.values.written import Ordered, Typed
 
 Meaning = TypeVar("Meaning", bound=Callable[..., Any])
 _MEANINGS: dict[tuple[type, Any], Callable[..., Any]] = {}
@@ -62,8 +70,11 @@ class Table(Traced):
     def renumbered(self, wanted: bool = True) -> Self:
         return self.changed(rows=self.rows.renumbered() if wanted else None)
 
-    def become(self, other: Table) -> None:
-        """Change in place."""
+    def become(self, other: Table, in_place: bool = False) -> None:
+        """Change into another. With ``in_place``, pandas may write to the memory of the columns."""
+        for old, new in zip(self.data, other.data) if in_place else ():
+            for buffer in tracer().exposed.get(old.node, ()) if old is not new else ():
+                buffer.stale = True
         guard = tracer().guard(self)
         new = other if guard is None else other.merged(guard, self)
         self.__dict__.update(rows=new.rows, header=new.header, data=list(new.data))
@@ -75,7 +86,7 @@ class Table(Traced):
                 raise Untraceable("a random branch chooses between tables with different labels")
             mask = mine.mask if alike(mine.mask, theirs.mask) else build.where(test, mine.flags, theirs.flags)
             axes.append(replace(mine, mask=mask, tidy=False))
-        data = [a if a is b else chosen(test, a, b) for a, b in zip(self.data, other.data)]
+        data = [a if a is b else _one_of(test, a, b) for a, b in zip(self.data, other.data)]
         return self.changed(data, *axes)
 
     def __getattr__(self, name: str) -> Any:
@@ -112,9 +123,7 @@ class Table(Traced):
         return tracer().call(self.real.__contains__, self, key)
 
     def operate(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
-        from privana.lifting.pandas.arithmetic import operated
-
-        return operated(function, operands)
+        return _MEANINGS[type(self), "operate"](function, operands)
 
     def length(self) -> Any:
         return self.rows.length()
@@ -125,9 +134,15 @@ class Table(Traced):
     def freeze(self) -> Value:
         rows, header = self.rows.settled(), self.header.settled()
         if header.order:
-            raise Untraceable("the order of the columns is random")
+            value = self.changed(header=replace(header, order=())).freeze()
+            return Value(Ordered(value.layout), (*value.nodes, header.rank))
         if not all(axis.fixed or axis.index.is_unique for axis in (rows, header)):
             raise Untraceable("labels that repeat are filtered or sorted")
+        for names in (header.index, rows.index, rows.index.names, header.index.names):
+            if getattr(names, "dtype", object) == object and any(
+                isinstance(name, RandomName) for name in names
+            ):
+                raise Untraceable(RandomName.REASON)
         numbers = [] if rows.numbering is None or rows.numbering.same_places(rows) else [rows.level().node]
         layout = Frame(
             header.labels,
@@ -139,10 +154,31 @@ class Table(Traced):
             order=tuple(Tensor(node.shape, node.dtype) for node in rows.order),
             numbers=tuple(Tensor(node.shape, node.dtype) for node in numbers),
         )
-        return Value(layout, (rows.flags, header.flags, *(x.node for x in self.data), *rows.order, *numbers))
+        nodes = (rows.flags, header.flags, *(x.node for x in self.data), *rows.order, *numbers)
+        types = {i: column.types for i, column in enumerate(self.data) if column.types}
+        if not types:
+            return Value(layout, nodes)
+        evident = tuple(i for i, own in types.items() if own.evident and alike(own.rows, rows.mask))
+        return Value(Typed(layout, tuple(types), evident), (*nodes, *(own.known() for own in types.values())))
 
     def __repr__(self) -> str:
         return f"a random {self.real.__name__}"
+
+
+def _one_of(test: Node, yes: Column, no: Column) -> Column:
+    """The column of one table or of another."""
+    if yes.labels or no.labels or (yes.dtype == bool) != (no.dtype == bool):
+        if yes.dtype != no.dtype:
+            raise Untraceable("a random branch chooses between columns of different kinds")
+        return chosen(test, yes, no)
+    node = fused(build.where(test, yes.node, no.node))
+    return Column(node, types=varying(build.where(test, yes.code, no.code), node.dtype))
+
+
+class RandomName:
+    """The name of a row that a random position or label chose. Whatever would show it is not traced."""
+
+    REASON = "the name of a row says which row it is, and that is random"
 
 
 class Series(Table):
@@ -158,7 +194,9 @@ class Series(Table):
 
     @property
     def name(self) -> Any:
-        return self.header.index[0]
+        if isinstance(name := self.header.index[0], RandomName):
+            raise Untraceable(RandomName.REASON)
+        return name
 
     def item_at(self, slot: int, native: bool = False) -> Any:
         return self.column.scalar(element(self.column.node, slot), native)
@@ -225,7 +263,7 @@ class _Method:
         if name in ("insert", "pop"):
             return _MEANINGS[type(self._table), self._real](self._table, *args, **options)
         result = tracer().call(self._real, self._table, *args, **options)
-        return self._table.become(result) if inplace else result
+        return self._table.become(result, in_place=True) if inplace else result
 
 
 def _dispatch(real: Callable[..., Any], table: Any, /, *args: Any, **options: Any) -> Any:
@@ -265,15 +303,22 @@ def stand_in(value: Any) -> Any:
     return value
 
 
-def thawed(layout: Frame, nodes: Sequence[Node]) -> Table:
+def _thawed(layout: Frame, nodes: Sequence[Node], types: Mapping[int, Types] = MappingProxyType({})) -> Table:
     mask, present, columns, keys, numbers = layout.parts(nodes)
     rows = Axis(layout.index).where(mask).sorted_by(keys)
     rows = rows.numbered_by(*numbers) if numbers else rows.renumbered() if layout.renumbered else rows
     data = [
-        Column(node, Coded(own.labels, dtype) if isinstance(own, Labelled) else None)
-        for own, dtype, node in zip(layout.columns, layout.dtypes, columns)
+        Column(
+            node,
+            Coded(own.labels, dtype) if isinstance(own, Labelled) else None,
+            types.get(i) and Types(types[i].code),
+        )
+        for i, (own, dtype, node) in enumerate(zip(layout.columns, layout.dtypes, columns))
     ]
     return (Series if layout.series else DataFrame)(rows, Axis(layout.names).where(present), data)
+
+
+THAW[Frame] = _thawed
 
 
 def real_only(*values: Any) -> None:

@@ -10,12 +10,20 @@ from typing import Any
 import numpy as np
 
 from privana.graph import build
-from privana.graph.analysis.bounds import bounds
+from privana.graph.analysis.bounds import bounds, decided
 from privana.graph.kernels import MAPS
 from privana.graph.node import Array, Node, Shape
 from privana.lifting.proxies.base import Entry, Traced, is_traced, root_of
+from privana.lifting.proxies.promotion import (
+    Types,
+    code_of,
+    through,
+    typed,
+    widest,
+)
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.layouts import Tensor, Value
+from privana.values.written import BOOL, FLOAT, TYPES
 
 MAX_UNROLLED = 100_000
 _UFUNCS = {
@@ -86,12 +94,18 @@ class Buffer:
         self._node = node
         self._written: dict[int, Node] = {}
         self.dtype = node.dtype
+        self.stale = False
+        """Whether the table that the array was taken from has been written to since."""
         tracer().born(self)
 
     def element(self, position: int) -> Node:
+        if self.stale:
+            self.whole()
         return self._written.get(position) or build.gather(self._node, position)
 
     def whole(self) -> Node:
+        if self.stale:
+            raise Untraceable("it reads an array that may share the memory of a table that has changed")
         if self._written:
             written, self._written = self._written, {}
             self.write(np.array(list(written)), build.concat(list(written.values())))
@@ -112,7 +126,16 @@ class Numeric(ArrayLike):
 
     priority = 1
 
-    def __init__(self, node: Node, native: bool = False):
+    def __init__(self, node: Node, native: bool = False, types: Types | None = None):
+        if native and not node.shape and node.dtype.itemsize < 8 and node.dtype != bool:
+            node = build.cast(
+                node, build.FLOAT if node.dtype.kind == "f" else build.INT
+            )  # Python has one width
+        elif native and not node.shape and node.dtype.kind == "u":
+            tracer().fault(build.apply("greater", node, np.uint64(2**63 - 1)), raises=False)
+            node = build.cast(node, build.INT)
+        self.types = types
+        """Set if the real type is random, so that ``dtype`` is only the widest."""
         self.shape: Shape = node.shape
         self.dtype = node.dtype
         self.native = native and not node.shape
@@ -123,13 +146,13 @@ class Numeric(ArrayLike):
         self._is_view = False
 
     @staticmethod
-    def view(buffer: Buffer, index: Array) -> Numeric:
+    def view(buffer: Buffer, index: Array, types: Types | None = None) -> Numeric:
         """The elements of a buffer at some flat positions, sharing its memory."""
         if index.ndim == 0:
-            return Numeric(buffer.element(int(index)))
+            return Numeric(buffer.element(int(index)), types=types)
         view = Numeric.__new__(Numeric)
         view.shape, view.dtype, view.native, view.buffer = index.shape, buffer.dtype, False, buffer
-        view._seen, view._index, view._is_view = build.FALSE, index, True
+        view._seen, view._index, view._is_view, view.types = build.FALSE, index, True, types
         return view
 
     @property
@@ -137,6 +160,16 @@ class Numeric(ArrayLike):
         if self.buffer is not None and (whole := self.buffer.whole()) is not self._seen:
             self._seen, self._node = whole, build.gather(whole, self._index) if self._is_view else whole
         return self._node
+
+    @property
+    def code(self) -> Node:
+        """The code of the real type."""
+        return code_of(self.dtype, self.types)
+
+    @property
+    def part_types(self) -> Types | None:
+        """The types of some of the elements, which may not show them as all of them do."""
+        return self.types and Types(self.types.code)
 
     @property
     def index(self) -> Array:
@@ -157,8 +190,10 @@ class Numeric(ArrayLike):
         """Apply a NumPy function that only moves elements. The result is a view if NumPy's would be."""
         index = np.asarray(move(self.index))
         if self.buffer is not None and (index.ndim == 0 or root_of(index) is root_of(self.index)):
-            return Numeric.view(self.buffer, index)
-        return Numeric(build.gather(self.buffer.whole() if self.buffer else self._node, index))
+            return Numeric.view(self.buffer, index, self.part_types)
+        return Numeric(
+            build.gather(self.buffer.whole() if self.buffer else self._node, index), types=self.part_types
+        )
 
     def operate(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         if function is operator.matmul:
@@ -168,7 +203,7 @@ class Numeric(ArrayLike):
         name = name or function.__name__
         if name not in MAPS:
             raise Untraceable(f"{name} is not traced")
-        inputs = []
+        inputs, typed_inputs = [], {}
         for operand in operands:
             if type(operand) in _NATIVE:
                 inputs.append(operand)
@@ -183,15 +218,30 @@ class Numeric(ArrayLike):
                 raise Untraceable("it repeats a sequence a random number of times")
             operand = numeric(operand)
             native = native and operand.native
+            if operand.native and (
+                widths := [
+                    x.dtype
+                    for x in operands
+                    if isinstance(x, Numeric | np.ndarray | np.generic) and is_narrow(x.dtype)
+                ]
+            ):
+                operand = _weak(operand, widths[0], name)
+            if operand.types:
+                typed_inputs[len(inputs)] = operand.code
             inputs.append(operand.node)
         if (name in _LOGICAL or name == "invert") and all(build.as_node(x).dtype == bool for x in inputs):
             name = _LOGICAL.get(name) or (name if native else "logical_not")
         node = _as_python(name, inputs) if native else build.apply(name, *inputs)
+        if node.dtype.kind in "iu":
+            within_width(inputs)
         if name in ("equal", "not_equal"):
             tracer().equalities.append(node)
         elif node.applies("power") and node.dtype.kind == "i" and bounds(node.inputs[1])[0] < 0:
             tracer().fault(build.apply("less", node.inputs[1], 0))
-        return Numeric(node, native)
+        if not typed_inputs:
+            return Numeric(node, native)
+        codes = [typed_inputs.get(i) or code_of(build.as_node(x).dtype, None) for i, x in enumerate(inputs)]
+        return _with_types(name, node, codes, native)
 
     def truth(self) -> Node:
         if self.shape and self.size != 1:
@@ -207,16 +257,74 @@ class Numeric(ArrayLike):
         if self.length() > MAX_UNROLLED:
             raise Untraceable(f"it loops over more than {MAX_UNROLLED:,} elements")
         assert self.buffer is not None
-        return ((Numeric.view(self.buffer, self.index[i, ...]), None) for i in range(self.shape[0]))
+        return (
+            (Numeric.view(self.buffer, self.index[i, ...], self.part_types), None)
+            for i in range(self.shape[0])
+        )
 
     def example(self) -> Any:
+        if self.types and not self.shape:
+            return super().example()
         return Tensor((1,) * self.ndim, self.dtype, self.native).decode([np.ones((1,) * self.ndim)])
 
     def freeze(self) -> Value:
-        return Value(Tensor(self.shape, self.dtype, self.native), (self.node,))
+        return typed(Value(Tensor(self.shape, self.dtype, self.native), (self.node,)), self.types)
 
     def __repr__(self) -> str:
         return "a random array" if self.shape else "a random number"
+
+
+def is_narrow(dtype: np.dtype[Any]) -> bool:
+    """Whether numbers of this dtype wrap round, or are rounded, where Python's own are not."""
+    return dtype.kind == "u" or (dtype.kind != "b" and dtype.itemsize < 8)
+
+
+def within_width(operands: Sequence[Any]) -> None:
+    """NumPy does not widen narrow integers for a Python integer that they cannot hold."""
+    narrow = [
+        x.dtype for x in operands if isinstance(x, Node) and x.dtype.kind in "iu" and is_narrow(x.dtype)
+    ]
+    for limits in map(np.iinfo, narrow):
+        if any(type(x) is int and not limits.min <= x <= limits.max for x in operands):
+            raise Untraceable(f"an integer does not fit in {limits.dtype}")
+
+
+def _weak(number: Numeric, dtype: np.dtype[Any], name: str) -> Numeric:
+    """One of Python's own numbers takes the narrow type of what it meets."""
+    if number.types:
+        raise Untraceable(f"a number whose type is random meets a {dtype}")
+    if dtype.kind != "f":
+        if (
+            number.dtype.kind != "i"
+            or name == "divide"
+            or name.startswith(("less", "greater"))
+            or "equal" in name
+        ):
+            return number
+        limits = np.iinfo(dtype)
+        beyond = (
+            build.apply(test, number.node, end)
+            for test, end in (("less", limits.min), ("greater", min(limits.max, 2**63 - 1)))
+        )
+        tracer().fault(build.either(*map(decided, beyond)))
+    return Numeric(build.cast(number.node, dtype))
+
+
+def _with_types(name: str, node: Node, codes: list[Node], native: bool) -> Numeric:
+    """The result of an operation on numbers whose type is random."""
+    if node.dtype == bool:
+        return Numeric(node, native)
+    if (
+        not native
+        and name in ("add", "subtract", "negative", "invert")
+        and bounds(code := widest(codes))[0] == BOOL
+    ):
+        tracer().fault(build.apply("equal", code, BOOL), raises=False)  # NumPy's own bools do not count
+    types = through(name, codes, node.dtype, native and not name.startswith("bitwise"))
+    if types and node.dtype.kind == "f" and name in ("negative", "multiply", "floor_divide", "remainder"):
+        whole = build.apply("less", types.code, FLOAT)
+        node = build.apply("add", node, build.where(whole, 0.0, -0.0))  # an integer has no negative zero
+    return Numeric(node, native, types)
 
 
 def _as_python(name: str, inputs: list[Any]) -> Node:
@@ -228,7 +336,7 @@ def _as_python(name: str, inputs: list[Any]) -> Node:
     if name in ("divide", "floor_divide", "remainder"):
         tracer().fault(build.apply("equal", nodes[1], 0))
     elif name == "power" and result.dtype.kind == "f" and not (type(inputs[1]) is int and inputs[1] >= 0):
-        tracer().fault(build.negate(build.apply("isfinite", result)))
+        tracer().fault(build.negate(build.apply("isfinite", result)), raises=False)
     elif result.dtype.kind == "i" and name in ("multiply", "power", "left_shift"):
         if name == "power" and bounds(nodes[1])[0] < 0:
             raise Untraceable("a whole number is raised to a power that may be negative")
@@ -276,10 +384,10 @@ def numeric(value: Any) -> Numeric:
         raise Untraceable(f"a {type(value).__name__} is used where numbers are needed") from None
 
 
-def plain(node: Node, native: bool = False) -> Any:
+def plain(node: Node, native: bool = False, types: Types | None = None) -> Any:
     """The node as a value for the traced code: a real one if it is constant."""
-    return (
-        Tensor(node.shape, node.dtype, native).decode([node.param])
-        if node.op == "const"
-        else Numeric(node, native)
-    )
+    if types and types.code.op == "const":
+        node, types = build.cast(node, np.dtype(TYPES[int(types.code.param)])), None
+    if node.op == "const" and not types:
+        return Tensor(node.shape, node.dtype, native).decode([node.param])
+    return Numeric(node, native, types)

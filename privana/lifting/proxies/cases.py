@@ -12,16 +12,18 @@ import numpy as np
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
 from privana.graph.analysis.support import finite_values, positions_among
+from privana.graph.analysis.zeros import negative_zeros
 from privana.graph.node import Node
 from privana.lifting.proxies.arrays import Numeric, numeric
 from privana.lifting.proxies.base import is_traced
 from privana.lifting.proxies.convert import stacked, thaw
 from privana.lifting.proxies.labels import Labels, from_table
-from privana.lifting.proxies.merge import is_label, merge
+from privana.lifting.proxies.merge import each_option, is_label, merge
 from privana.lifting.proxies.tracer import Raises, Untraceable, tracer
 from privana.values.equality import is_number
 from privana.values.layouts import Value
 from privana.values.unify import Unlike
+from privana.values.written import TYPES
 
 MAX_TABLE = 100_000
 """Combinations of values for which a function is tabulated."""
@@ -36,10 +38,7 @@ def possibilities(value: Any, limit: int) -> tuple[list[Any], Node] | None:
     if isinstance(value, Labels) and not value.shape:
         return (list(value.labels), value.codes.node) if len(value.labels) <= limit else None
     if isinstance(value, Numeric) and not value.shape:
-        values = finite_values(value.node, limit)
-        if values is None or (values != values).any():
-            return None
-        return values.tolist() if value.native else list(values), positions_among(values, value.node)
+        return _numbers(value, limit)
     if type(value) is not tuple:
         return None
     distinct = {id(item): item for item in value}
@@ -58,6 +57,27 @@ def possibilities(value: Any, limit: int) -> tuple[list[Any], Node] | None:
     return [tuple(combination[slot] for slot in slots) for combination in combinations], position
 
 
+def _numbers(x: Numeric, limit: int) -> tuple[list[Any], Node] | None:
+    """Numbers that are equal but written otherwise, such as 0, 0.0 and -0.0, are each a possibility."""
+    values = finite_values(x.node, limit)
+    if values is None or (values != values).any():
+        return None
+    position, (minus,) = positions_among(values, x.node), negative_zeros([x.node])
+    if values.dtype.kind == "f":
+        values = values + 0
+    if minus is not None:
+        position, values = build.where(minus, len(values), position), np.append(values, -values.dtype.type(0))
+    if x.types:
+        low, high = x.types.span
+        shift = build.apply("multiply", build.apply("subtract", x.types.known(), low), len(values))
+        with np.errstate(invalid="ignore"):
+            kinds = [values.astype(kind) for kind in TYPES[low : high + 1]]
+        return [y for own in kinds for y in (own.tolist() if x.native else own)], build.apply(
+            "add", position, shift
+        )
+    return values.tolist() if x.native else list(values), position
+
+
 def branches(value: Any) -> list[tuple[Node, Any]]:
     """Each real value that a key can be, with the test that it is."""
     found = possibilities(value, MAX_BRANCHES)
@@ -65,6 +85,8 @@ def branches(value: Any) -> list[tuple[Node, Any]]:
         raise Untraceable(f"{value} is used as a key, and may have more than {MAX_BRANCHES:,} values")
     values, position = found
     tracer().step(len(values))
+    if isinstance(value, Numeric) and len(set(values)) < len(values):
+        raise Untraceable("keys that are equal may be written differently, as 0 and 0.0 are")
     if len(values) == 1:
         return [(build.TRUE, values[0])]
     return [(build.apply("equal", position, i), option) for i, option in enumerate(values)]
@@ -131,27 +153,6 @@ def tabulate(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[
     if not any(hasattr(x, "__float__") or isinstance(x, tuple) or type(x).__hash__ is None for x in results):
         return from_table(results, position)  # even objects that are only a step on the way, such as a hash
     return select(position, results)
-
-
-def each_option(options: Sequence[tuple[Node, Any]], function: Callable[[Any], Any]) -> Any:
-    """Apply a function to each of some exclusive options under its test, and merge the results."""
-    state, results = tracer(), []
-    for test, option in options:
-        with state.under(None if test is build.TRUE else test):
-            try:
-                results.append((test, function(option)))
-            except Raises:
-                state.fault()
-            except (TypeError, AttributeError):
-                if not (isinstance(option, Labels) or is_label(option)):
-                    raise
-                state.fault()  # such as None + 1, which the real code should never reach
-    if not results:
-        raise Raises("it raises for every value")
-    merged = results.pop()[1]
-    for test, result in reversed(results):
-        merged = merge(test, result, merged)
-    return merged
 
 
 def by_cases(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

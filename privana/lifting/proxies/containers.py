@@ -7,21 +7,23 @@ new item is wrapped in ``Maybe``.
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from privana.graph import build
 from privana.graph.node import Node
+from privana.lifting.proxies import arrivals
 from privana.lifting.proxies.arrays import Numeric, numeric, plain, shadowed
 from privana.lifting.proxies.base import Entry, Maybe, Traced, is_traced, optional, present
-from privana.lifting.proxies.cases import branches, each_option, tabulate
+from privana.lifting.proxies.cases import branches, tabulate
 from privana.lifting.proxies.convert import freeze, is_prefix, unstacked
-from privana.lifting.proxies.merge import kind, merge
+from privana.lifting.proxies.merge import each_option, kind, merge
 from privana.lifting.proxies.paths import Path
 from privana.lifting.proxies.tracer import Raises, Untraceable, tracer
 from privana.values.canonical import compacted
+from privana.values.equality import is_number
 from privana.values.layouts import Ragged
 
 ABSENT: Any = object()
@@ -35,11 +37,11 @@ class Stream(Traced):
         self.in_order: Callable[[], Stream] | None = None
         """If the items are not in their real order, a costlier way to have them in it."""
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterable[Entry]:
         if self._spent:
             raise Untraceable("it reads an iterator twice")
         self._spent = not self._reusable
-        return map(present, self.items)
+        return entries(self.items, ordered=False)
 
     def length(self) -> Any:
         return length(self.items)
@@ -68,7 +70,7 @@ class Members(Traced):
                 self.add(item)
 
     def entries(self) -> Iterable[Entry]:
-        return entries(self.items, ordered=False)
+        return arrivals.in_turns(_in_slots(self.items), arrivals.unknown)
 
     def length(self) -> Any:
         return length(self.items)
@@ -105,6 +107,14 @@ def entries(source: Any, ordered: bool = True) -> Iterable[Entry]:
         source = shadowed(source)
     if isinstance(source, Traced):
         return source.entries()
+    return (
+        arrivals.in_turns(_in_slots(source), arrivals.ranks_of(source))
+        if is_unordered(source)
+        else _in_slots(source)
+    )
+
+
+def _in_slots(source: Any) -> Iterable[Entry]:
     if isinstance(source, dict) and is_uncertain(source):
         return [(key, present(entry)[1]) for key, entry in source.items()]
     return map(present, source)
@@ -114,10 +124,13 @@ def collect(found: Iterable[Entry], like: Any = None) -> list[Any]:
     """A new list of entries. Its order is as uncertain as that of ``like``."""
     state = tracer()
     result: list[Any] = state.born([])
+    unordered = like is not None and is_unordered(like)
     for item, there in found:
         state.step()
+        if unordered:
+            arrivals.arrive(result, len(result), None)
         result.append(optional(result, item, there))
-    if like is not None and is_unordered(like):
+    if unordered:
         state.unordered.add(id(result))
     return result
 
@@ -150,7 +163,7 @@ def length(source: Any) -> Any:
         return source.length()
     if not is_uncertain(source):
         return len(source)
-    flags = [there or build.TRUE for _, there in entries(source, ordered=False)]
+    flags = [there or build.TRUE for _, there in _in_slots(source)]
     tracer().step(len(flags) // 8)
     return plain(build.reduce("sum", build.stack(flags)), native=True)
 
@@ -168,11 +181,16 @@ def truth(value: Any) -> Node:
 
 def append(items: list[Any], value: Any) -> None:
     state = tracer()
-    if state.in_unordered_loop:
-        state.unordered.add(id(state.born(items, state.root)))
     if state.guard(items) is None:
         items.append(value)
-        return
+    else:
+        _append_on_path(items, value)
+    if state.turns or state.in_unordered_loop or is_unordered(items):
+        arrivals.arrive(items, len(items) - 1, None)
+
+
+def _append_on_path(items: list[Any], value: Any) -> None:
+    state = tracer()
     path, count = state.path, state.uncertain.get(id(items), 0)
     while items and isinstance(last := items[-1], Maybe) and path.parent and last.path.complements(path):
         value, path = merge(last.path.literal, last.value, value), path.parent  # both branches appended
@@ -183,19 +201,26 @@ def append(items: list[Any], value: Any) -> None:
     state.uncertain[id(items)] = count + (not always)
 
 
+def _or_zero(test: Node, number: Any) -> Any:
+    """The number where the test holds, and elsewhere a zero of its type."""
+    own = numeric(number)
+    return merge(test, number, plain(build.const(0, own.dtype), own.native, own.types))
+
+
 def store(mapping: dict[Any, Any], key: Any, value: Any) -> None:
     """``mapping[key] = value``, for a real key."""
     state = tracer()
     guard, old = state.guard(mapping), dict.get(mapping, key, ABSENT)
     doubtful = isinstance(old, Maybe)
-    if (old is ABSENT and state.in_unordered_loop) or (doubtful and key != next(reversed(mapping))):
-        state.unordered.add(id(state.born(mapping, state.root)))
+    if old is ABSENT or (doubtful and not state.path.implies(old.path)) or state.turns:
+        before = None if old is ABSENT else old.path.condition if doubtful else build.TRUE
+        _note_arrival(mapping, key, guard, before)
     number = kind(value) is Numeric
     if guard is None:
         new = value
     elif old is ABSENT:
         new = Maybe(
-            merge(guard, value, type(value)(0) if not is_traced(value) else 0) if number else value,
+            _or_zero(guard, value) if number else value,
             state.path,
             number,
         )
@@ -213,6 +238,15 @@ def store(mapping: dict[Any, Any], key: Any, value: Any) -> None:
     mapping[key] = new
     if doubtful != isinstance(new, Maybe):
         state.uncertain[id(mapping)] = state.uncertain.get(id(mapping), 0) + (-1 if doubtful else 1)
+
+
+def _note_arrival(mapping: dict[Any, Any], key: Any, guard: Node | None, before: Node | None) -> None:
+    state = tracer()
+    if before is build.TRUE and not is_unordered(mapping):
+        return
+    if before and key != next(reversed(mapping)):
+        state.unordered.add(id(mapping))
+    arrivals.arrive(mapping, key, guard, before)
 
 
 def fetch(mapping: dict[Any, Any], key: Any, default: Any = ABSENT) -> Any:
@@ -234,7 +268,9 @@ def fetch(mapping: dict[Any, Any], key: Any, default: Any = ABSENT) -> Any:
             raise Raises(f"the key {key!r} is missing")
         return default
     value, there = present(entry)
-    if there is None or (entry.zeroed and type(default) in (int, float) and default == 0):
+    if there is None or (
+        entry.zeroed and is_number(default) and default == 0 and numeric(default).code is numeric(value).code
+    ):
         return value
     if default is ABSENT:
         tracer().fault(build.negate(there))
@@ -258,6 +294,7 @@ def remove(mapping: dict[Any, Any], key: Any, default: Any = ABSENT) -> Any:
             kept, there = (
                 (entry.value, entry.path.condition) if isinstance(entry, Maybe) else (entry, build.TRUE)
             )
+            arrivals.leave(mapping, key, build.negate(guard))
             mapping[key] = optional(mapping, kept, build.both(there, build.negate(guard)))
     return value
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,12 +10,17 @@ import numpy as np
 
 from privana.graph import build
 from privana.graph.node import Node
+from privana.lifting.proxies import arrivals
 from privana.lifting.proxies.arrays import Numeric, numeric, plain
 from privana.lifting.proxies.base import Maybe, Traced, optional, present
 from privana.lifting.proxies.labels import Labels, as_labels
-from privana.lifting.proxies.merge import Either, is_label
+from privana.lifting.proxies.merge import Either, is_label, kind
+from privana.lifting.proxies.promotion import (
+    Types,
+)
 from privana.lifting.proxies.selections import Selection
 from privana.lifting.proxies.tracer import Untraceable, tracer
+from privana.lifting.proxies.unknown import Unknown
 from privana.values.equality import is_number
 from privana.values.layouts import (
     Fixed,
@@ -31,9 +37,18 @@ from privana.values.layouts import (
     split,
 )
 from privana.values.unify import Unlike, unify
+from privana.values.written import (
+    AsEquals,
+    Ordered,
+    Text,
+    Typed,
+    by_value,
+)
 
 
 def freeze(value: Any) -> Value:
+    if isinstance(value, Either):
+        return _freeze_either(value)
     if isinstance(value, Traced):
         return value.freeze()
     if is_number(value) or isinstance(value, np.ndarray):
@@ -42,11 +57,13 @@ def freeze(value: Any) -> Value:
     if is_label(value):
         return Value(Labelled((), (value,)), (build.const(0),))
     if isinstance(value, dict):
-        tracer().orders_lost += id(value) in tracer().unordered
         entries = [present(entry) for entry in value.values()]
         items = [freeze(item) for item, _ in entries]
         flags = tuple(flag or build.TRUE for _, flag in entries)
-        return Value(Keyed(tuple(value), tuple(item.layout for item in items)), flags + _leaves(items))
+        keyed, nodes = Keyed(tuple(value), tuple(item.layout for item in items)), flags + _leaves(items)
+        if id(value) not in tracer().unordered or len(value) < 2:
+            return Value(keyed, nodes)
+        return Value(Ordered(keyed), (*nodes, arrivals.ranks_of(value)()))
     if isinstance(value, list | tuple):
         if id(value) in tracer().unordered:
             raise Untraceable("the order of a list follows that of a dict whose keys arrive in random order")
@@ -56,6 +73,24 @@ def freeze(value: Any) -> Value:
         items = [freeze(item) for item, _ in entries]
         return Value(Items(type(value), tuple(item.layout for item in items)), _leaves(items))
     raise Untraceable(f"a result of type {type(value).__name__} is not traced")
+
+
+def _freeze_either(either: Either) -> Value:
+    arrays = [
+        kind(value)[2]
+        for _, value in either.options
+        if isinstance(value, Selection | Numeric | np.ndarray) and value.ndim
+    ]
+    lengths = [len(value) for _, value in either.options if isinstance(value, list | tuple)]
+    lengths += [shape[0] for shape in arrays if shape and len(shape) == 1]
+    if (None in arrays and len(arrays) > 1) or len(set(lengths)) < len(lengths):
+        raise Untraceable("the result is one of several sequences that may have the same length")
+    tag = build.const(0)
+    for i, (test, _) in enumerate(either.options[1:], 1):
+        tag = build.where(test, i, tag)
+    values = [freeze(value) for _, value in either.options]
+    nodes = (tag, *(node for value in values for node in value.nodes))
+    return Value(OneOf(tuple(value.layout for value in values)), nodes)
 
 
 def _leaves(values: Sequence[Value]) -> tuple[Node, ...]:
@@ -79,7 +114,7 @@ def _ragged(items: Sequence[Any], entries: list[tuple[Any, Node | None]]) -> Val
 
 def stacked(items: Sequence[Any]) -> tuple[Layout, list[Node]]:
     """The common layout of like items, and each of its leaves stacked over them. Raises ``Unlike``."""
-    layout, rows = unify([freeze(item) for item in items])
+    layout, rows = unify([freeze(item) for item in items], written=True)
     return layout, [build.stack(column) for column in zip(*rows)]
 
 
@@ -101,7 +136,11 @@ def thaw(value: Value) -> Any:
         return layout.decode([nodes[0].param]) if constant else Labels(Numeric(nodes[0]), layout.labels)
     if isinstance(layout, Fixed):
         return layout.decode([])
-    return _THAW[type(layout)](layout, nodes)
+    if isinstance(frame := by_value(value).layout, Frame):
+        if any(isinstance(column, Opaque) for column in frame.columns):
+            return Unknown(value)
+        importlib.import_module("privana.lifting.pandas")  # it adds frames to THAW
+    return THAW[type(layout)](layout, nodes)
 
 
 def _parts(layouts: Sequence[Layout], nodes: Sequence[Node]) -> list[Any]:
@@ -137,24 +176,37 @@ def _thaw_one_of(layout: OneOf, nodes: Sequence[Node]) -> Any:
 
 
 def _thaw_unknown(layout: Layout, nodes: Sequence[Node]) -> Any:
-    from privana.lifting.proxies.unknown import Unknown
-
     return Unknown(Value(layout, tuple(nodes)))
 
 
-def _thaw_frame(layout: Frame, nodes: Sequence[Node]) -> Any:
-    if any(isinstance(column, Opaque) for column in layout.columns):
-        return _thaw_unknown(layout, nodes)
-    from privana.lifting.pandas.tables import thawed
+def _thaw_typed(layout: Typed, nodes: Sequence[Node]) -> Any:
+    inner, codes = layout.parts(nodes)
+    types = {column: Types(code, column in layout.evident) for column, code in zip(layout.columns, codes)}
+    if isinstance(layout.inner, Frame):
+        return THAW[Frame](layout.inner, inner, types)
+    if isinstance(layout.inner, Tensor):
+        return plain(inner[0], layout.inner.native, types[0])
+    assert isinstance(layout.inner, Ragged)
+    return Selection(Numeric(inner[1], types=types[0]), inner[0], layout.inner.prefix)
 
-    return thawed(layout, nodes)
+
+def _thaw_ordered(layout: Ordered, nodes: Sequence[Node]) -> Any:
+    inner, (ranks,) = layout.parts(nodes)
+    result = thaw(Value(layout.inner, inner))
+    if not isinstance(result, dict):
+        return result.changed(header=result.header.sorted_by([ranks]))
+    arrivals.set_order(result, lambda: ranks, inner)
+    return result
 
 
-_THAW: dict[type, Callable[[Any, Sequence[Node]], Any]] = {
+THAW: dict[type, Callable[..., Any]] = {
     Items: _thaw_items,
     Keyed: _thaw_keyed,
     Ragged: _thaw_ragged,
     OneOf: _thaw_one_of,
     Opaque: _thaw_unknown,
-    Frame: _thaw_frame,
+    Text: _thaw_unknown,
+    Typed: _thaw_typed,
+    Ordered: _thaw_ordered,
+    AsEquals: lambda layout, nodes: thaw(Value(layout.inner, layout.parts(nodes)[0])),
 }

@@ -10,14 +10,19 @@ from typing import Any
 import numpy as np
 
 from privana.graph import build
-from privana.graph.analysis.support import finite_values, positions_among
+from privana.graph.analysis.support import finite_values, positions_among, uniform
+from privana.graph.analysis.zeros import negative_zeros, never_whole
 from privana.graph.node import Array, Node, Shape
 from privana.lifting.proxies.arrays import ArrayLike, Numeric
 from privana.lifting.proxies.base import Entry, call_method, is_traced
+from privana.lifting.proxies.promotion import (
+    Types,
+)
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.equality import hashes_by_value, is_missing, is_number
 from privana.values.layouts import Labelled, Value
 from privana.values.unify import number_labels, recode, unify
+from privana.values.written import FLOAT, INT, type_code
 
 MAX_LABELS = 100_000
 
@@ -77,9 +82,9 @@ class Labels(ArrayLike):
         other = operands[-1] if operands[0] is self else operands[0]
         several = isinstance(other, Labels | np.ndarray) or (self.shape and isinstance(other, list | tuple))
         if equality and several and isinstance(other := as_labels(other), Labels):
-            _, ((mine,), (theirs,)) = unify([self.freeze(), other.freeze()], any_shape=True)
-            name = "equal" if function in (operator.eq, np.equal) else "not_equal"
-            return Numeric(build.apply(name, mine, theirs), native=True)
+            if not any(type(label).__name__ == "NAType" for label in (*self.labels, *other.labels)):
+                name = "equal" if function in (operator.eq, np.equal) else "not_equal"
+                return Numeric(build.apply(name, *_comparable(self, other)), native=True)
         if not self.shape:
             return self._each(function, *operands)
         if other is not self and (is_traced(other) or np.ndim(other)):
@@ -119,6 +124,17 @@ class Labels(ArrayLike):
         return "an array of random labels" if self.shape else "a random label"
 
 
+def _comparable(*sides: Labels) -> list[Node]:
+    """Codes that are equal where ``==`` holds. NaN equals nothing, and 1 equals 1.0."""
+    seen: dict[Any, int] = {}
+    return [
+        recode(
+            side.codes.node, [-1 - i if is_missing(x) else seen.setdefault(x, len(seen)) for x in side.labels]
+        )
+        for i, side in enumerate(sides)
+    ]
+
+
 def from_table(results: Any, codes: Node) -> Any:
     """``results[codes]``, for numbers or for hashable labels."""
     numbers = (
@@ -134,7 +150,12 @@ def from_table(results: Any, codes: Node) -> Any:
     table, native = np.array(results), type(results[0]) in (bool, int, float)
     if table.dtype == object:
         raise Untraceable("a whole number needs more than 64 bits")
-    if not codes.shape and (table == table[0]).all():
+    if not isinstance(results, np.ndarray) and len(set(map(type, results))) > 1:
+        kinds = np.array([type_code(np.asarray(x).dtype) for x in results])
+        if not codes.shape and kinds.min() < kinds.max():
+            evident = kinds.min() == INT and never_whole(build.const(table[kinds == FLOAT]))
+            return Numeric(build.lookup(table, codes), native, Types(build.lookup(kinds, codes), evident))
+    if not codes.shape and uniform(build.const(table)) is not None:
         return results[0]
     if table.dtype == bool and table.sum() in (1, len(table) - 1) and len(table) > 2:
         odd = table.sum() == 1  # a comparison is quicker than a lookup, and plainer to the engines
@@ -147,6 +168,8 @@ def from_table(results: Any, codes: Node) -> Any:
 def relabelled(x: Numeric, convert: Callable[[Array], Array]) -> Any:
     """Numbers with few values as labels, such as the strings that NumPy would turn them into."""
     values = finite_values(x.node, MAX_LABELS)
+    if x.types or negative_zeros([x.node])[0]:
+        raise Untraceable("numbers that are equal may be written differently, as 0 and 0.0 are")
     if values is None:
         raise Untraceable("numbers with too many values are mixed with labels")
     return from_table(convert(values), positions_among(values, x.node))

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from privana.graph import build
+from privana.graph.analysis.zeros import never_whole
 from privana.graph.node import Node
-from privana.lifting.proxies.arrays import Numeric, numeric, plain, shadowed
+from privana.lifting.proxies import arrivals
+from privana.lifting.proxies.arrays import Numeric, is_narrow, numeric, plain, shadowed
 from privana.lifting.proxies.base import Maybe, Traced, optional
 from privana.lifting.proxies.labels import Labels, as_labels
+from privana.lifting.proxies.promotion import (
+    Types,
+    varying,
+)
 from privana.lifting.proxies.selections import Selection
-from privana.lifting.proxies.tracer import Untraceable, tracer
+from privana.lifting.proxies.tracer import Raises, Untraceable, tracer
 from privana.values.equality import hashes_by_value, is_number
-from privana.values.layouts import Labelled, OneOf, Value
+from privana.values.layouts import Labelled
 from privana.values.unify import unify
 
 _SHARED = "it changes a list, dict or array after a random branch chose it"
@@ -58,8 +64,6 @@ class Either(Traced):
         """Exclusive tests, one of which holds, each with a value of a different kind."""
 
     def each(self, function: Callable[[Any], Any]) -> Any:
-        from privana.lifting.proxies.cases import each_option
-
         return each_option(self.options, function)
 
     def operate(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
@@ -70,25 +74,6 @@ class Either(Traced):
 
     def __getitem__(self, key: Any) -> Any:
         return self.each(lambda option: option[key])
-
-    def freeze(self) -> Value:
-        from privana.lifting.proxies.convert import freeze
-
-        arrays = [
-            kind(value)[2]
-            for _, value in self.options
-            if isinstance(value, Selection | Numeric | np.ndarray) and value.ndim
-        ]
-        lengths = [len(value) for _, value in self.options if isinstance(value, list | tuple)]
-        lengths += [shape[0] for shape in arrays if shape and len(shape) == 1]
-        if (None in arrays and len(arrays) > 1) or len(set(lengths)) < len(lengths):
-            raise Untraceable("the result is one of several sequences that may have the same length")
-        tag = build.const(0)
-        for i, (test, _) in enumerate(self.options[1:], 1):
-            tag = build.where(test, i, tag)
-        values = [freeze(value) for _, value in self.options]
-        nodes = (tag, *(node for value in values for node in value.nodes))
-        return Value(OneOf(tuple(value.layout for value in values)), nodes)
 
     def __repr__(self) -> str:
         return "a value of random type"
@@ -106,14 +91,19 @@ def merge(test: Node, yes: Any, no: Any) -> Any:
         return _merge_kinds(test, yes, no)
     if which is Numeric:
         a, b = numeric(yes), numeric(no)
-        return plain(_merge_numbers(test, a.node, b.node), a.native or b.native)
+        node = _merge_numbers(test, a.node, b.node)
+        return plain(node, a.native or b.native, either_type(test, a, b, node))
     if which is Labels:
-        return yes if is_label(yes) and is_label(no) and yes == no else _merge_arrays(test, yes, no)
+        return (
+            yes
+            if is_label(yes) and is_label(no) and yes == no and type(yes) is type(no)
+            else _merge_arrays(test, yes, no)
+        )
     if isinstance(yes, tuple):
         return getattr(type(yes), "_make", tuple)([merge(test, a, b) for a, b in zip(yes, no)])
     if which in (list, dict):
         merged = (_merge_lists if which is list else _merge_dicts)(test, yes, no)
-        if tracer().unordered & {id(yes), id(no)}:
+        if which is list and tracer().unordered & {id(yes), id(no)}:
             tracer().unordered.add(id(merged))
     elif isinstance(yes, Selection) and yes.mask.shape == no.mask.shape:
         merged = Selection(_merge_arrays(test, yes.values, no.values), build.where(test, yes.mask, no.mask))
@@ -125,6 +115,17 @@ def merge(test: Node, yes: Any, no: Any) -> Any:
         raise Untraceable(f"two objects of type {type(yes).__name__} cannot be merged after a random branch")
     _forbid_lost_changes(merged, yes, no)
     return merged
+
+
+def either_type(test: Node, yes: Numeric, no: Numeric, merged: Node) -> Types | None:
+    if yes.dtype != no.dtype and (is_narrow(yes.dtype) or is_narrow(no.dtype)):
+        raise Untraceable(f"a number is a {yes.dtype} in some draws and a {no.dtype} in others")
+    if yes.code is no.code:
+        return yes.part_types
+    evident = not merged.shape and all(
+        x.types.evident if x.types else x.dtype.kind in "iu" or never_whole(x.node) for x in (yes, no)
+    )
+    return varying(build.where(test, yes.code, no.code), merged.dtype, evident)
 
 
 def _memory(value: Any) -> Any:
@@ -191,7 +192,9 @@ def _total(terms: list[Node], base: Node) -> Node:
 def _merge_arrays(test: Node, yes: Any, no: Any) -> Any:
     sides = [Labels(numeric(0), (x,)) if is_label(x) else as_labels(x) for x in (yes, no)]
     if not isinstance(sides[0], Labels):
-        return Numeric(_merge_numbers(test, numeric(yes).node, numeric(no).node))
+        first, second = numeric(yes), numeric(no)
+        node = _merge_numbers(test, first.node, second.node)
+        return Numeric(node, types=either_type(test, first, second, node))
     layout, ((a,), (b,)) = unify([side.freeze() for side in sides])
     assert isinstance(layout, Labelled)
     return Labels(Numeric(build.where(test, a, b)), layout.labels)
@@ -217,6 +220,11 @@ def _merge_lists(test: Node, yes: list[Any], no: list[Any]) -> list[Any]:
     return merged
 
 
+def _places(keys: Iterable[Any], among: Iterable[Any]) -> list[int]:
+    places = {key: i for i, key in enumerate(among)}
+    return [places.get(key, 0) for key in keys]
+
+
 def _merge_dicts(test: Node, yes: dict[Any, Any], no: dict[Any, Any]) -> dict[Any, Any]:
     merged = tracer().born(yes.copy())
     merged.clear()
@@ -225,6 +233,34 @@ def _merge_dicts(test: Node, yes: dict[Any, Any], no: dict[Any, Any]) -> dict[An
         merged[key] = _merge_entries(
             merged, test, *([side[key]] if key in side else [] for side in (yes, no))
         )
-    if [key for key in merged if key in no] != list(no):
-        tracer().unordered.add(id(merged))
+    if [key for key in merged if key in no] != list(no) or tracer().unordered & {id(yes), id(no)}:
+        sides = [(arrivals.ranks_of(side), _places(merged, side)) for side in (yes, no)]
+
+        def ranks() -> Node:
+            return build.where(
+                test, *(build.gather(own(), at) if any(at) else 0 * np.array(at) for own, at in sides)
+            )
+
+        arrivals.set_order(merged, ranks, (_presence(entry)[1] for entry in merged.values()))
     return merged  # type: ignore[no-any-return]
+
+
+def each_option(options: Sequence[tuple[Node, Any]], function: Callable[[Any], Any]) -> Any:
+    """Apply a function to each of some exclusive options under its test, and merge the results."""
+    state, results = tracer(), []
+    for test, option in options:
+        with state.under(None if test is build.TRUE else test):
+            try:
+                results.append((test, function(option)))
+            except Raises:
+                state.fault()
+            except (TypeError, AttributeError):
+                if not (isinstance(option, Labels) or is_label(option)):
+                    raise
+                state.fault()  # such as None + 1, which the real code should never reach
+    if not results:
+        raise Raises("it raises for every value")
+    merged = results.pop()[1]
+    for test, result in reversed(results):
+        merged = merge(test, result, merged)
+    return merged

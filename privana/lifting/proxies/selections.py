@@ -12,6 +12,9 @@ from privana.graph.node import Node
 from privana.lifting.proxies.arrays import ArrayLike, Numeric
 from privana.lifting.proxies.base import Entry, Traced, operate
 from privana.lifting.proxies.labels import Labels
+from privana.lifting.proxies.promotion import (
+    typed,
+)
 from privana.lifting.proxies.tracer import Untraceable
 from privana.values.canonical import compacted
 from privana.values.layouts import Labelled, Ragged, Tensor, Value
@@ -25,7 +28,11 @@ def node_of(array: Dense) -> Node:
 
 def like(array: Dense, node: Node) -> Dense:
     """An array with other elements, of the same kind."""
-    return Labels(Numeric(node), array.labels) if isinstance(array, Labels) else Numeric(node)
+    return (
+        Labels(Numeric(node), array.labels)
+        if isinstance(array, Labels)
+        else Numeric(node, types=array.part_types)
+    )
 
 
 def equivalent(a: Node, b: Node, depth: int = 8) -> bool:
@@ -102,7 +109,8 @@ class Selection(ArrayLike):
     def freeze(self) -> Value:
         values, shape = self.values, self.values.shape[1:]
         item = Labelled(shape, values.labels) if isinstance(values, Labels) else Tensor(shape, values.dtype)
-        return Value(Ragged(np.ndarray, item, self.mask.size, self.prefix), (self.mask, node_of(values)))
+        value = Value(Ragged(np.ndarray, item, self.mask.size, self.prefix), (self.mask, node_of(values)))
+        return typed(value, values.types if isinstance(values, Numeric) else None)
 
     def __repr__(self) -> str:
         return "an array of random length"

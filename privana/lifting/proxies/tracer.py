@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -57,7 +58,7 @@ class Tracer:
         self.place: Place | None = None
         self.faults: list[Node] = []
         """Conditions under which the real function may raise, or may differ from the graph."""
-        self.fault_places: dict[Node, Place | None] = {}
+        self.fault_places: dict[Node, tuple[Place | None, bool]] = {}
         self.visits: dict[Hashable, list[Path]] = {}
         """For each side of each branch in the source, the first paths that took it, and the last."""
         self.equalities: list[Node] = []
@@ -71,14 +72,20 @@ class Tracer:
         self.unordered: set[int] = set()
         """Lists and dicts whose real order depends on random values."""
         self.in_unordered_loop = False
-        self.orders_lost = 0
-        """How many such dicts have been frozen, which keeps their items but not their order."""
+        self.arrivals: dict[int, Any] = {}
+        """By id, the log of insertions into a list or dict. ``proxies.arrivals`` keeps it."""
+        self.turns: list[Any] = []
+        """The rounds under way of loops whose order is random."""
+        self.exposed: dict[Node, list[Any]] = {}
+        """For a column of a table, the buffers of the arrays that were made of it."""
+        self.clock = itertools.count(1)
         self.orders: dict[Node, Node] = {}
         """For the length of a table whose rows are in a random order, the slot at each position."""
         self.events: list[Any] = []
         """The calls that drew noise."""
         self._seal: tuple[set[int], str] | None = None
         self._births: dict[int, Path] = {}
+        self._ages: dict[int, int] = {}
         self._locked: dict[int, str] = {}
         self._alive: list[Any] = []  # ids are only unique among living objects
 
@@ -102,16 +109,17 @@ class Tracer:
         if self.steps > MAX_STEPS:
             raise Untraceable(f"unrolling it takes more than {MAX_STEPS:,} steps")
 
-    def fault(self, bad: Node = build.TRUE) -> None:
+    def fault(self, bad: Node = build.TRUE, raises: bool = True) -> None:
+        """Note where the real code raises or, without ``raises``, only may do so or differ from the graph."""
         bad = build.both(self.path.condition, build.overall("any", bad))
         if bad.op != "const" or bad.param:
             self.faults.append(bad)
-            self.fault_places[bad] = self.place
+            self.fault_places[bad] = self.place, raises
 
     def fault_at_nan(self, node: Node) -> None:
         """Python's comparisons and conversions treat NaN otherwise than NumPy's do."""
         if not is_finite(node, self._finite):
-            self.fault(build.apply("isnan", node))
+            self.fault(build.apply("isnan", node), raises=False)
 
     def fork(self, test: Node, site: Hashable = None) -> list[Path]:
         """The two sides of a branch. ``site`` tells it from the others on its line."""
@@ -141,12 +149,26 @@ class Tracer:
         if id(item) not in self._births:
             self._births[id(item)] = path or self.path
             self._alive.append(item)
+            self._ages[id(item)] = -1 if path is self.root else self.births
             if self._seal and path is not self.root:
                 self._seal[0].add(id(item))
         return item
 
+    @property
+    def births(self) -> int:
+        return len(self._births) + 1
+
+    def age(self, item: Any) -> int:
+        """How many objects were born before this one. One whose birth was not seen is older than all."""
+        return self._ages.get(id(item), -1)
+
     def birth(self, item: Any) -> Path:
         return self._births.get(id(item), self.root)
+
+    def expose(self, column: Node, array: Any) -> Any:
+        """Note that an array may share the memory of a table's column."""
+        self.exposed.setdefault(column, []).append(array.buffer)
+        return array
 
     def lock(self, item: Any, reason: str) -> None:
         self._locked[id(item)] = reason

@@ -19,8 +19,8 @@ from privana.lifting.numpy.operators import flag
 from privana.lifting.proxies import containers
 from privana.lifting.proxies.arrays import Numeric, numeric, shadowed
 from privana.lifting.proxies.base import is_traced, operate
-from privana.lifting.proxies.cases import each_option
 from privana.lifting.proxies.containers import Members, Stream, certain, entries, truth
+from privana.lifting.proxies.merge import each_option
 from privana.lifting.proxies.tracer import Untraceable
 from privana.lifting.syntax.frames import Frame
 from privana.values.equality import is_pandas

@@ -19,8 +19,9 @@ from privana.lifting.numpy.methods import extend
 from privana.lifting.proxies import containers
 from privana.lifting.proxies.arrays import ArrayLike, Numeric
 from privana.lifting.proxies.base import Traced, is_traced
-from privana.lifting.proxies.cases import branches, each_option, possibilities
+from privana.lifting.proxies.cases import branches, possibilities
 from privana.lifting.proxies.containers import Stream, entries
+from privana.lifting.proxies.merge import each_option
 from privana.lifting.proxies.paths import Path
 from privana.lifting.proxies.tracer import Place, Raises, Untraceable
 from privana.lifting.state.objects import importer_of

@@ -72,7 +72,7 @@ n = df.groupby("town").size().reset_index(name="n"); n[n.n > 1].sort_values("n")
 band = pd.cut(df.age.values, [0, 40, 99], labels=["y", "o"]); band.value_counts(), band.codes, pd.crosstab(band, df.town.values), df.groupby(band).size()
 df["t"] = pd.Categorical(df.town, ["york", "hull", "ely", "bath"]); df.t.value_counts(), df.groupby("t", observed=False).ill.sum()
 out = pd.DataFrame({"id": range(8)}); out["age"] = df.age; out[out.age > 30]
-n = df.groupby(["town", "ill"]).size(); n / df[df.age > 30].groupby(["town", "ill"]).size(), n[n > 1].unstack(fill_value=0).to_dict()
+n = df.groupby(["town", "ill"]).size(); n / df[df.age > 30].groupby(["town", "ill"]).size(), n[n > 1].unstack(fill_value=0).sort_index().sort_index(axis=1).to_dict()
 n = df.groupby(["town", "ill"]).size(); n.index.get_level_values("town").tolist(), n[n.index.get_level_values(1) == True]
 t = pd.crosstab(df.town, df.ill); t.loc[df.town[0], df.ill[0]], t.values.sum(), t.map(lambda n: 0 if n < 2 else n), dict(t.sum())
 t = pd.crosstab(df.town, df.ill); t[t < 2] = 0; t["all"] = t.sum(axis=1); t.mask(t < 2, "*"), t.reindex(index=["york", "x"], fill_value=0)
@@ -103,6 +103,18 @@ df.sort_values("job"), df.sort_values("grade"), df.sort_values("kids"), df.group
 df.sort_values(["job", "grade"], ascending=False), df.sort_values("seen", kind="stable").reset_index(drop=True)
 df.replace({"job": {"cook": "chef"}, "age": {17: 18}}), df.job.str.contains("o"), df.astype({"age": float})
 """
+IDIOMS = """
+n = df.groupby("town").size(); n.apply(lambda n: n if n >= 3 else "<3"), pd.crosstab(df.town, df.ill).map(lambda n: "*" if n < 2 else n)
+[n if n >= 2 else None for n in df.groupby("town").size()], [None if n < 2 else n / 8 for n in df.town.value_counts()]
+t = pd.crosstab(df.town, df.ill); t.loc["Total"] = t.sum(); n = df.town.value_counts(); n.loc["Total"] = n.sum(); t, n
+t = df.groupby("town").agg(n=("age", "size"), mean=("age", "mean")); t.loc["Total"] = t.sum(); t
+df.pivot_table("age", "town", "ill", margins=True), df.pivot_table("age", "town", "ill", "sum", 0, True), df.pivot_table("age", "town", "ill", "max", margins=True, margins_name="Any")
+df[["town", "ill"]].value_counts().unstack(), df.value_counts(["ill", "town"]).unstack(fill_value=0), df.groupby("town").ill.value_counts().unstack(fill_value=0)
+cells = pd.MultiIndex.from_product([["york", "hull", "ely"], [False, True]], names=["town", "ill"]); df.groupby(["town", "ill"]).size().reindex(cells, fill_value=0), df.value_counts(["town", "ill"]).reindex(cells).unstack()
+pd.DataFrame({"town": ["ely", "york"]}).assign(n=[(df.town == t).sum() for t in ("ely", "york")]), FEES.assign(n=lambda d: d.town.map(df.town.value_counts()).fillna(0))
+t = pd.crosstab(df.town, df.ill); t.to_csv(), t.to_json(), t.mask(t < 2, "*").to_csv(sep=";"), df[df.ill][["town", "age"]].to_csv(index=False), df.groupby("town").pay.mean().to_json(), df[["age", "pay"]].to_json(orient="records")
+import json; json.dumps(df.town.value_counts().to_dict()), json.dumps({"n": len(df[df.ill]), "top": df.town[0]}, indent=1), json.dumps(df.town.value_counts().to_dict(), sort_keys=True)
+"""
 LEFT_TO_PANDAS = """
 df.town.astype("category").value_counts()
 pd.qcut(df.age + np.arange(len(df)) / 100, 2)
@@ -119,7 +131,7 @@ def scripts(text):
     return [line.replace("; ", "\n") for line in text.strip().splitlines()]
 
 
-@pytest.mark.parametrize("body", scripts(ANY_COLUMNS) + scripts(RICH_COLUMNS))
+@pytest.mark.parametrize("body", scripts(ANY_COLUMNS) + scripts(RICH_COLUMNS) + scripts(IDIOMS))
 def test_on_records(body):
     assert_agrees(on_records(body))
 
