@@ -25,9 +25,9 @@ from privana.estimate import Estimate
 from privana.graph.cost import Cost
 from privana.graph.node import Node
 from privana.graph.plan import Plan
-from privana.inference.doubts import analyse_closely
 from privana.inference.progress import interruptible
 from privana.inference.settings import Options, Settings
+from privana.inference.unverified import analyse_closely
 from privana.joint import Draws, Gaussian, Table
 from privana.lifting.model import Model, Scope, analyse_draws
 from privana.spec.program import Program
@@ -215,7 +215,7 @@ class TraceSource(Source):
 
 
 @interruptible()
-def ask(source: Any, work: Callable[[Source], T], options: Options) -> T:
+def ask(source: Any, work: Callable[[Source], T], options: Options, worst_case: bool = False) -> T:
     """Check the options, open the program or the trace, and do the work, which may be started again."""
     if isinstance(source, Source):  # opened already, by explain
         return work(source)
@@ -223,7 +223,7 @@ def ask(source: Any, work: Callable[[Source], T], options: Options) -> T:
     budget = Budget(settings.time_limit, settings.cores)
     if isinstance(source, Program):
         return analyse_closely(
-            source, lambda model: work(ProgramSource(model, model.conditions, settings, budget))
+            source, lambda model: work(ProgramSource(model, model.conditions, settings, budget)), worst_case
         )
     from privana.inference.stored import Stored  # it brings in pandas, which a program may not need
 

@@ -18,7 +18,7 @@ from privana.graph.analysis.zeros import signed
 from privana.graph.node import Array, Node
 from privana.inference import codec, versions
 from privana.inference.trace import FORMAT, STATISTICS
-from privana.values.equality import key
+from privana.values.equality import equal_key
 from privana.values.layouts import Labelled, Value, objects
 from privana.values.written import AsEquals
 
@@ -153,7 +153,7 @@ class Stored(Mapping[Node, Array]):
     def _first_equal(self, node: Node) -> Array:
         first: dict[Any, Any] = {}
         distinct = {id(item): item for item in self[node].flat}
-        equal = {name: first.setdefault(key(item, written=False), item) for name, item in distinct.items()}
+        equal = {name: first.setdefault(equal_key(item), item) for name, item in distinct.items()}
         return objects([equal[id(item)] for item in self[node].flat]).reshape(self[node].shape)
 
     def _declare_plain(self, name: str) -> None:

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from privana.engines.request import Declined, Request
-from privana.errors import ImpossibleObservation, InferenceError, PrivanaError
+from privana.budget import Budget
+from privana.engines.request import Request
+from privana.errors import Declined, ImpossibleObservation, InferenceError, PrivanaError
 from privana.graph.analysis.bounds import decided
 from privana.graph.analysis.zeros import has_density
 from privana.graph.node import Node
@@ -26,7 +27,7 @@ T = TypeVar("T")
 _BUDGET = 0.5
 """Estimated seconds, shared among the branches."""
 _AS_WRITTEN = (
-    " The observed value was taken as it is written, with the types of its numbers and the order of its keys. "
+    " The observed value was taken as written, with the types of its numbers and the order of its keys. "
     "To compare by ==, observe a condition such as 'output == ...'."
 )
 
@@ -43,8 +44,9 @@ def analyse_closely(program: Program, work: Callable[[Model], T], worst_case: bo
         _settle(model, False)
         if failures and _has_upper_end(result):
             raise InferenceError(
-                f"The function may raise{failures[0].where}, which no trial met and nothing rules out. A failure "
-                "that depends on the secret can be the worst case. Return a value there, such as None."
+                f"The function may raise{failures[0].where}, which no trial met and nothing rules out. "
+                "A failure that depends on the secret can be the worst case. "
+                "Return a value there, such as None, or rule the input out with the priors."
             )
         return result
 
@@ -63,7 +65,9 @@ def _as_written_if_possible(model: Model, work: Callable[[Model], T]) -> T:
         return work(model)
     try:
         with contextlib.suppress(Declined):
-            elimination.sample(Request((), model.conditions), 1, np.random.default_rng(0), _BUDGET)
+            elimination.sample(
+                Request((), model.conditions), 1, np.random.default_rng(0), Budget(allowed=_BUDGET)
+            )
         return work(model)
     except ImpossibleObservation:
         raise LayoutMismatch(model.as_written[-1], ()) from None
@@ -95,7 +99,7 @@ def _try(model: Model, branch: Unverified, setting: Setting, budget: float, stri
     from privana.engines import elimination
 
     request = Request(branch.nodes, tuple(conjuncts([setting.relevant, branch.event])))
-    draws = elimination.sample(request, RARE_TRIALS, np.random.default_rng(0), budget)
+    draws = elimination.sample(request, RARE_TRIALS, np.random.default_rng(0), Budget(allowed=budget))
     for row in range(RARE_TRIALS):
         try:
             branch.trial(dict(zip(branch.nodes, draws.values)), row)
@@ -111,7 +115,7 @@ def _try(model: Model, branch: Unverified, setting: Setting, budget: float, stri
 def _chance(event: Node, conditions: tuple[Node, ...]) -> float:
     from privana.engines import elimination
 
-    table = elimination.joint(Request((event,), conditions), _BUDGET)
+    table = elimination.joint(Request((event,), conditions), Budget(allowed=_BUDGET))
     return float(table.probability[table.values[0]].sum())
 
 

@@ -11,7 +11,7 @@ from privana.values.written import type_code
 
 
 def agree(traced: Any, real: Any, written: bool = True) -> bool:
-    """Whether they are written alike or, without ``written``, equal. Floats may differ by the order of adding."""
+    """Whether they are written alike or, without ``written``, equal. Floats may differ by rounding."""
     if is_number(traced) or (isinstance(traced, np.ndarray) and traced.dtype.kind in "biuf"):
         if not (is_number(real) or isinstance(real, np.ndarray)) or np.shape(real) != np.shape(traced):
             return False

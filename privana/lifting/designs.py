@@ -33,7 +33,7 @@ class Design(NamedTuple):
 
 
 def designs(plan: Plan, inputs: Sequence[Node]) -> list[Design]:
-    """For each categorical input, draws that hold every kind, then each kind alone, then each pair of kinds."""
+    """For each categorical input: draws that hold every kind, each kind alone, and each pair of kinds."""
     tables: dict[Node, list[Array]] = {}
     for node in plan.nodes:
         if node.op == "lookup":
@@ -71,7 +71,7 @@ def _planted(node: Node, codes: Array) -> Design:
 
 
 def _rarest_first(weights: Array, tables: list[Array]) -> Array:
-    """A row for each value of each column. Of a column with many, only for its ends, its zero and its gaps."""
+    """A row for each value of each column. Of many floats, only for the ends, zero and gaps."""
     kinds = np.flatnonzero(weights)
     rarity = np.full(len(kinds), np.inf)
     for table in tables or [np.arange(len(weights))]:

@@ -131,7 +131,7 @@ class Model(Scope):
         super().__init__({name: item.value for name, item in program.inputs.items()}, Probes(), surprises)
         self.program, self._secret_seeds = program, program.secret_seeds
         self.as_written: list[Hashable] = []
-        """The sites of the observations that count how the value is written. A surprise there asks for ``==``."""
+        """The sites of observations that are taken as written. A surprise there asks for ``==``."""
         names = {item: name for name, item in program.inputs.items()}
         arguments: dict[str, Value] = {}
         for item in program.dataset.input_specs:  # the same prior may be passed twice

@@ -19,7 +19,7 @@ from privana.graph.patterns import conjuncts
 from privana.lifting.guesses import checked_by
 from privana.spec.program import Observation
 from privana.values.canonical import canonical, compacted, naming_columns
-from privana.values.equality import dissect, is_missing, is_number, is_pandas, key, label_key
+from privana.values.equality import dissect, equal_key, is_missing, is_number, is_pandas, key, label_key
 from privana.values.layouts import (
     Fixed,
     Frame,
@@ -366,8 +366,8 @@ def _rising(keys: Sequence[Node], slots: list[int]) -> Node:
 def _locate(labels: Any, wanted: Any) -> list[int] | None:
     if not isinstance(labels, list) and labels.equals(wanted):
         return list(range(len(labels)))
-    position = {key(label, False): i for i, label in enumerate(labels)}
-    found = [position.get(key(label, False), -1) for label in wanted]
+    position = {equal_key(label): i for i, label in enumerate(labels)}
+    found = [position.get(equal_key(label), -1) for label in wanted]
     if len(position) < len(labels):
         raise SpecificationError(
             "The output's index repeats labels, so rows cannot be matched. Reset it in the function."

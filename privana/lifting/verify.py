@@ -17,6 +17,7 @@ from privana.errors import PrivanaError
 from privana.graph import build
 from privana.graph.analysis.zeros import picks_a_zero
 from privana.graph.node import Array, Node, ancestors
+from privana.graph.operations import COMPARISONS, ROUNDINGS
 from privana.lifting.callables import unwrapped
 from privana.lifting.calls import Calls
 from privana.lifting.noise.streams import Generators
@@ -44,7 +45,6 @@ NEGLIGIBLE = 1e-9
 _POOL_VALUES = 500_000
 _MOST_TIES = 24
 _FEW_INPUTS = 64
-_THRESHOLDS = "less less_equal greater greater_equal equal not_equal floor ceil rint rint_product".split()
 _SUMS = ("sum", "add", "subtract", "multiply", "divide", "sqrt")
 _DECIMAL = re.compile(r"(-?\d+\.\d+(?:e[-+]?\d+)?)")
 _CALL_BACK = (map, filter, sorted, min, max, functools.reduce)
@@ -113,7 +113,8 @@ def _same_text(result: Value, traced: Any, real: Any) -> bool:
     if not isinstance(result.layout, Text) or not isinstance(real, str):
         return False
     texts = [_DECIMAL.split(text) for text in (traced, real)]
-    return texts[0][::2] == texts[1][::2] and agree(*([float(x) for x in text[1::2]] for text in texts))
+    mine, theirs = ([float(x) for x in text[1::2]] for text in texts)
+    return texts[0][::2] == texts[1][::2] and agree(mine, theirs)
 
 
 def _any(tests: Sequence[Node]) -> Node:
@@ -133,7 +134,9 @@ def _ties(result: Value) -> Node:
     """Whether a sum of fractions falls on a threshold, where the order of adding decides the result."""
     tests = []
     for node in reversed(ancestors(result.nodes)):
-        if node.applies(*_THRESHOLDS) and any(x.dtype.kind == "f" and x.applies(*_SUMS) for x in node.inputs):
+        if node.applies(*COMPARISONS, *ROUNDINGS) and any(
+            x.dtype.kind == "f" and x.applies(*_SUMS) for x in node.inputs
+        ):
             x, *level = node.inputs
             half = build.apply("divide", build.apply("rint", build.apply("multiply", x, 2)), 2)
             tests.append(build.same(x, level[0] if level else half))

@@ -20,6 +20,7 @@ from privana.queries.moments import PROBABILITY_TOLERANCE, probability_shortfall
 from privana.queries.outcomes import Outcomes, collect, series
 from privana.spec.expressions import Expression
 from privana.values.layouts import Value
+from privana.values.written import by_value
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -170,7 +171,7 @@ def _table(source: Source, of: Expression | None, orient: str | None) -> Value:
     if orient not in (None, "columns", "rows"):
         raise SpecificationError(f"orient must be 'columns' or 'rows'; got {orient!r}.")
     default = of is None or (of == "output" and of not in source.scope.variables)
-    return source.output if of is None or default else source.scope.express(of)
+    return by_value(source.output if of is None or default else source.scope.express(of))
 
 
 def _outcomes(source: Source, count: Node) -> Outcomes:

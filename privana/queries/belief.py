@@ -23,8 +23,9 @@ from privana.joint import Draws, Gaussian, Joint, Table
 from privana.queries.moments import MEAN_TOLERANCE, PROBABILITY_TOLERANCE, checked_finite
 from privana.queries.outcomes import Outcomes, collect
 from privana.spec.expressions import Expression, describe
-from privana.values.equality import key
+from privana.values.equality import equal_key
 from privana.values.layouts import Labelled, Tensor, Value, objects
+from privana.values.written import by_value
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -77,7 +78,7 @@ def belief(source: Any, secret: Expression | Sequence[Expression], **options: Un
     """
 
     def work(after: Source) -> Belief:
-        value, text = after.scope.express(secret), describe(secret)
+        value, text = by_value(after.scope.express(secret)), describe(secret)
         sources = [after.before(), after] if after.observed else [after.before()]
         if isinstance(value.layout, Tensor | Labelled) and value.nodes[0].size != 1:
             if not value.nodes[0].size:
@@ -186,7 +187,7 @@ def _codes(leaves: Sequence[Array]) -> tuple[Array, Array]:
     for leaf in leaves:
         flat = leaf.reshape(len(leaf), -1)
         if leaf.dtype == object:
-            flat = pd.factorize(objects([key(list(row)) for row in flat]))[0][:, None]
+            flat = pd.factorize(objects([equal_key(list(row)) for row in flat]))[0][:, None]
         columns.append(np.unique(snap(flat), return_inverse=True)[1].reshape(flat.shape))
     _, firsts, codes = np.unique(np.hstack(columns), axis=0, return_index=True, return_inverse=True)
     return firsts, codes.ravel()
@@ -204,7 +205,7 @@ def _by_value(joints: Sequence[Any], value: Value, text: str) -> Belief:
             )
         decoded = (value.layout.decode([leaf[i] for leaf in joint.values]) for i in firsts)
         coded.append(
-            np.array([places.setdefault(key(item), (len(places), item))[0] for item in decoded])[codes]
+            np.array([places.setdefault(equal_key(item), (len(places), item))[0] for item in decoded])[codes]
         )
     rows = [np.array(Outcomes(joint).frequencies(codes, len(places))) for joint, codes in zip(joints, coded)]
     names = [_row_name(item) for _, item in places.values()]

@@ -19,7 +19,7 @@ from privana.graph.analysis.support import finite_values
 from privana.graph.kernels import snap
 from privana.graph.node import Array, Node, ancestors
 from privana.queries.released import Column, columns_of, nearest_hint, read_columns
-from privana.values.equality import MISSING, is_number, key
+from privana.values.equality import MISSING, equal_key, is_number
 from privana.values.layouts import Value
 
 _FEW_CLASSES = 32
@@ -49,7 +49,7 @@ class _Count:
 
 def _category(cell: Any) -> Hashable:
     """Every kind of missing value is one category."""
-    return MISSING if cell is None else cell if type(cell) in (str, int) else key(cell)
+    return MISSING if cell is None else cell if type(cell) in (str, int) else equal_key(cell)
 
 
 def _draw_by_draw(

@@ -27,6 +27,7 @@ from privana.lifting.model import Model, analyse
 from privana.spec.program import Program
 from privana.values.layouts import Frame, Labelled, Tensor, Value
 from privana.values.unify import number_labels
+from privana.values.written import by_value
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -116,7 +117,7 @@ def cross_check(
                 f"The trace has no variable {name!r} of shape {shape}. Pass a trace of this program."
             )
         (node,) = value.nodes
-        values = stored[node] if node in stored else np.broadcast_to(node.param, (stored.count, *shape))
+        (values,) = Plan([node], given=stored.keys()).run(stored.count, np.random.default_rng(0), stored)
         if labels and isinstance(value.layout, Labelled):
             values = np.array(number_labels(labels + value.layout.labels)[1][len(labels) :])[values]
         groups, flat = stored.groups([values], []), values.reshape(stored.count, -1)
@@ -132,7 +133,7 @@ def cross_check(
 
 
 def _arrays(variables: Mapping[str, Value]) -> Iterator[tuple[str, Value]]:
-    for name, value in variables.items():
+    for name, value in zip(variables, map(by_value, variables.values())):
         if isinstance(value.layout, Frame):
             for key, column, node in zip(value.layout.names, value.layout.columns, value.nodes[2:]):
                 yield from _arrays({f"{name}.{key}": Value(column, (node,))})

@@ -138,7 +138,10 @@ def _by_running(source: Source, secret: Expression, query: Callable[..., Any]) -
 def _foreseen(source: Source, secret: Expression | None) -> Decision:
     """The exact engines are asked. The samplers, which may take long, are not run."""
     with contextlib.suppress(Declined):
-        source.joint((canonical(source.scope.express(secret)) if secret is not None else []) or [build.TRUE])
+        source.joint(
+            (canonical(source.scope.express(secret), written=False) if secret is not None else [])
+            or [build.TRUE]
+        )
     asked = source.decisions[-1] if source.decisions else Decision("")
     sampler = (
         "rejection if matches are common, and otherwise MCMC" if source.conditions else "forward simulation"

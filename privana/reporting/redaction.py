@@ -19,7 +19,7 @@ from privana.reporting.study import Subject, entry, limited
 from privana.spec.expressions import describe, parse
 from privana.spec.program import Observation, Program
 from privana.spec.records import Records
-from privana.values.equality import key
+from privana.values.equality import equal_key
 
 FEWEST_PEOPLE = 10
 """A value is named only if at least this many rows of the population stand behind it."""
@@ -96,7 +96,7 @@ def common_values(program: Program, secret: Secret, options: Options, seconds: f
     except ProgramError:  # the function need only work on what the attacker thought possible
         return set()
     chances = found.table["prior_low"] if found.kind == "values" else {}
-    return {key(value) for value, chance in chances.items() if chance >= rare * (1 - 1e-9)}
+    return {equal_key(value) for value, chance in chances.items() if chance >= rare * (1 - 1e-9)}
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ def shown_rows(subject: Subject) -> list[Row]:
 def _label(subject: Subject, value: Any) -> str:
     common = subject.answers.get("common_values")
     # Among too few candidates, even a common value says what one of them has.
-    if subject.rare and not (subject.rare <= 1 and isinstance(common, set) and key(value) in common):
+    if subject.rare and not (subject.rare <= 1 and isinstance(common, set) and equal_key(value) in common):
         return f"[{WITHHELD}]"
     text = f"{value:.6g}" if isinstance(value, float) else str(value)
     return text if len(text) <= 80 else text[:79] + "…"

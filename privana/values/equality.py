@@ -73,6 +73,11 @@ def key(value: Any, written: bool = True) -> Hashable:
     return _walk(value, None, written)
 
 
+def equal_key(value: Any) -> Hashable:
+    """The same, for values that are compared by ``==``, such as those of a secret."""
+    return _walk(value, None, False)
+
+
 def dissect(value: Any, written: bool = True) -> tuple[Hashable, list[float]]:
     """The value's key with its numbers taken out, and those numbers in a fixed order."""
     found: list[float] = []
@@ -80,7 +85,7 @@ def dissect(value: Any, written: bool = True) -> tuple[Hashable, list[float]]:
 
 
 def _number(value: Any, snapped: Any, written: bool) -> Hashable:
-    return (spelling(value), snapped) if written and not isinstance(value, Fraction) else snapped  # type: ignore[no-any-return]
+    return (spelling(value), snapped) if written and not isinstance(value, Fraction) else snapped
 
 
 def _walk(value: Any, found: list[float] | None, written: bool) -> Hashable:

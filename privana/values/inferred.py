@@ -196,7 +196,8 @@ def _alike(a: Any, b: Any) -> bool:
 
 
 def _encoded_numbers(layout: Tensor | Typed, value: Any) -> list[Any]:
-    tensor: Any = layout.inner if isinstance(layout, Typed) else layout
+    tensor = layout.inner if isinstance(layout, Typed) else layout
+    assert isinstance(tensor, Tensor)
     if not (type(value) is np.ndarray if tensor.shape else is_number(value)):
         raise Misfit
     array = np.array(value)

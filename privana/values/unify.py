@@ -97,7 +97,7 @@ def _unify_items(
 
 
 def _as_in_a_list(values: Sequence[Value]) -> Unified | None:
-    """The layout of items that differ in their type of number, or that are numbers at times and labels at others."""
+    """The layout of items that differ in their type of number, or of which some are labels."""
     layouts = [value.layout for value in values]
     bare: list[Any] = [layout.inner if isinstance(layout, Typed) else layout for layout in layouts]
     if all(isinstance(layout, Tensor) for layout in bare):

@@ -88,12 +88,12 @@ def _as_type(value: Any, code: int) -> Any:
 
 @dataclass(frozen=True)
 class Ordered(Wrapper):
-    """A dict whose keys, or a frame whose columns, come in a random order. The leaf has numbers that sort them."""
+    """A dict whose keys, or a frame whose columns, come in a random order. The leaf sorts them."""
 
     @property
     def names(self) -> Sequence[Any]:
         bare: Any = getattr(self.inner, "inner", self.inner)
-        return bare.keys if isinstance(bare, Keyed) else bare.names  # type: ignore[no-any-return]
+        return bare.keys if isinstance(bare, Keyed) else bare.names
 
     @property
     def own(self) -> list[Leaf]:
@@ -110,7 +110,7 @@ class Ordered(Wrapper):
 
 @dataclass(frozen=True)
 class AsEquals(Wrapper):
-    """A value from a trace of format 1, whose objects compare by ``==``: each has a second leaf, with its first equal."""
+    """A value from a trace of format 1, whose objects compare by ``==``. Each has a leaf of equals."""
 
     @property
     def own(self) -> list[Leaf]:

@@ -43,7 +43,7 @@ def filtered(town, ill):
 FUNCTIONS = {
     "flag": lambda town, ill: ill.sum() > 1,
     "label": lambda town, ill: "some" if ill.any() else "none",
-    "none": lambda town, ill: None,
+    "withheld": lambda town, ill: None if ill.sum() < 4 else 0,
     "optional": lambda town, ill: ill.sum() if ill[0] else None,
     "stacked": lambda town, ill: [ill, ill / 2, ill > 0],
     "dict": lambda town, ill: {"ill": ill.sum(), "first": town[0], 3: Pair(ill[0], "x")},

@@ -41,7 +41,7 @@ class Tabled(NamedTuple):
 
 def _all_alike(values: Array) -> bool:
     """Bit for bit, so that NaN is like NaN and the two zeros differ."""
-    return values.tobytes() == values.flat[0].tobytes() * values.size
+    return bool(values.tobytes() == values.flat[0].tobytes() * values.size)
 
 
 def uniform(node: Node) -> Array | None:

@@ -18,8 +18,8 @@ from privana.graph.kernels import MAPS
 from privana.graph.node import Array, Node, ancestors
 
 _TO_WHOLE = ("rint", "rint_product", "ceil", "trunc")
-_ODD = """positive cast floor sqrt cbrt sin tan arcsin arctan sinh tanh arcsinh arctanh expm1 log1p erf degrees
-radians deg2rad rad2deg""".split()
+_ODD = """positive cast floor sqrt cbrt sin tan arcsin arctan sinh tanh arcsinh arctanh expm1 log1p erf
+degrees radians deg2rad rad2deg""".split()
 """They keep the sign of a zero, and make no other number -0.0."""
 _BY_THE_BIT = ("copysign", "fmod", "arctan2", "reciprocal", "power", "float_power", "fmax", "fmin")
 
@@ -93,7 +93,7 @@ def negative_zeros(nodes: Sequence[Node]) -> list[Node | None]:
 
 
 def picks_a_zero(nodes: Sequence[Node]) -> bool:
-    """Whether the sign of a zero comes from sorting, or from an extreme. Libraries break that tie as they like."""
+    """Whether the sign of a zero comes from sorting, or from an extreme. Libraries break ties freely."""
     tests = ancestors(test for test in negative_zeros(nodes) if test is not None)
     picked = (step.inputs[0] for step in tests if step.applies("signbit"))
     return any(node.op == "sort" or node.applies("max", "min") for node in picked)

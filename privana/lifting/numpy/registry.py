@@ -132,7 +132,7 @@ def from_rows(node: Node, axis: int | None) -> Node:
     return node if axis is None else build.rearrange(node, lambda index: np.moveaxis(index, -1, axis))
 
 
-def types_of(x: Dense | Selection) -> Types | None:
+def types_of(x: Any) -> Types | None:
     """The types of an array's elements, if they are random."""
     values = x.values if isinstance(x, Selection) else x
     return values.part_types if isinstance(values, Numeric) else None

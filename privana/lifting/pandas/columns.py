@@ -139,7 +139,9 @@ class Column:
     def array(self) -> Dense:
         """What ``to_numpy`` gives."""
         if self.labels is None:
-            return tracer().expose(self.node, Numeric(self.node, types=self.part_types))
+            array = Numeric(self.node, types=self.part_types)
+            tracer().expose(self.node, array.buffer)
+            return array
         if all(isinstance(label, str) for label in self.labels.values):
             return Labels(Numeric(self.node), self.labels.values)
         values, codes = self.coded()

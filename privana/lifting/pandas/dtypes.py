@@ -38,7 +38,7 @@ def inferred(codes: Node, mask: Node | None, dtype: np.dtype[Any]) -> Types | No
 def by_trial(
     function: Callable[..., Any], listed: Sequence[Any], result: Any, types: Sequence[Types | None]
 ) -> tuple[np.ndarray[Any, Any], Node] | Types | None:
-    """For a function that gave floats on all that rows can hold: the rows that force floats, and the type without them.
+    """For a function that gave floats: the values that force floats, and the type without them.
 
     pandas itself is asked, on the rows whose results are whole numbers.
     """

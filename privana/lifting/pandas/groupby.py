@@ -190,7 +190,7 @@ class GroupBy(Traced):
         if table.ndim == 2:
             raise Untraceable("a function transforms the groups of several columns")
         column = aligned(np.nan, table.rows)
-        groups, codes = self._groups, []
+        groups, codes = self._groups, list[Node]()
         for slot, result in enumerate(self._visit(func, table, **options)):
             members = self._members(slot)
             part = aligned(result, table.rows.where(members))
@@ -229,7 +229,8 @@ class GroupBy(Traced):
         pairs = Groups(series.rows, [*groups.keys, series.column], [*groups.axis.labels.names, series.name])
         owners = build.const(groups.axis.index.get_indexer(pairs.axis.labels.droplevel(-1)))
         axis = pairs.in_order_of_arrival().sorted_by([owners, build.apply("negative", pairs.sizes)])
-        axis = replace(axis, tidy=pairs.axis.tidy)
+        if pairs.axis.tidy and not axis.open_order and len(groups.keys) == 1 and pairs.count <= MAX_VISITED:
+            axis = replace(axis, tidy=True, firsts=_level_order(pairs, axis))
         totals = build.take(groups.tally(series.column.present()), owners)
         counts = Column(build.apply("divide", pairs.sizes, totals) if normalize else pairs.sizes)
         name = "proportion" if normalize else "count"
@@ -265,6 +266,17 @@ class GroupBy(Traced):
 
     def __repr__(self) -> str:
         return "the groups of a random table"
+
+
+def _level_order(pairs: Groups, counted: Axis) -> Node:
+    """Counts by group have sorted levels, unless the rows are in order both of label and of appearance."""
+    firsts, arrived = counted.order[-1], []
+    for level in pairs.axis.index.codes:
+        alike = build.both(build.const(level[:, None] == level), counted.flags)
+        arrived.append(build.reduce("min", build.where(alike, firsts, pairs.rows.size)))
+    ranks = build.stack([counted.rank, pairs.axis.sorted_by(arrived).rank])
+    displaced = build.both(build.apply("not_equal", ranks, pairs.axis.rank), counted.flags)
+    return build.where(build.overall("any", displaced), 0, firsts)
 
 
 def grouped(table: Table, by: Any, level: Any = None, **options: bool) -> tuple[Groups, list[Any]]:

@@ -84,7 +84,7 @@ def _mean(over: Over, node: Node, valid: Node | None) -> Node:
 
 def _var(over: Over, node: Node, valid: Node | None, ddof: int = 1) -> Node:
     if isinstance(over, Groups) and node.dtype.kind == "f" and not has_density(node):
-        # pandas updates a running mean, so equal values have no spread at all. Their float mean may miss them.
+        # pandas updates a running mean, so equal values have no spread. A plain mean may miss them.
         node = build.apply("subtract", node, over.spread(over.extreme("min", node, valid)))
     squares = build.apply("square", build.apply("subtract", node, over.spread(_mean(over, node, valid))))
     freedom = build.apply("subtract", over.tally(valid), ddof)

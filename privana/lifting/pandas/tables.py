@@ -139,9 +139,7 @@ class Table(Traced):
         if not all(axis.fixed or axis.index.is_unique for axis in (rows, header)):
             raise Untraceable("labels that repeat are filtered or sorted")
         for names in (header.index, rows.index, rows.index.names, header.index.names):
-            if getattr(names, "dtype", object) == object and any(
-                isinstance(name, RandomName) for name in names
-            ):
+            if _has_random_name(names):
                 raise Untraceable(RandomName.REASON)
         numbers = [] if rows.numbering is None or rows.numbering.same_places(rows) else [rows.level().node]
         layout = Frame(
@@ -179,6 +177,11 @@ class RandomName:
     """The name of a row that a random position or label chose. Whatever would show it is not traced."""
 
     REASON = "the name of a row says which row it is, and that is random"
+
+
+def _has_random_name(names: Any) -> bool:
+    objects = not isinstance(names, pd.Index) or names.dtype.kind == "O" and names.inferred_type != "string"
+    return objects and any(isinstance(name, RandomName) for name in names)
 
 
 class Series(Table):

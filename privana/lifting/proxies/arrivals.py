@@ -1,6 +1,6 @@
 """The order in which the keys of a dict, or the items of a list, arrive, where it depends on random values.
 
-Each insertion is logged with its time and its condition. The logs become nodes only if the order is published.
+Each insertion is logged with its time and its condition. The logs become nodes only if the order is needed.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from privana.lifting.proxies.tracer import Untraceable, tracer
 
 T = TypeVar("T")
 Ranks = Callable[[], Node]
-"""Makes a whole number for each entry of a container, from 0 up, by which the entries sort into their order."""
+"""Makes a whole number for each entry of a container, from 0 up, that sorts the entries."""
 
 
 class Turn(NamedTuple):
@@ -59,7 +59,7 @@ def _log(container: Any) -> dict[Hashable, Arrival]:
 
 
 def arrive(container: Any, key: Hashable, condition: Node | None, before: Node | None = None) -> None:
-    """Note that the key is inserted where the condition holds, unless it is there already, as where ``before`` does."""
+    """Note that the key is inserted where the condition holds. Where ``before`` does, it is there already."""
     state = tracer()
     turns = tuple(turn for turn in state.turns if turn.older >= state.age(container))
     if state.in_unordered_loop and not state.turns:
@@ -67,7 +67,7 @@ def arrive(container: Any, key: Hashable, condition: Node | None, before: Node |
     if turns:
         state.unordered.add(id(container))
     log = _log(container)
-    earlier = before and log.get(key, _from_the_start(container, key, before) if key not in log else None)
+    earlier = None if before is None else log.get(key) or _from_the_start(container, key, before)
     log[key] = Arrival(condition or build.TRUE, next(state.clock), turns, earlier)
 
 
@@ -117,7 +117,7 @@ def ranks_of(container: Any) -> Ranks:
 
 
 def _ranks(chains: list[list[Arrival]]) -> Node:
-    """Each entry's earliest arrival whose condition holds. A loop gets a span of times for each of its ranks."""
+    """Each entry's earliest arrival whose condition holds. A loop has a span of times for each rank."""
     spans: dict[int, list[Arrival]] = defaultdict(list)
     for arrival in sorted(
         (arrival for chain in chains for arrival in chain), key=lambda arrival: arrival.time

@@ -81,10 +81,10 @@ class Labels(ArrayLike):
         equality = function in (operator.eq, operator.ne, np.equal, np.not_equal)
         other = operands[-1] if operands[0] is self else operands[0]
         several = isinstance(other, Labels | np.ndarray) or (self.shape and isinstance(other, list | tuple))
-        if equality and several and isinstance(other := as_labels(other), Labels):
-            if not any(type(label).__name__ == "NAType" for label in (*self.labels, *other.labels)):
-                name = "equal" if function in (operator.eq, np.equal) else "not_equal"
-                return Numeric(build.apply(name, *_comparable(self, other)), native=True)
+        several = equality and several and isinstance(other := as_labels(other), Labels)
+        if several and not any(type(label).__name__ == "NAType" for label in (*self.labels, *other.labels)):
+            name = "equal" if function in (operator.eq, np.equal) else "not_equal"
+            return Numeric(build.apply(name, *_comparable(self, other)), native=True)
         if not self.shape:
             return self._each(function, *operands)
         if other is not self and (is_traced(other) or np.ndim(other)):

@@ -165,10 +165,9 @@ class Tracer:
     def birth(self, item: Any) -> Path:
         return self._births.get(id(item), self.root)
 
-    def expose(self, column: Node, array: Any) -> Any:
+    def expose(self, column: Node, buffer: Any) -> None:
         """Note that an array may share the memory of a table's column."""
-        self.exposed.setdefault(column, []).append(array.buffer)
-        return array
+        self.exposed.setdefault(column, []).append(buffer)
 
     def lock(self, item: Any, reason: str) -> None:
         self._locked[id(item)] = reason

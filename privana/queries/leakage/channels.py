@@ -48,7 +48,7 @@ def epsilon(source: Any, secret: Secret, *, of: Secret | None = None, **options:
         parts = parts_of(source, posed(source, secret, of, "epsilon"))
         return summed([_epsilon(source, part, secret) for part in parts]).estimate()
 
-    return ask(source, work, options)
+    return ask(source, work, options, worst_case=True)
 
 
 def _epsilon(source: Source, question: Question, secret: Secret) -> Bracket:

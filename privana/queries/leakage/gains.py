@@ -23,7 +23,8 @@ from privana.measures.counting import lonely_share
 from privana.measures.scores import Gain
 from privana.queries.leakage.question import Secret, require_discrete
 from privana.values.canonical import canonical
-from privana.values.equality import is_pandas, key
+from privana.values.equality import equal_key, is_pandas
+from privana.values.written import by_value
 
 MOST_GAINS = 4_000_000
 
@@ -39,8 +40,10 @@ def gain_goal(
     if question.continuous and guesses:
         # All that matters of a continuous secret is what each guess would gain.
         function, actions = gain, guesses
-        gains = source.scope.apply(lambda x: [function(w, x) for w in actions], question.named, text="gain")
-        nodes = tuple(canonical(gains))
+        gains = by_value(
+            source.scope.apply(lambda x: [function(w, x) for w in actions], question.named, text="gain")
+        )
+        nodes = tuple(canonical(gains, written=False))
         question = Question(nodes, question.outputs, is_continuous(source, nodes), gains)
         gain, guesses = (lambda i, gained: gained[i]), list(range(len(actions)))
     require_discrete(question, secret, "g_vulnerability without guesses= and a gain that takes few values")
@@ -62,9 +65,9 @@ def gain_goal(
 
     def matrix(secrets: list[Any]) -> Array:
         for value in secrets:
-            if key(value) not in columns:
-                columns[key(value)] = column_of(value)
-        return np.column_stack([columns[key(value)] for value in secrets])
+            if equal_key(value) not in columns:
+                columns[equal_key(value)] = column_of(value)
+        return np.column_stack([columns[equal_key(value)] for value in secrets])
 
     def score_for(examples: Samples) -> Gain:
         return Gain(matrix(examples.decoded(named)))
@@ -106,13 +109,13 @@ def _from_matrix(gain: Any, values: list[Any]) -> Any:
             f"The gain must be a function, or a matrix with a column for each of the secret's {len(values)} "
             f"values, {reprlib.repr(values)}; its shape is {matrix.shape}."
         )
-    columns = dict(zip(map(key, names), matrix.T))
+    columns = dict(zip(map(equal_key, names), matrix.T))
 
     def column(value: Any) -> Array:
-        if key(value) not in columns:
+        if equal_key(value) not in columns:
             raise SpecificationError(
                 f"The gain has no column for the secret {value!r}. Add one, or give a function."
             )
-        return np.asarray(columns[key(value)])
+        return np.asarray(columns[equal_key(value)])
 
     return column

@@ -11,6 +11,7 @@ from privana.estimators.problem import Question
 from privana.inference.source import Source
 from privana.spec.expressions import Expression, describe
 from privana.values.canonical import canonical
+from privana.values.written import by_value
 
 Secret: TypeAlias = Expression | Sequence[Expression]
 
@@ -23,8 +24,8 @@ def posed(source: Source, secret: Secret, of: Secret | None, query: str) -> Ques
             "release gave away. Use belief or kl_divergence for the release that was given, or ask "
             "program.unobserved()."
         )
-    value = source.scope.express(secret)
-    nodes = tuple(canonical(value))
+    value = by_value(source.scope.express(secret))
+    nodes = tuple(canonical(value, written=False))
     output = source.output if of is None else source.scope.express(of)
     return Question(nodes, tuple(canonical(output)), is_continuous(source, nodes), value)
 

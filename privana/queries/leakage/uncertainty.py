@@ -48,7 +48,7 @@ def kl_divergence(source: Any, secret: Secret, **options: Unpack[Options]) -> Es
     """How far the release that was ``given`` moved the attacker: KL(posterior, prior), in bits."""
 
     def work(source: Source) -> Estimate:
-        nodes = tuple(canonical(source.scope.express(secret)))
+        nodes = tuple(canonical(source.scope.express(secret), written=False))
         if not source.observed or not nodes:
             return Estimate.exactly(0.0, "nothing was given" if nodes else "constant")
         question = Question(nodes, (), is_continuous(source.before(), nodes))

@@ -89,7 +89,7 @@ def worst_case_prior(
         leakage = found.leakage.within(0.0, math.inf).estimate()
         return WorstCase(Categorical(title, chances.to_numpy(), labels.tolist()), leakage, chances)
 
-    return ask(program, work, options)
+    return ask(program, work, options, worst_case=True)
 
 
 def _on_grids(

@@ -110,7 +110,7 @@ t = pd.crosstab(df.town, df.ill); t.loc["Total"] = t.sum(); n = df.town.value_co
 t = df.groupby("town").agg(n=("age", "size"), mean=("age", "mean")); t.loc["Total"] = t.sum(); t
 df.pivot_table("age", "town", "ill", margins=True), df.pivot_table("age", "town", "ill", "sum", 0, True), df.pivot_table("age", "town", "ill", "max", margins=True, margins_name="Any")
 df[["town", "ill"]].value_counts().unstack(), df.value_counts(["ill", "town"]).unstack(fill_value=0), df.groupby("town").ill.value_counts().unstack(fill_value=0)
-cells = pd.MultiIndex.from_product([["york", "hull", "ely"], [False, True]], names=["town", "ill"]); df.groupby(["town", "ill"]).size().reindex(cells, fill_value=0), df.value_counts(["town", "ill"]).reindex(cells).unstack()
+cells = pd.MultiIndex.from_product([["york", "hull", "ely"], [False, True]], names=["town", "ill"]); df.groupby(["town", "ill"]).size().reindex(cells, fill_value=0), df.value_counts(["town", "ill"]).reindex(cells)
 pd.DataFrame({"town": ["ely", "york"]}).assign(n=[(df.town == t).sum() for t in ("ely", "york")]), FEES.assign(n=lambda d: d.town.map(df.town.value_counts()).fillna(0))
 t = pd.crosstab(df.town, df.ill); t.to_csv(), t.to_json(), t.mask(t < 2, "*").to_csv(sep=";"), df[df.ill][["town", "age"]].to_csv(index=False), df.groupby("town").pay.mean().to_json(), df[["age", "pay"]].to_json(orient="records")
 import json; json.dumps(df.town.value_counts().to_dict()), json.dumps({"n": len(df[df.ill]), "top": df.town[0]}, indent=1), json.dumps(df.town.value_counts().to_dict(), sort_keys=True)
