@@ -16,10 +16,10 @@ from privana.graph.analysis.bounds import decided
 from privana.graph.analysis.zeros import has_density
 from privana.graph.node import Node
 from privana.graph.patterns import conjuncts
-from privana.lifting.real_code import LayoutMismatch, Setting
 from privana.lifting.model import Model, analyse
 from privana.lifting.proxies.selections import equivalent
 from privana.lifting.proxies.tracer import Untraceable
+from privana.lifting.real_code import LayoutMismatch, Setting
 from privana.lifting.verify import NEGLIGIBLE, RARE_TRIALS, Unverified
 from privana.spec.program import Program
 

@@ -26,8 +26,8 @@ from privana.lifting.observations import (
 )
 from privana.lifting.probes import Probes
 from privana.lifting.real_code import LayoutMismatch, Setting
-from privana.lifting.verify import Unverified
 from privana.lifting.results import refuse_no_result
+from privana.lifting.verify import Unverified
 from privana.spec.expressions import Expression, describe, parse
 from privana.spec.program import Observation, Program
 from privana.values.layouts import Items, OneOf, Tensor, Value

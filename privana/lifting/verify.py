@@ -18,8 +18,10 @@ from privana.graph import build
 from privana.graph.analysis.zeros import picks_a_zero
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.operations import COMPARISONS, ROUNDINGS
+from privana.lifting.agreement import agree
 from privana.lifting.callables import unwrapped
 from privana.lifting.calls import Calls
+from privana.lifting.designs import EDGES, LEVELLED
 from privana.lifting.noise.streams import Generators
 from privana.lifting.noise.verification import NoiseCheck
 from privana.lifting.probes import Probes
@@ -27,8 +29,6 @@ from privana.lifting.proxies.tracer import Place, Untraceable
 from privana.lifting.real_code import RealCall, Setting
 from privana.lifting.state.sandbox import real_calls
 from privana.lifting.state.snapshot import Snapshot
-from privana.lifting.agreement import agree
-from privana.lifting.designs import EDGES, LEVELLED
 from privana.lifting.syntax.intercept import intercepted
 from privana.values.layouts import Value
 from privana.values.written import Text
@@ -55,7 +55,7 @@ class Replay:
 
     def __init__(self, trace: Calls):
         self._trace = trace
-        self._check = NoiseCheck(agree)
+        self._check = NoiseCheck(functools.partial(agree, written=False))
         self._copies: dict[Any, Callable[..., Any]] = {}
         self.noise: dict[Hashable, deque[tuple[Any, Any]]] = {}
 

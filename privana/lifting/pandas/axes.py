@@ -36,8 +36,8 @@ class Axis:
     """Set if the labels are not those of ``index``, but the positions that the slots had on that axis."""
     tidy: bool = False
     """Whether the slots are groups in their order, and no level of the index has an unused value."""
-    firsts: Node | None = None
-    """Set if a tidy index has its levels in order of appearance: the place of the first row of each slot."""
+    firsts: tuple[Node | None, ...] = ()
+    """For each level of a tidy index that is in order of appearance, the first row of each slot."""
 
     @staticmethod
     def counting(size: int, mask: Node | None = None) -> Axis:

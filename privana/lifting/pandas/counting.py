@@ -75,7 +75,7 @@ def _row_counts(
         axis = replace(axis, index=pd.MultiIndex.from_arrays([axis.index]))
     counts = _counts(groups, axis, normalize, sort, ascending)
     if MODERN and groups.all_seen and dropna and groups.gaps is None and not axis.open_order:
-        return counts.changed(rows=replace(counts.rows, tidy=True, firsts=axis.order[0]))
+        return counts.changed(rows=replace(counts.rows, tidy=True, firsts=axis.order[:1] * len(names)))
     return counts
 
 

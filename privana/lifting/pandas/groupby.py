@@ -230,7 +230,7 @@ class GroupBy(Traced):
         owners = build.const(groups.axis.index.get_indexer(pairs.axis.labels.droplevel(-1)))
         axis = pairs.in_order_of_arrival().sorted_by([owners, build.apply("negative", pairs.sizes)])
         if pairs.axis.tidy and not axis.open_order and len(groups.keys) == 1 and pairs.count <= MAX_VISITED:
-            axis = replace(axis, tidy=True, firsts=_level_order(pairs, axis))
+            axis = replace(axis, tidy=True, firsts=(None, _order_of_values(pairs, axis)))
         totals = build.take(groups.tally(series.column.present()), owners)
         counts = Column(build.apply("divide", pairs.sizes, totals) if normalize else pairs.sizes)
         name = "proportion" if normalize else "count"
@@ -268,13 +268,12 @@ class GroupBy(Traced):
         return "the groups of a random table"
 
 
-def _level_order(pairs: Groups, counted: Axis) -> Node:
-    """Counts by group have sorted levels, unless the rows are in order both of label and of appearance."""
-    firsts, arrived = counted.order[-1], []
-    for level in pairs.axis.index.codes:
-        alike = build.both(build.const(level[:, None] == level), counted.flags)
-        arrived.append(build.reduce("min", build.where(alike, firsts, pairs.rows.size)))
-    ranks = build.stack([counted.rank, pairs.axis.sorted_by(arrived).rank])
+def _order_of_values(pairs: Groups, counted: Axis) -> Node:
+    """The level of the values is sorted, unless each group has them in order already, by arrival too."""
+    firsts, (owners, values) = counted.order[-1], pairs.axis.index.codes
+    alike = build.both(build.const(values[:, None] == values), counted.flags)
+    arrived = build.reduce("min", build.where(alike, firsts, pairs.rows.size))
+    ranks = build.stack([counted.rank, pairs.axis.sorted_by([build.const(owners, int), arrived]).rank])
     displaced = build.both(build.apply("not_equal", ranks, pairs.axis.rank), counted.flags)
     return build.where(build.overall("any", displaced), 0, firsts)
 

@@ -51,11 +51,14 @@ def unstack(series: Series, level: Any = -1, fill_value: Any = None) -> DataFram
         axes = [axis.where(own) for axis, own in zip(axes, seen)]
     if not old.tidy:  # where a level has unused values, pandas orders the others by their first row
         axes = [replace(axis, open_order=True) for axis in axes]
-    elif old.firsts is not None:
-        last = np.iinfo(np.int64).max
-        firsts = build.where(there or build.TRUE, build.gather(old.firsts, np.maximum(grid, 0)), last)
-        keys = firsts, build.rearrange(firsts, np.transpose)
-        axes = [axis.sorted_by([build.reduce("min", key)]) for axis, key in zip(axes, keys)]
+    elif old.firsts:
+        inner = old.index.names.index(level) if level in old.index.names else level % old.index.nlevels
+        for i, firsts in enumerate((old.firsts[inner - 1], old.firsts[inner])):
+            if firsts is not None:
+                places = build.where(there or build.TRUE, build.gather(firsts, np.maximum(grid, 0)), 2**53)
+                axes[i] = axes[i].sorted_by(
+                    [build.reduce("min", build.rearrange(places, np.transpose) if i else places)]
+                )
         axes[0] = replace(axes[0], open_order=down.nlevels > 1)
     return DataFrame(axes[0], axes[1], _columns(cells, build.positions(grid.shape)))
 

@@ -112,7 +112,7 @@ def _sort_index(table: Table, *, axis: Any = 0, ascending: bool = True) -> Table
     if not old.labels.is_unique:
         raise Untraceable("it sorts labels that repeat")
     slots = pd.Series(np.arange(old.size), old.labels).sort_index(ascending=ascending).to_numpy()
-    cleared = replace(old, order=(), open_order=False, tidy=old.tidy and old.firsts is None)
+    cleared = replace(old, order=(), open_order=False, tidy=old.tidy and not old.firsts)
     if isinstance(table, DataFrame) and across:
         return table.changed(header=cleared).at_columns(slots)
     moving = (np.diff(slots) < 0).any()
