@@ -97,7 +97,17 @@ def _total(function: Any, reduce: Any, neutral: int, source: Any, start: Any = A
 
 rule(sum)(functools.partial(_total, operator.add, np.sum, 0))
 rule(math.prod)(functools.partial(_total, operator.mul, np.prod, 1))
-rule(math.fsum)(lambda source: tracer().call(float, _total(operator.add, np.sum, 0, source)))
+
+
+@rule(math.fsum)
+def _fsum(source: Any) -> Any:
+    numbers = _numbers(source)
+    if isinstance(numbers, list):
+        raise Untraceable("fsum is traced for numbers of one width")
+    total = np.sum(numbers[0].astype(float))
+    if not is_finite(node := masked(numbers[0])[0]):  # it raises on infinities of both signs
+        tracer().fault(build.apply("isinf", node), raises=False)
+    return Numeric(total.node, native=True)
 
 
 def _quantifier(name: str, source: Any) -> Any:
