@@ -11,6 +11,9 @@ import numpy as np
 from .relaxation import Relaxation, propose_solution
 from .system import Floats, Integers, Mask, NoSolution, System
 
+# A system is wide if it has this many unknowns for each equation.
+_WIDE = 8
+
 # Both sides are minimised: side 0 is x, and side 1 is -x.
 _SIGNS = np.array([[1], [-1]])
 
@@ -76,11 +79,42 @@ class Search:
         relaxation = Relaxation(self._system, task.deadline)
         if self.example is None and self._attain(relaxation, *self._box(), effort) is _Outcome.REFUTED:
             raise NoSolution(self._rows)
+        while task.enough and self.example is not None and self._look_nearby(self.example, effort):
+            pass
         for side, column in self._targets(effort):
             if self.example is None or monotonic() > task.deadline:
                 break
             self._settle(relaxation, side, column, effort)
         self._task = Task(0.0)
+
+    def _look_nearby(self, example: Integers, effort: int) -> bool:
+        """Search with most unknowns held at their least values. Whether that settled anything.
+
+        Where unknowns far outnumber equations, a dive among all of them only passes its fractions around.
+        """
+        system, task, before = self._system, self._task, np.count_nonzero(self.open)
+        (rows, columns), (lower, upper) = system.matrix.shape, self._box()
+        if not before or columns < _WIDE * (rows + 100):
+            return False
+        is_free = (example > lower) | (self._rng.random(columns) < rows / columns)
+        is_free[self._rng.permutation(np.flatnonzero(self.open.any(axis=0)))[:rows]] = True
+        free, seen = np.flatnonzero(is_free), self.seen.copy()
+        if 2 * len(free) > columns:
+            return False
+        totals = system.totals - system.matrix @ np.where(is_free, 0, example)
+
+        def enough(least: Integers, most: Integers) -> Mask:
+            seen[:, free] = least, -most
+            assert task.enough
+            return task.enough(seen[0], -seen[1])[free]
+
+        nearby = Search(System(system.matrix[:, free], totals, lower[free], upper[free]), self._rows)
+        nearby.offer(example[free], _SIGNS * seen[:, free])
+        nearby.advance(Task(task.deadline, enough=enough), effort)
+        self.seen[:, free], found = nearby.seen, example.copy()
+        found[free] = nearby.example
+        self._accept(found.astype(float))
+        return bool(np.count_nonzero(self.open) < before)
 
     def _targets(self, effort: int) -> Iterator[tuple[int, int]]:
         # Cells seen only at zero lead; then narrow ranges, which are quick and whose solutions serve others.

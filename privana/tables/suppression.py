@@ -7,7 +7,6 @@ published cell again wherever that lets more be published.
 
 import math
 import random
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -22,13 +21,14 @@ from ..constraints.system import Integers, Mask
 from .rules import Rules
 
 # Effort is counted in entries of moves, not in seconds, so that the same table gives the same pattern.
-_WORK_PER_CELL, _LEAST_WORK, _MOST_WORK = 4_000, 1_500_000, 25_000_000
+_WORK = 250_000
 _WORK_PER_EXCHANGE = 300
-# Each start publishes in order of count / (1 + small counts within) ** power.
-_POWERS = (2, 0, 1, 4, 0.5, 3)
+# A start publishes in order of count / (1 + small counts within) ** power. It may hide, of the unknowns in
+# each total, only the last few in that order, which is quicker and makes the moves share their cells.
+_STARTS = ((2, 1), (2, 3), (0, 3), (4, 1), (0, 1), (1, 3), (2, math.inf))
 _TEMPERATURE = 0.5
 _GROUPS_TRIED = 12
-_ROUNDS = 10
+_ROUNDS = 6
 
 
 @dataclass(frozen=True)
@@ -62,42 +62,41 @@ class Pattern:
 
 def suppress(problem: Problem, rules: Rules, deadline: float, progress: Progress) -> Pattern:
     """The best pattern found. It is incomplete only where the kept cells cut off a small count."""
-    budget = int(np.clip(_WORK_PER_CELL * len(problem.counts), _LEAST_WORK, _MOST_WORK))
     if not problem.small.any():
         return Pattern(problem.small, [], True)
-    searches, work = [], 0
-    for power in _POWERS:
-        for search in _starts(problem, rules, power, deadline, progress):
+    budget, searches, work = int(_WORK * math.sqrt(len(problem.counts))), [], 0
+    for power, offered in _STARTS:
+        order, unknowns = _order(problem, power, offered)
+        # A share of a large total is a wide range, which it would be wasteful to keep until that total is
+        # published. So a share is asked only of the cells that an earlier round left hidden and too narrow.
+        checked = problem.small & problem.printed
+        for _ in range(_ROUNDS):
+            search = _Search(problem, rules, checked)
+            search.publish(order, unknowns, deadline, progress)
             work += search.moves.work
+            if not (narrow := search.narrow()) or monotonic() > deadline:
+                break
+            checked[narrow] = True
+        search.widen(narrow)
         searches.append(search)
-        if monotonic() > deadline or (work > budget / 4 and not search.lost()):
+        if monotonic() > deadline or (work > budget / 3 and not search.lost()):
             break
-    best = min(searches, key=lambda search: (search.lost(), search.moves.cost))
-    return best.improve(budget - work, deadline, progress)
+    best = min(searches[::-1], key=lambda search: (search.lost(), search.moves.cost))
+    return best.improve(max(budget - work, budget // 2), deadline, progress)
 
 
-def _starts(
-    problem: Problem, rules: Rules, power: float, deadline: float, progress: Progress
-) -> Iterator["_Search"]:
-    """Passes over the cells, of which the last has wide enough bounds for every hidden cell.
-
-    A share of a large total is a wide range, which it would be wasteful to keep until that total is
-    published. So a share is asked only of the cells that an earlier pass left hidden and too narrow.
-    """
-    within = problem.matrix @ problem.small[: problem.matrix.shape[1]].astype(np.int64)
+def _order(problem: Problem, power: float, offered: float) -> tuple[list[int], Integers]:
+    """The rows in order of publishing, and the unknowns that may be hidden, in the opposite order."""
+    size, is_optional = problem.matrix.shape[1], problem.printed & ~problem.small
+    within = problem.matrix @ problem.small[:size].astype(np.int64)
     order = np.argsort(-problem.counts / (1.0 + within) ** power, kind="stable")
-    order = order[(problem.printed & ~problem.small)[order]]
-    checked = problem.small & problem.printed
-    for turn in count():
-        if turn == _ROUNDS or monotonic() > deadline:
-            checked = problem.printed & ~problem.kept
-        search = _Search(problem, rules, checked)
-        search.publish(order.tolist(), deadline, progress)
-        yield search
-        if not (narrow := search.narrow()):
-            return
-        checked = checked.copy()
-        checked[narrow] = True
+    unknowns = order[order < size][::-1]
+    optional = unknowns[(is_optional & ~problem.kept)[unknowns]]
+    totals = problem.matrix[:, optional].tocsr()[size:]
+    totals.sort_indices()
+    turn = np.arange(totals.nnz) - np.repeat(totals.indptr[:-1], np.diff(totals.indptr))
+    is_offered = ~is_optional[unknowns] | np.isin(unknowns, optional[totals.indices[turn < offered]])
+    return order[is_optional[order]].tolist(), unknowns[is_offered]
 
 
 def _is_wide(rules: Rules, count: int, step: int, move: Move) -> bool:
@@ -130,16 +129,10 @@ class _Search:
         self._pivots: dict[int, tuple[int, Steps]] = {}
         self._clock = count()
 
-    def publish(self, order: list[int], deadline: float, progress: Progress) -> None:
-        """Start with one more person in any cell, and publish the kept cells, then the others in order."""
-        matrix, moves, kept = self._problem.matrix, self.moves, self._problem.kept
-        columns = np.split(matrix.indices, matrix.indptr[1:-1])
-        # Cells that are published late make the best pivots, and ties go to the first.
-        rank = np.full(len(kept), len(order))
-        rank[order] = np.arange(len(order))
-        late_first = np.argsort(-rank[: len(columns)], kind="stable")
-        units = (moves.measured(dict.fromkeys(columns[at].tolist(), 1)) for at in late_first)
-        moves.exchange([], filter(None, units))
+    def publish(self, order: list[int], unknowns: Integers, deadline: float, progress: Progress) -> None:
+        """Start with one more person in any unknown, and publish the kept cells, then the others in order."""
+        moves, kept = self.moves, self._problem.kept
+        moves.exchange([], map(self._unit, unknowns.tolist()))
         for row in order:
             if kept[row]:
                 moves.fix(row, force=True)
@@ -150,6 +143,26 @@ class _Search:
             if pivot := moves.fix(row):
                 self._pivots[row] = next(self._clock), pivot.steps
                 progress(turn, 2 * len(order))
+
+    def widen(self, rows: list[int]) -> None:
+        """Hide an unknown within each of these rows and all its totals, which leaves them without a top."""
+        unknowns, widened = self._problem.matrix.tocsr(), set[int]()
+        for row in rows:
+            units = map(self._unit, unknowns.indices[unknowns.indptr[row] : unknowns.indptr[row + 1]])
+            allowed = (unit for unit in units if not self._problem.kept[list(unit.steps)].any())
+            if row not in widened and (unit := min(allowed, key=self._newly_hidden, default=None)):
+                self.moves.exchange([], [unit])
+                widened |= unit.steps.keys()
+
+    def _unit(self, unknown: int) -> Move:
+        matrix = self._problem.matrix
+        rows = matrix.indices[matrix.indptr[unknown] : matrix.indptr[unknown + 1]].tolist()
+        unit = self.moves.measured(dict.fromkeys(rows, 1))
+        assert unit
+        return unit
+
+    def _newly_hidden(self, move: Move) -> int:
+        return sum(not self.moves.through[at] for at in move.steps)
 
     def lost(self) -> int:
         """The number of small counts that no move changes."""
