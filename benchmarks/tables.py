@@ -1,4 +1,4 @@
-"""Audits of generated tables, beside two SciPy integer programs a cell."""
+"""Audits of generated tables, beside two SciPy integer programs a cell, and their protection."""
 
 import subprocess
 import sys
@@ -7,6 +7,7 @@ from itertools import combinations
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy import optimize, sparse
 
@@ -54,7 +55,7 @@ def race(name, table, scopes, suppress_below=None):
         hidden = np.flatnonzero(published[-1].isnull())
     cells = np.random.default_rng(0).choice(hidden, SAMPLED_CELLS, replace=False)
     audits, peers = [], []
-    own = best_seconds(lambda: audits.append(tables.audit(published)), repeats=2)
+    own = best_seconds(lambda: audits.append(tables.audit(published).sharpened()), repeats=2)
     peer = best_seconds(lambda: peers.append(plain_bounds(table, scopes, hidden, cells)), repeats=1)
     bounds = np.stack(
         [ends.transpose(*table.dims).values.ravel() for ends in (audits[0].lower, audits[0].upper)]
@@ -71,6 +72,28 @@ def races():
     yield race("7x6x5x2, two-way, skewed", population((7, 6, 5, 2), 50, 5), list(combinations("ABCD", 2)))
     yield race("100x100 with totals, under 5 suppressed", population((100, 100), 20), ["A", "B"], 5)
     yield race("10x10x10, decomposable", population((10, 10, 10), 5), ["AB", "BC"])
+
+
+def protection(name, table, **settings):
+    results, audits = [], []
+    seconds = best_seconds(lambda: results.append(tables.protect(table, **settings)), repeats=1)
+    safe, rules = results[0], {"threshold": 5, "zeros": "allow", "protection": settings.get("protection", 1)}
+    verdict = best_seconds(lambda: audits.append(tables.audit(safe.tables, **rules)), repeats=1)
+    assert audits[0].safe is True and not safe.is_cut_short
+    counts = sum(own.size for own in safe.tables), len(safe.primary), len(safe.secondary)
+    return name, *(f"{count:,}" for count in counts), seconds, verdict
+
+
+def protections():
+    areas = pd.DataFrame({"A": range(400), "district": np.arange(400) // 10, "region": np.arange(400) // 50})
+    sparse_table = population((9, 7, 15, 2, 2), 10, 10)
+    yield protection("10x15", population((10, 15), 60, 2))
+    yield protection("300x300", population((300, 300), 200))
+    yield protection("20x20x20", population((20, 20, 20), 60))
+    yield protection("400 towns in 3 levels x10x2", population((400, 10, 2), 60), hierarchy=areas)
+    yield protection("9x7x15x2x2, sparse", sparse_table)
+    yield protection("The same, `protection=3`", sparse_table, protection=3)
+    yield protection("The same, three-way margins only", sparse_table, publish=list(combinations("ABCDE", 3)))
 
 
 def large_jobs(folder):
@@ -106,6 +129,7 @@ def large_jobs(folder):
 def main() -> None:
     print(f"SciPy's time is scaled up from {SAMPLED_CELLS} cells, on which the bounds agree.\n")
     print_table(["Release", "Unknown cells", "privana (s)", "SciPy milp (s)", "Ratio"], races())
+    print_table(["Table", "Cells", "Primary", "Secondary", "`protect` (s)", "`audit` (s)"], protections())
     with tempfile.TemporaryDirectory() as folder:
         print_table(["Job", "Seconds"], large_jobs(Path(folder)))
 

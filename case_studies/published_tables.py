@@ -1,4 +1,4 @@
-"""Tables that are safe alone can give everything away together.
+"""Tables that are safe alone can give everything away together, and how to mend one that is not safe.
 
 The counts are from Duncan Smith's talk "Aspects of Bayesian Inference and Statistical Disclosure Control
 in Python".
@@ -44,10 +44,11 @@ def linked_margins(figures: Path) -> None:
         [[[0, 3], [1, 1]], [[8, 1], [2, 0]]], {"Var1": ["A", "B"], "Var2": ["C", "D"], "Var3": ["E", "F"]}
     )
     margins = [secret.sum(name) for name in ("Var3", "Var2", "Var1")]
-    two, three = tables.audit(margins[:2]), tables.audit(margins)
+    # The margins print counts of 1, which are allowed here: the point is what they add up to.
+    two, three = tables.audit(margins[:2], threshold=1), tables.audit(margins, threshold=1)
     print("\nTwo 2x2 margins of a 2x2x2 table:", two)
     print("All three:", three, *three.attributions()["sentence"], sep="\n  ")
-    assert all(tables.audit([margin]).safe for margin in margins)
+    assert all(tables.audit([margin], threshold=1).safe for margin in margins)
     assert two.safe is True and three.safe is False
     assert (three.lower == secret).all() and (three.upper == secret).all()
     print("The intruder recovers the whole table:", three.lower.values.tolist())
@@ -59,10 +60,29 @@ def linked_margins(figures: Path) -> None:
     plt.close(figure)
 
 
+def protection() -> None:
+    """Hiding the small counts is not enough. The counts of this part are made up."""
+    cases = xr.DataArray(
+        [[31, 2, 17], [12, 26, 9], [44, 19, 23]],
+        {"ward": ["East", "Mid", "West"], "cause": ["flu", "TB", "fall"]},
+    )
+    rules = {"threshold": 5, "protection": 3}
+    naive = tables.audit({"cases": cases.where(cases >= 5), "wards": cases.sum("cause")}, **rules)
+    print("\nHiding only the count below 5:", naive)
+    print(naive.explain({"ward": "East", "cause": "TB"}))
+    assert naive.safe is False and naive.suppressed()["upper"].tolist() == [50 - 31 - 17]
+
+    safe = tables.protect(cases, **rules)
+    print(safe, safe.tables[0].to_pandas(), sep="\n")
+    # A hidden cell needs a second in its row and in its column, so a rectangle is the least.
+    assert len(safe.secondary) == 3 and tables.audit(safe.tables, **rules).safe is True
+
+
 def main(figures: Path) -> None:
     figures.mkdir(parents=True, exist_ok=True)
     professions(figures)
     linked_margins(figures)
+    protection()
 
 
 if __name__ == "__main__":

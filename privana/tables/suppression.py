@@ -21,13 +21,14 @@ from ..constraints.system import Integers, Mask
 from .rules import Rules
 
 # Effort is counted in entries of moves, not in seconds, so that the same table gives the same pattern.
+# The effort allowed is this much times the square root of the number of cells.
 _WORK = 250_000
 _WORK_PER_EXCHANGE = 300
 # A start publishes in order of count / (1 + small counts within) ** power. It may hide, of the unknowns in
 # each total, only the last few in that order, which is quicker and makes the moves share their cells.
 _STARTS = ((2, 1), (2, 3), (0, 3), (4, 1), (0, 1), (1, 3), (2, math.inf))
-_TEMPERATURE = 0.5
-_GROUPS_TRIED = 12
+_TEMPERATURE = 0.3
+_GROUPS_TRIED = 6
 _ROUNDS = 6
 
 
