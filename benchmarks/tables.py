@@ -93,7 +93,7 @@ def protections():
     yield protection("400 towns in 3 levels x10x2", population((400, 10, 2), 60), hierarchy=areas)
     yield protection("9x7x15x2x2, sparse", sparse_table)
     yield protection("The same, `protection=3`", sparse_table, protection=3)
-    yield protection("The same, three-way margins only", sparse_table, publish=list(combinations("ABCDE", 3)))
+    yield protection("The same, two-way margins only", sparse_table, publish=list(combinations("ABCDE", 2)))
 
 
 def large_jobs(folder):

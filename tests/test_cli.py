@@ -101,7 +101,7 @@ def test_help_loads_no_library():
 
 def test_protect_writes_what_audit_passes(capsys):
     assert main(["protect", "staff.csv", "-o", "out.xlsx", "--threshold", "3", "--keep-margin"]) == 0
-    assert "3 are hidden for being from 1 to 2" in capsys.readouterr().out
+    assert "3 of 12 cells for being from 1 to 2" in capsys.readouterr().out
     assert (
         main(["audit", "out.xlsx", "--threshold", "3", "--zeros", "allow", "--suppressed-range", "1-"]) == 0
     )

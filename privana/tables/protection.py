@@ -151,7 +151,7 @@ class Protected:
     def __repr__(self) -> str:
         cells = sum(int((~t[IMPOSSIBLE]).sum()) if IMPOSSIBLE in t.coords else t.size for t in self.tables)
         return (
-            f"Of {cells:,} cells, {len(self.primary):,} are hidden for being from 1 to "
+            f"Hidden: {len(self.primary):,} of {cells:,} cells for being from 1 to "
             f"{self._rules.threshold - 1}, and {len(self.secondary):,} more to protect them.\n"
             f"The audit proves that none can be deduced (protection {self._rules.protection}). "
             "Zeros are published."

@@ -21,8 +21,8 @@ from ..constraints.system import Integers, Mask
 from .rules import Rules
 
 # Effort is counted in entries of moves, not in seconds, so that the same table gives the same pattern.
-# The effort allowed is this much times the square root of the number of cells.
-_WORK = 250_000
+# The effort allowed is this much times the square root of the number of cells, up to a limit.
+_WORK, _MOST_WORK = 250_000, 20_000_000
 _WORK_PER_EXCHANGE = 300
 # A start publishes in order of count / (1 + small counts within) ** power. It may hide, of the unknowns in
 # each total, only the last few in that order, which is quicker and makes the moves share their cells.
@@ -65,7 +65,7 @@ def suppress(problem: Problem, rules: Rules, deadline: float, progress: Progress
     """The best pattern found. It is incomplete only where the kept cells cut off a small count."""
     if not problem.small.any():
         return Pattern(problem.small, [], True)
-    budget, searches, work = int(_WORK * math.sqrt(len(problem.counts))), [], 0
+    budget, searches, work = min(int(_WORK * math.sqrt(len(problem.counts))), _MOST_WORK), [], 0
     for power, offered in _STARTS:
         order, unknowns = _order(problem, power, offered)
         # A share of a large total is a wide range, which it would be wasteful to keep until that total is

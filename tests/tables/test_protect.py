@@ -139,7 +139,7 @@ def is_hopeless(table, threshold, publish, keep, protection):
 def test_one_small_count_takes_a_rectangle():
     safe = tables.protect(STAFF)
     assert safe.primary == [{"job": "cook", "site": "B"}] and len(safe.secondary) == 3
-    assert "1 are hidden for being from 1 to 4, and 3 more" in repr(safe)
+    assert "1 of 16 cells for being from 1 to 4, and 3 more" in repr(safe)
 
 
 def test_two_ones_do_not_protect_each_other():
