@@ -33,6 +33,8 @@ class Engine(Protocol):
     """The values of ``method=`` under which it is asked."""
     chained: bool = False
     """Whether its draws are dependent, so that each batch has a start to repay."""
+    weighs: bool = False
+    """Whether it samples any weighted model, and never looks at the request behind it."""
     decisive: bool = False
     """Whether its failure ends the search, because the engines after it would miss what it looked for."""
 

@@ -49,6 +49,7 @@ def _run(plan: Plan, count: int, effort: Effort) -> tuple[np.ndarray, ...]:
 class RejectionSampling(Engine):
     name = "rejection"
     methods = tuple(REJECTION_SECONDS)
+    weighs = True
 
     def sample(self, task: Sampling) -> Sampler:
         latent, rejection, alone = task.latent, task.rejection, task.method == "forward"

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from privana.engines.likelihood import Term, Weighted
-from privana.engines.request import Effort
+from privana.engines.request import Effort, Request
 from privana.graph import build
 from privana.graph.analysis.dependence import Dependence
 from privana.graph.families import CATEGORICAL, Family
@@ -94,15 +95,20 @@ class Latent:
         self.forward_seconds = self._forward.cost.nominal
         self.weight_seconds = self._weights.cost.nominal + 1e-8 * sum(node.size for node in self.weights)
 
-    def draw(self, count: int, effort: Effort, pinned: tuple[int, float] | None = None) -> State:
-        """Draws from the prior, perhaps with one row of a parentless site held at a value."""
-        plan, given = self._forward, {}
-        if pinned:
-            site = self.sites[self.site_of[pinned[0]]]
-            given[site] = Plan([site]).run(count, effort.rng)[0].copy()
-            given[site][:, pinned[0] - self.rows[site].start] = pinned[1]
-            plan = Plan(plan.outputs, given)
-        drawn = plan.run(count, effort.rng, given, effort.budget.cores)
+        self.events = 0
+        """How many elements at the start of the conditions are those of the event that was last given."""
+
+    def given(self, event: Node, parts: Array) -> Latent:
+        """The same rows under one more condition. Each of its elements reads only one of these parts."""
+        other, request = copy.copy(self), self.model.request
+        other.model = replace(self.model, request=Request(request.targets, (event, *request.conditions)))
+        other.dependence = Dependence([*other.model.factors, *self.weights, *self.sites])
+        other.parts, other.events = {**self.parts, event: parts}, event.size
+        return other
+
+    def draw(self, count: int, effort: Effort) -> State:
+        """Draws from the prior."""
+        drawn = effort.run(self._forward, count)
         values = np.empty((self.size, count))
         for site, value in zip(self.sites, drawn):
             values[self.rows[site]] = value.T
@@ -118,7 +124,7 @@ class Latent:
             else state.results[node][columns]
             for node in plan.given
         }
-        return plan.run(len(np.arange(state.count)[columns]), effort.rng, given, effort.budget.cores)
+        return effort.run(plan, len(np.arange(state.count)[columns]), given)
 
     def targets(self, state: State, effort: Effort) -> list[Array]:
         """The targets in each draw. What the observations do not touch is drawn now."""

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from privana.engines.equalities import simplified
+from privana.engines.mixtures import with_noise_merged
 from privana.engines.request import Request
 from privana.errors import ImpossibleObservation
 from privana.graph import build, families
@@ -86,6 +87,7 @@ class Weighted:
 
 def weighted(request: Request) -> Weighted:
     """The request with every equality solved that safely can be. It has the same distribution."""
+    request = with_noise_merged(request)
     model = Weighted(Request(request.targets, tuple(conjuncts(simplified(request.conditions)))))
     for form in range(3):
         while (solved := _solve_some(model, form)) is not None:
@@ -164,20 +166,20 @@ def _spreads(system: Linear, continuity: Continuity) -> tuple[Array, Array]:
         # A bounded element leaves a hard edge behind, which every sampler likes less.
         spreads[system.columns[term]] = (spread + 1e-300) * (1 if np.isinf(bounds(term)).all() else 0.05)
         # Solved, it could not follow its scale towards zero, and the neck of that funnel would be missed.
-        if (scale := _scale(term)) is not None and not bounds(scale)[0] > 0:
+        if (scale := scale_of(term.param.family, term.inputs)) is not None and not bounds(scale)[0] > 0:
             spreads[system.columns[term]] *= 1e-6
     return spreads, discrete
 
 
-def _scale(node: Node) -> Node | None:
-    if node.param.family is families.UNIFORM:
-        return build.apply("subtract", *node.inputs[::-1])
-    return node.inputs[-1] if node.param.family in _SCALED else None
+def scale_of(family: families.Family, parameters: Sequence[Node]) -> Node | None:
+    if family is families.UNIFORM:
+        return build.apply("subtract", *parameters[::-1])
+    return parameters[-1] if family in _SCALED else None
 
 
 def _may_collapse(node: Node, continuity: Continuity) -> bool:
     """Whether continuous noise may have a scale of zero, and so a point mass."""
-    if (scale := _scale(node)) is None:
+    if (scale := scale_of(node.param.family, node.inputs)) is None:
         return False
     return not (bounds(scale)[0] > 0 or scale in continuity.certain or scale in Continuity([scale]).certain)
 
@@ -271,7 +273,8 @@ def _within_support(model: Weighted) -> Weighted:
     for term in model.terms:
         fixed = term.value.op == "const"
         if all(node.op == "const" for node in term.nodes):
-            limits.append(build.const(term.family.logp(*(node.param for node in term.nodes)) > -np.inf))
+            if term.family not in families.LOCATION_SCALE:  # whose log density is infinite only by overflow
+                limits.append(build.const(term.family.logp(*(node.param for node in term.nodes)) > -np.inf))
             continue
         raw = value = term.value if fixed else term.value.inputs[0]
         ends = term.family.support(*(p.param if p.op == "const" else p for p in term.parameters))

@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from privana.engines.atoms import atoms_of
 from privana.engines.decision import Unsupported
 from privana.engines.engine import DRAWN, Engine, Sampler
 from privana.engines.equalities import simplified
 from privana.engines.request import Request
 from privana.engines.sampling import Sampling
-from privana.errors import Declined, ImpossibleObservation, NotFound
+from privana.errors import Declined, ImpossibleObservation, InferenceError, NotFound
 from privana.graph import build
 from privana.graph.analysis.continuity import Continuity
+from privana.graph.kernels import close
 from privana.graph.node import Node, ancestors
 from privana.graph.patterns import conjuncts
+from privana.graph.rewriting import operand_at
 from privana.joint import Draws
+
+_MOST_TRIED = 8
+_UNDECIDED = (
+    "Several observed numbers could each be a point mass, but not all at once, so the odds between them "
+    "depend on how finely each was read. Say that with precision=."
+)
 
 
 class PointMasses(Engine):
@@ -39,6 +50,65 @@ class PointMasses(Engine):
                 raise Declined("no point mass was found at the observed value") from None
 
         return sampler
+
+
+class SeenAtoms(Engine):
+    """Where an observed value could be a point mass of a sum, a branch or a clip, demands that it is one."""
+
+    name = "atoms"
+    methods = DRAWN
+    decisive = True
+
+    def sample(self, task: Sampling) -> Sampler:
+        model = task.model
+        if not (wanted := _on_atoms(model.request.conditions)):
+            raise Unsupported
+
+        def given(events: list[Node]) -> Sampling:
+            conditions = tuple(conjuncts([*events, *model.request.conditions]))
+            samplers = tuple(engine for engine in task.engines if engine.weighs)
+            narrower = replace(task, engines=samplers)
+            narrower.model = replace(model, request=Request(model.request.targets, conditions))
+            return narrower
+
+        likelier = given(wanted)
+
+        def sampler(chains: int, draws: int) -> Draws:
+            nonlocal likelier
+            with contextlib.suppress(NotFound):
+                return likelier.draw(chains, draws)
+            single = [build.gather(node, i) for node in wanted for i in range(node.size)]
+            if len(single) > _MOST_TRIED:
+                raise InferenceError(_UNDECIDED)
+            possible = [event for event in single if len(single) > 1 and _happens(given([event]))]
+            if not possible:
+                raise Declined("no point mass was found at the observed value")
+            with contextlib.suppress(NotFound):
+                return (likelier := given(possible)).draw(chains, draws)
+            raise InferenceError(_UNDECIDED)
+
+        return sampler
+
+
+def _happens(task: Sampling) -> bool:
+    with contextlib.suppress(NotFound):
+        return bool(task.draw(1, 1))
+    return False
+
+
+def _on_atoms(conditions: Sequence[Node]) -> list[Node]:
+    """For the observed numbers that equal one of their own point masses, the events that they are on one."""
+    tests = [test for test in conditions if test.applies("close") and test.inputs[1].op == "const"]
+    atoms, events = atoms_of([test.inputs[0] for test in tests]), []
+    for test in tests:
+        value, seen = test.inputs
+        if value in atoms and (values := atoms[value].values) is not None and len(values):
+            seen_values = np.broadcast_to(seen.param, test.shape).ravel()
+            near = values.take(values.searchsorted(seen_values) - [[0], [1]], mode="clip")
+            index = np.flatnonzero(close(near, seen_values).any(axis=0))
+            event = operand_at(atoms[value].when, test.shape, index)
+            events += [event] * (len(index) > 0 and event.op != "const")
+    return events
 
 
 def point_masses(conditions: Sequence[Node]) -> list[Node]:

@@ -12,6 +12,7 @@ from scipy import sparse
 from privana.engines.latent import Latent, State, labels
 from privana.engines.request import Effort
 from privana.graph import families
+from privana.graph.analysis.bounds import bounds
 from privana.graph.families import Family
 from privana.graph.node import Array
 from privana.graph.plan import Plan
@@ -32,7 +33,7 @@ class Rejection:
         self._conditions = Plan(conditions, latent.known)
         self._failures = summing(labels(latent.parts, conditions), latent.part_count)
         self._weights = summing(labels(latent.parts, latent.weights), latent.part_count)
-        self._peak = _log_peaks(latent)
+        self._peak = log_peaks(latent)[:, None]
         self.seconds = latent.forward_seconds + latent.weight_seconds + self._conditions.cost.nominal
         """The nominal cost of one try."""
         self._tries = 0
@@ -43,7 +44,7 @@ class Rejection:
     @property
     def applies(self) -> bool:
         """False if the likelihood has no known upper bound."""
-        return self._peak is not None
+        return bool((self._peak < np.inf).all())
 
     @property
     def rate(self) -> float:
@@ -58,6 +59,7 @@ class Rejection:
             return None
         latent = self._latent
         largest = max(self._effort.budget.batch(2 * latent.size, 4 * self.seconds), 64)
+        largest = min(largest, self._effort.budget.batch(0, self._latent.model.request.cost.boxes + 1e-12))
         limit = self._tries + tries
         if self._kept is not None and self._kept.count < count:
             self._kept, self._filled = None, np.zeros_like(self._filled)
@@ -106,16 +108,17 @@ class Rejection:
             self._kept.results[node][slots[part, matched[part]]] = result[matched[part]]
 
 
-def _log_peaks(latent: Latent) -> Array | None:
-    """An upper bound on each log weight, as a column."""
+def log_peaks(latent: Latent) -> Array:
+    """An upper bound on each log weight. It is infinite where none is known."""
     peaks = [np.empty(0)]
     for term in latent.model.terms:
         fixed = all(parameter.op == "const" for parameter in term.parameters)
         peak = log_peak(term.family, *(parameter.param for parameter in term.parameters)) if fixed else None
-        if peak is None and not term.family.discrete:
-            return None
-        peaks.append(np.broadcast_to(0.0 if peak is None else peak, term.value.shape))
-    return None if latent.model.log_jacobians else np.concatenate(peaks)[:, None]
+        if term.family in families.LOCATION_SCALE and not fixed and bounds(term.parameters[1])[0] > 0:
+            peak = log_peak(term.family, 0.0, bounds(term.parameters[1])[0])
+        unknown = 0.0 if term.family.discrete else np.inf
+        peaks.append(np.broadcast_to(unknown if peak is None else peak, term.value.shape))
+    return np.concatenate([*peaks, *(np.full(node.size, np.inf) for node in latent.model.log_jacobians)])
 
 
 def log_peak(family: Family, *parameters: Any) -> Array | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,10 +10,15 @@ from typing import Any
 import numpy as np
 
 from privana.budget import Budget
+from privana.errors import Declined
 from privana.graph.cost import Cost, cost_of
-from privana.graph.node import Node, ancestors
+from privana.graph.node import Array, Node, ancestors
 from privana.graph.patterns import conjuncts
-from privana.graph.rewriting import Masks, fixed
+from privana.graph.plan import Plan
+from privana.graph.rewriting import Masks, fixed, substitute
+
+_BRIEF = 0.02
+"""Seconds of work that are done however late it is."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,13 @@ class Request:
         """The values in one draw."""
         return sum(target.size for target in self.targets)
 
+    def rewritten(self, changes: Mapping[Node, Node]) -> Request:
+        """The same after ``substitute``."""
+        if not changes:
+            return self
+        roots = substitute(self.targets + self.conditions, changes)
+        return Request(tuple(roots[: len(self.targets)]), tuple(conjuncts(roots[len(self.targets) :])))
+
     def fixing(self, elements: Masks, values: Any) -> Request:
         """The same, for a run on inputs that have these values."""
         roots = fixed(self.targets + self.conditions, elements, values)
@@ -53,3 +66,16 @@ class Effort:
 
     rng: np.random.Generator
     budget: Budget
+
+    def run(self, plan: Plan, count: int, given: Mapping[Node, Array] | None = None) -> list[Array]:
+        """``plan.run``, with looks at the clock between the calls of a slow black box."""
+        budget, given = self.budget, given or {}
+        if not plan.has_black_box or count * plan.cost.seconds < _BRIEF:
+            return plan.run(count, self.rng, given, budget.cores)
+        step, pieces = budget.batch(0, plan.cost.seconds) if budget.seconds < np.inf else count, []
+        for start in range(0, count, step):
+            if budget.expired:
+                raise Declined("the time limit passed while the black box ran")
+            some = {node: values[start : start + step] for node, values in given.items()}
+            pieces.append(plan.run(min(step, count - start), self.rng, some, budget.cores))
+        return [np.concatenate(values) for values in zip(*pieces)]

@@ -84,8 +84,10 @@ class Sampling:
     def _refusal(self, declined: Declined) -> InferenceError:
         if self.method == "exact":
             return inexact(declined)
+        advice = "Observe less of the output." if self.method == "auto" else "Use method='auto'."
+        advice = "The time ran out: allow a longer time_limit." if self.effort.budget.expired else advice
         return InferenceError(
-            f"method={self.method!r} gave no draws that can be trusted. {declined}. Use method='auto'."
+            f"method={self.method!r} gave no draws that can be trusted. {declined}. {advice}"
         )
 
     @cached_property

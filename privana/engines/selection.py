@@ -11,11 +11,12 @@ import numpy as np
 
 from privana.budget import Budget
 from privana.engines.decision import Decision
+from privana.engines.degenerate import regular
 from privana.engines.elimination import Elimination
 from privana.engines.engine import EXACT, Engine
 from privana.engines.forward import Forward, RejectionSampling
 from privana.engines.gaussian import LinearGaussian
-from privana.engines.point_masses import PointMasses
+from privana.engines.point_masses import PointMasses, SeenAtoms
 from privana.engines.pymc.nuts import Nuts
 from privana.engines.pymc.steps import PyMCSteps
 from privana.engines.request import Effort, Request
@@ -36,6 +37,7 @@ ENGINES: tuple[Engine, ...] = (
     Elimination(),
     AffineSurrogate(),
     PointMasses(),
+    SeenAtoms(),
     Forward(),
     Nuts(early=True),
     RejectionSampling(),
@@ -59,7 +61,7 @@ class Selection:
         """The first exact answer. Declines, with every engine's reason, if there is none."""
         if self.method not in EXACT:
             raise Declined(f"method={self.method!r} always samples")
-        request = self._without_unrelated(request)
+        request = self._without_unrelated(regular(request))
         self.decisions.append(decision := Decision(question))
         return decision.first(ENGINES, lambda engine: task(engine)(request, self._allowance(request)))
 
@@ -74,7 +76,7 @@ class Selection:
 
     def sampling(self, request: Request, rng: np.random.Generator, for_trace: bool = False) -> Sampling:
         effort = Effort(rng, self._allowance(request))
-        return Sampling(request, self.method, effort, ENGINES, self.decisions, for_trace)
+        return Sampling(regular(request), self.method, effort, ENGINES, self.decisions, for_trace)
 
     def _allowance(self, request: Request) -> Budget:
         """For an exact engine: what sampling would cost, or a little more, unless nothing else will do."""

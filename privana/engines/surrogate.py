@@ -74,11 +74,11 @@ class AffineSurrogate(Engine):
     methods = DRAWN
 
     def sample(self, task: Sampling) -> Sampler:
-        request, rng, cores = task.request, task.effort.rng, task.effort.budget.cores
+        request = task.request
         inputs, parts = _observed_boxes(request)
         x, y = (build.concat([flat(build.cast(node, float)) for node in group]) for group in (inputs, parts))
         for count in (x.size + 32, x.size + TRIALS):  # most boxes are not affine, which a few calls show
-            terms, results = Plan([x, y]).run(count, rng, cores=cores)
+            terms, results = task.effort.run(Plan([x, y]), count)
             spread = (results - results[0]).std(axis=0) if np.isfinite(results).all() else np.zeros(y.size)
             slack = _ROUNDING * spread + 1e-300
             if not spread.any() or (fit := affine_fit(terms, results, slack)) is None:

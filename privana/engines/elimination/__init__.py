@@ -24,6 +24,7 @@ from privana.engines.elimination.elements import refuse_many_records
 from privana.engines.elimination.solution import Inquiry, Solution, quietly
 from privana.engines.elimination.terms import Term
 from privana.engines.elimination.work import charge_table
+from privana.engines.degenerate import with_zero_scales_apart
 from privana.engines.engine import EXACT, Engine, Sampler
 from privana.engines.request import Request
 from privana.engines.sampling import Sampling
@@ -44,23 +45,24 @@ class Elimination(Engine):
     methods = EXACT
 
     def joint(self, request: Request, budget: Budget) -> Table:
-        return joint(request, budget)
+        return joint(with_zero_scales_apart(request), budget)
 
     def marginals(self, request: Request, budget: Budget) -> list[Table]:
-        return marginals(request, budget)[0]
+        return marginals(with_zero_scales_apart(request), budget)[0]
 
     def mean(self, request: Request, budget: Budget) -> Estimate:
-        return mean(request, budget)
+        return mean(with_zero_scales_apart(request), budget)
 
     def log_evidence(self, request: Request, budget: Budget) -> Evidence:
         with quietly():
-            inquiry = Inquiry((), request.conditions, budget)
+            inquiry = Inquiry((), with_zero_scales_apart(request).conditions, budget)
             return inquiry.solve(inquiry.pose(), False).evidence
 
     def sample(self, task: Sampling) -> Sampler:
         if not task.request.conditions:
             raise Unsupported  # forward draws are exact already
-        return lambda chains, draws: sample(task.request, chains * draws, task.effort.rng, task.effort.budget)
+        request = with_zero_scales_apart(task.request)
+        return lambda chains, draws: sample(request, chains * draws, task.effort.rng, task.effort.budget)
 
 
 @quietly()

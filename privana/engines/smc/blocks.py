@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +15,9 @@ from privana.engines.smc.target import Target
 from privana.graph.families import CATEGORICAL
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.plan import Plan
+
+if TYPE_CHECKING:
+    from privana.engines.smc.rare_values import Kinds
 
 MOST_SITES = 12
 """Past this many sites, they are moved only together."""
@@ -81,8 +85,8 @@ def _joined(spheres: Array, count: int) -> Array:
 class Blocks:
     """The blocks of a model, from which each move picks those where it applies."""
 
-    def __init__(self, target: Target):
-        self.target, latent = target, target.latent
+    def __init__(self, target: Target, kinds_of_value: Sequence[Kinds]):
+        self.target, self.kinds_of_value, latent = target, kinds_of_value, target.latent
         self.read = ancestors(latent.model.factors)
         """Every node that the observations read."""
         made: dict[tuple[Node, ...], Block] = {}

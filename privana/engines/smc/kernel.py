@@ -15,11 +15,13 @@ from privana.engines.smc.mixing import Features
 from privana.engines.smc.partition import within_cells
 from privana.engines.smc.prior import Prior
 from privana.engines.smc.proposal import Move, Offer, Scene
+from privana.engines.smc.rare_values import Kinds, kinds_of, with_rare_values
 from privana.engines.smc.solved import with_solved
-from privana.engines.smc.target import Population, Target
+from privana.engines.smc.target import Population, Target, spread_of
 from privana.engines.smc.tuning import Tuned, reweigh
+from privana.engines.smc.weighted_sums import same_sums
 from privana.graph.cost import cost_of
-from privana.graph.node import Array
+from privana.graph.node import Array, Node
 
 MOVES: tuple[Offer, ...] = (
     moves.redraw,
@@ -35,16 +37,19 @@ MOVES: tuple[Offer, ...] = (
     moves.stretch,
     moves.shift,
     moves.within_groups,
+    moves.zoom,
+    same_sums,
     with_solved,
+    with_rare_values,
     along_equalities,
 )
 _NONE = np.empty(0, int)
 _ROW_SECONDS = 2e-8
 
 
-def _offered(target: Target) -> Iterator[Move]:
+def _offered(target: Target, kinds_of_value: list[Kinds]) -> Iterator[Move]:
     """Each move that has room, once for each way in which the sites that read its block can respond."""
-    blocks = Blocks(target)
+    blocks = Blocks(target, kinds_of_value)
     for move in (
         move
         for offer in MOVES
@@ -61,30 +66,48 @@ def _offered(target: Target) -> Iterator[Move]:
 class Kernel:
     """Sweeps of moves. Sizes and rates are pooled over all particles, and fixed before draws are kept."""
 
-    def __init__(self, target: Target, seconds: float):
+    def __init__(self, target: Target, seconds: float, kinds_of_value: list[Kinds] | None = None):
         self.target, self.prior = target, Prior(target.latent, target.effort)
-        self.moves = [Tuned(move) for move in dict.fromkeys(_offered(target))]
+        self.kinds_of_value = kinds_of_value or kinds_of(self.prior, target.pilot)
+        self.moves = [Tuned(move) for move in dict.fromkeys(_offered(target, self.kinds_of_value))]
+        self.eager: bool | None = None
+        """Whether rare values are proposed in every sweep or in none. ``None`` leaves it to the tuning."""
         self._watched = self.prior if any(tuned.move.whole_density for tuned in self.moves) else None
         self.spread, self._archive = target.spread, np.empty((0, 0))
         self.features = Features(target, self.spread, np.zeros(len(self.spread)), self._watched)
         self.budget = target.effort.budget.allowing(seconds)
         """Nominal seconds, which steer the work so that a seed gives the same draws on any machine."""
         self._real = target.effort.budget.allowing(3 * seconds)
+        self._sweeps = 0
         self._luck = 1.0
         """How often a noisy black box is accepted when nothing else changes."""
+
+    def given(self, event: Node, parts: Array) -> Kernel:
+        """Untuned moves for the stratum in which an event holds. Their work counts as this kernel's."""
+        target = Target(self.target.latent.given(event, parts), self.target.pilot, self.target.effort)
+        other = Kernel(target, 0, self.kinds_of_value)
+        other.budget, other._real = self.budget, self._real
+        return other
 
     def rescale(self, population: Population) -> None:
         """Take each row's typical step from the population."""
         values = population.state.values[:, :: max(population.state.count // 512, 1)]
         self._archive = values.copy()
-        self.spread = np.maximum(values.std(axis=1), 1e-3 * self.target.spread)
+        self.spread = np.maximum(spread_of(values), 1e-3 * self.target.spread)
         self.features = Features(self.target, self.spread, values.mean(axis=1), self._watched)
 
     def sweep(self, population: Population, tune: bool = True, slow: Array = _NONE) -> None:
         """Make once each move that is the best at some feature (a ``slow`` one, if any), and others less."""
         every, budget = max(population.state.count // 96, 1), self.budget
-        before = self.features(population, every) if tune else None
+        self._sweeps += 1
+        # A search makes many short runs, in which watching the features would cost as much as the moves.
+        watch = tune and (not self.target.latent.events or self._sweeps % 3 == 1)
+        before = self.features(population, every) if watch else None
         for tuned in self.moves:
+            if tuned.move.rare and self.eager is not None:
+                if self.eager:
+                    self.make(tuned, population, False)
+                continue
             if tuned.credit >= 1:
                 tuned.credit -= 1
                 began = budget.spent

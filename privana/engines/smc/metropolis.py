@@ -29,13 +29,11 @@ def step(
     latent, effort, state = target.latent, target.effort, population.state
     rows, x = proposal.rows, state.values
     children = [node for node in block.followers if node in latent.rows]
-    by_sphere = summing(block.of_row[rows], block.count)
+    by_sphere = np.ones((1, len(rows))) if block.count == 1 else summing(block.of_row[rows], block.count)
     undo: list[tuple[Array | slice, Array]] = [(rows, x[rows])]
     differs = proposal.values != undo[0][1]
     changed = (differs.any(axis=0)[None] if block.count == 1 else by_sphere @ differs > 0) | bool(block.rerun)
     log_ratio = np.zeros(changed.shape) if proposal.log_ratio is None else by_sphere @ proposal.log_ratio
-    if population.pinned is not None:
-        log_ratio[block.of_row[population.pinned], differs[rows == population.pinned].any(axis=0)] = -np.inf
     laws = {site: [np.array(p) for p in prior.parameters(site, state)] for site in children if carry}
     densities = {site: prior.of_site(site, state) for site in children if not carry}
 

@@ -107,14 +107,16 @@ def memory(before: Array, after: Array, islands: int) -> Memory:
     return Memory(float(correlation[real].max(initial=0)), varies[slow], bool(drifted.any()))
 
 
-def islands_agree(features: Array, log_evidence: Array) -> bool:
+def islands_agree(features: Array, log_evidence: Array, pooled: bool = False) -> bool:
     """Whether the islands' own weights can be trusted for features that the moves do not mix.
 
     An island worth ``e`` independent draws is biased by about ``skew / (2 e)`` standard deviations, and
     the mean of ``g`` islands has an error of ``1 / sqrt(g e)``. The first must be well below the second.
+    Strata that were weighed by their ``pooled`` evidence have no such bias, and may be noisier.
     """
     islands = log_evidence.shape[1]
     z = squashed(features)
     worth = 1 / (z.reshape(len(z), islands, -1).mean(axis=2).var(axis=1, ddof=1) + 1e-12)
     needed = islands * np.clip((z**3).mean(axis=1) ** 2, 1, 8)
-    return bool((worth >= needed).all() and (log_evidence.std(axis=1) < 0.5).all())
+    slack = 2 if pooled else 1
+    return bool((worth * slack**2 >= needed).all() and (log_evidence.std(axis=1) < 0.5 * slack).all())

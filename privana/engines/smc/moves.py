@@ -11,12 +11,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from privana.engines.likelihood import scale_of
 from privana.engines.rejection import summing
 from privana.engines.smc.blocks import Block, Blocks
 from privana.engines.smc.proposal import Move, Proposal, Propose, Scene, applies
 from privana.graph.analysis.bounds import bounds
 from privana.graph.families import CATEGORICAL
-from privana.graph.node import Array, Node, Shape
+from privana.graph.node import Array, Node, Shape, ancestors
 
 
 def _numeric(blocks: Blocks) -> list[Block]:
@@ -200,6 +201,28 @@ def stretch(scene: Scene, lengths: Array) -> Proposal:
         return scene.weighed(rows, end + (x - end) * np.exp(amount), amount)
     mean = (summing(block.of_unit, block.count) @ x)[block.of_unit] / sizes
     return scene.weighed(rows, mean + (x - mean) * np.exp(amount), amount * (1 - 1 / sizes))
+
+
+def _in_funnels(blocks: Blocks) -> list[Block]:
+    """The continuous sites that set a scale or a factor which may near zero."""
+    latent = blocks.target.latent
+    laws = [(site.param.family, site.inputs) for site in latent.sites]
+    laws += [(term.family, term.parameters) for term in latent.model.terms]
+    scales = [scale for law in laws if (scale := scale_of(*law)) and not bounds(scale)[0] > 0]
+    read = set(ancestors([*scales, *latent.model.log_jacobians]))
+    return [block for block in _real(blocks.sites or blocks.kinds) if not read.isdisjoint(block.sites)]
+
+
+@applies(_in_funnels, steady=True)
+def zoom(scene: Scene, counts: Array) -> Proposal:
+    """Multiply some rows' distance from zero or from an end: the neck of a funnel spans many magnitudes."""
+    rng, rows = scene.rng, scene.turns.units(counts, scene.rng).ravel()
+    low, high = bounds(scene.block.sites[0])
+    x = scene.state.values[rows]
+    anchor = rng.choice([0.0, 0.0, 0.0, *(end for end in (low, high) if np.isfinite(end))], x.shape[1])
+    amount = rng.standard_normal(x.shape) * rng.choice([0.5, 2, 2, 8], x.shape)
+    sign = np.where((low < anchor) & (anchor < high), rng.choice([-1, 1], x.shape), 1)
+    return scene.weighed(rows, anchor + (x - anchor) * sign * np.exp(amount), amount)
 
 
 def _common(scene: Scene, lengths: Array) -> Array:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from privana.engines.request import Effort
 from privana.engines.sampling import Sampling
 from privana.engines.smc.kernel import Kernel
 from privana.engines.smc.mixing import FORGOTTEN, islands_agree, memory
-from privana.engines.smc.rare_values import restore
+from privana.engines.smc.search import Search
 from privana.engines.smc.target import FROZEN, LIKELIHOOD, Population, Target
 from privana.engines.smc.tempering import NoMatch, temper
 from privana.engines.smc.tuning import economise
@@ -28,22 +29,29 @@ WORK_SECONDS = 90.0
 """The nominal work after which a run gives up."""
 LARGEST_STATE = 1 << 25
 MOST_ELEMENTS = LARGEST_STATE // (16 * ISLANDS)
-_ADVICE = (
-    "Observe less of the output, allow a range or give precision= in place of an exact value, "
-    "or try method='exact'."
-)
+_ADVICE = "Observe less of the output, or allow a range or give precision= in place of an exact value."
 
 
 class PopulationMCMC(Engine):
     name = "population MCMC"
     methods = ("auto", "mcmc")
-    chained = True
+    chained = weighs = True
 
     def sample(self, task: Sampling) -> Sampler:
-        return lambda chains, draws: sample(task.latent, task.rejection, chains, draws, task.effort)
+        return partial(sample, task.latent, task.rejection, task.effort, _Learnt())
 
 
-def sample(latent: Latent, rejection: Rejection, chains: int, draws: int, effort: Effort) -> Draws:
+@dataclass
+class _Learnt:
+    """What one run hands on to the next on the same model."""
+
+    search: Search | None = None
+    diligence: int = 1
+
+
+def sample(
+    latent: Latent, rejection: Rejection, effort: Effort, learnt: _Learnt, chains: int, draws: int
+) -> Draws:
     """``chains * draws`` draws. Each chain is made of whole islands, and each island is a group."""
     if latent.size > MOST_ELEMENTS:
         raise TooLarge(
@@ -74,23 +82,32 @@ def sample(latent: Latent, rejection: Rejection, chains: int, draws: int, effort
             population = Population(exact, kernel.target.energies(exact), beta, 4 * islands)
             sweeps = _pace(kernel, population)
         else:
-            population, sweeps = _settled(kernel, first, islands)
+            population, sweeps = _settled(kernel, first, islands, learnt)
         return _record(kernel, population, sweeps, chains, draws)
     except Declined:
-        raise InferenceError(
-            f"The Markov chains had not reached and explored the posterior when the time ran out. {_ADVICE}"
-        ) from None
+        raise _out_of_time(effort) from None
 
 
-def _settled(kernel: Kernel, start: State, islands: int) -> tuple[Population, float]:
+def _out_of_time(effort: Effort) -> InferenceError:
+    longer = " Or allow a longer time_limit." * effort.budget.expired
+    return InferenceError(
+        f"The Markov chains had not reached and explored the posterior when the time ran out. {_ADVICE}{longer}"
+    )
+
+
+def _settled(kernel: Kernel, start: State, islands: int, learnt: _Learnt) -> tuple[Population, float]:
     """A population that stands for the posterior, and the sweeps in which it forgets itself."""
     target, latent = kernel.target, kernel.target.latent
-    for diligence in (1, 2, 3, 4, 5):
+    search = learnt.search = learnt.search or Search(kernel, start)
+    count = start.count
+    for diligence in range(learnt.diligence, 6):
+        if diligence > 1:
+            start = latent.draw(count * 4 ** (diligence - 1), target.effort)
         began = kernel.budget.spent
         population = Population(start, target.energies(start), np.zeros(len(target.kinds)), islands)
         try:
             evidence = temper(kernel, population, diligence)
-            restore(kernel, population, evidence, diligence)
+            pooled = search.restore(kernel, population, evidence, diligence)
         except NoMatch:
             failure: InferenceError = NotFound(
                 "No inputs were found that meet the observations, which may be impossible. Check the "
@@ -99,23 +116,26 @@ def _settled(kernel: Kernel, start: State, islands: int) -> tuple[Population, fl
             if diligence > 1 and not (population.energies[target.kinds != LIKELIHOOD] == 0).all(axis=0).any():
                 break
         else:
-            if (sweeps := _burn_in(kernel, population, evidence, kernel.budget.spent - began)) is not None:
+            if (
+                sweeps := _burn_in(kernel, population, evidence, kernel.budget.spent - began, pooled)
+            ) is not None:
+                learnt.diligence = diligence
                 return population, sweeps
             failure = InferenceError(
                 "The Markov chains disagree: the observations leave separate possibilities that the moves "
                 f"cannot pass between. {_ADVICE}"
             )
-        count = 4 * start.count
         if (
-            count * max(latent.size, 1) > LARGEST_STATE
+            4 * start.count * max(latent.size, 1) > LARGEST_STATE
             or 3 * (kernel.budget.spent - began) > kernel.budget.allowed - kernel.budget.spent
         ):
             break
-        start = latent.draw(count, target.effort)
     raise failure
 
 
-def _burn_in(kernel: Kernel, population: Population, evidence: Array, tempering: float) -> float | None:
+def _burn_in(
+    kernel: Kernel, population: Population, evidence: Array, tempering: float, pooled: bool
+) -> float | None:
     """Sweep until the start is forgotten, or until it is clear that only the islands' weights can help."""
     began = kernel.budget.spent
     kernel.rescale(population)
@@ -147,7 +167,7 @@ def _burn_in(kernel: Kernel, population: Population, evidence: Array, tempering:
         if done < 12 or cost < max(tempering, 2.0):
             continue
         if not left.drifted and islands_agree(
-            after[left.slow], evidence[np.unique(features.parts[left.slow])]
+            after[left.slow], evidence[np.unique(features.parts[left.slow])], pooled
         ):
             return done
         if cost > (kernel.budget.allowed - kernel.budget.spent) * 0.7:

@@ -80,6 +80,10 @@ class Move:
     """Whether it is made in every sweep while it is too long. A shrinking window would leave it behind."""
     finish: Callable[..., None] | None = None
     """Takes a copy of the population and the prior, before draws are kept from that copy."""
+    steady: bool = False
+    """Whether it is made in at least half of the sweeps, since the features understate what it does."""
+    rare: bool = False
+    """Whether it proposes rare values. It is kept from tempering, where it would leave their weight to luck."""
     whole_density: bool = False
     """Whether it trades prior density for likelihood, so that only their product shows mixing."""
 

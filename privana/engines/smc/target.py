@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from privana.engines.latent import Latent, State, labels
+from privana.engines.rejection import log_peaks
 from privana.engines.request import Effort
 from privana.engines.smc.violations import Violations
 from privana.graph.node import Array, Node
@@ -17,6 +19,14 @@ FAR = 1e40
 """The greatest energy: finite, so that a beta of zero switches it off."""
 FROZEN = 1e200
 """The beta at which any violation is ruled out."""
+_SOARING = 50.0
+"""Stands in for the log peak of a density that has no known bound."""
+
+
+def spread_of(values: Array) -> Array:
+    """The standard deviation of each row, even where squares would overflow."""
+    unit = np.abs(values).max(axis=1, initial=1e-300)
+    return np.asarray((values / unit[:, None]).std(axis=1) * unit)
 
 
 @dataclass
@@ -29,8 +39,6 @@ class Population:
     beta: Array
     """For each factor, its inverse temperature: the multiplier of its energy."""
     islands: int
-    pinned: int | None = None
-    """A row that may not change."""
 
 
 class Target:
@@ -40,7 +48,7 @@ class Target:
     """
 
     def __init__(self, latent: Latent, pilot: State, effort: Effort):
-        self.latent, self.effort = latent, effort
+        self.latent, self.pilot, self.effort = latent, pilot, effort
         conditions = latent.model.request.conditions
         some = slice(0, 512)
         self.violations = Violations(
@@ -53,7 +61,7 @@ class Target:
         self.kinds[: len(self.violations.units)] = np.where(self.violations.units > 0, WINDOW, CONDITION)
         self.draw_seconds = self._plan.cost.nominal + latent.weight_seconds + 5e-9 * len(self.kinds)
         self.call_seconds = 3e-4 + 2e-6 * len(self._plan.nodes)
-        spread = pilot.values[:, some].std(axis=1)
+        spread = spread_of(pilot.values[:, some])
         self.spread = np.where(spread > 0, spread, 1.0)
         """For each row, its standard deviation under the prior."""
 
@@ -64,6 +72,12 @@ class Target:
         ]
         weights = [-self.latent.log_weights(state, self.effort)] if self.latent.weights else []
         return np.asarray(np.clip(np.concatenate(violations + weights), -FAR, FAR))
+
+    @cached_property
+    def log_peak(self) -> Array:
+        """For each part, the most that its log likelihood can be."""
+        parts = self.part_of_factor[self.kinds == LIKELIHOOD]
+        return np.bincount(parts, np.minimum(log_peaks(self.latent), _SOARING), self.latent.part_count)
 
     def window(self, energies: Array) -> float:
         """The widest miss of a continuous equality, in its own units."""

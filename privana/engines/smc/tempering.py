@@ -24,6 +24,8 @@ NARROW, NARROW_FOR_BOXES, NARROWEST = 1e5, 5e2, 1e13
 HIT_RATE = 0.08
 """A window on hidden noise is narrow enough when fresh noise hits it this seldom, in each dimension."""
 _PATIENCE = 12
+_RAREST = 100.0
+"""The log odds against the rarest value that is waited for."""
 
 
 class NoMatch(Exception):
@@ -32,21 +34,40 @@ class NoMatch(Exception):
 
 @dataclass(frozen=True)
 class Goal:
-    """Temper only one part, to a beta already reached, and give up below some log evidence."""
+    """What a search tempers towards. A part that cannot get there has a log evidence of minus infinity."""
 
-    part: int
-    beta: Array
-    floor: float
+    windows: Array
+    """For each part, the beta at which its windows stop."""
+    floor: Array
+    """For each part, the log evidence below which it is given up."""
 
 
-def temper(kernel: Kernel, population: Population, diligence: int, goal: Goal | None = None) -> Array:
+def enter(kernel: Kernel, population: Population, diligence: int, goal: Goal) -> Array:
+    """Bring the prior into a stratum. Returns the log chance of that, for each part in each island."""
+    target = kernel.target
+    evidence = np.where(goal.floor < np.inf, 0.0, -np.inf)[:, None].repeat(population.islands, axis=1)
+    kernel.eager = True
+    _Phase(kernel, population, CONDITION, goal, entering=True).run(diligence, evidence)
+    evidence[evidence.max(axis=1) + target.log_peak < goal.floor] = -np.inf
+    return evidence
+
+
+def temper(
+    kernel: Kernel,
+    population: Population,
+    diligence: int,
+    goal: Goal | None = None,
+    entry: Array | float = 0.0,
+) -> Array:
     """Bring the population to the posterior. Returns the log evidence for each part in each island."""
     target = kernel.target
-    evidence = np.zeros((target.latent.part_count, population.islands))
+    evidence = np.zeros((target.latent.part_count, population.islands)) + entry
+    kernel.eager = bool(kernel.eager)
     for kind in (CONDITION, LIKELIHOOD, WINDOW):
-        if (target.kinds == kind).any():
+        if (target.kinds[target.latent.events :] == kind).any() and (evidence > -np.inf).any():
             _Phase(kernel, population, kind, goal).run(diligence, evidence)
-    if (population.energies[population.beta > 0] >= FAR).any():
+    kernel.eager = None
+    if not goal and (population.energies[population.beta > 0] >= FAR).any():
         raise NoMatch
     return evidence
 
@@ -61,19 +82,21 @@ def resampled(weights: Array, size: int, rng: np.random.Generator) -> Array:
 
 
 class _Phase:
-    def __init__(self, kernel: Kernel, population: Population, kind: int, goal: Goal | None):
+    def __init__(
+        self, kernel: Kernel, population: Population, kind: int, goal: Goal | None, entering: bool = False
+    ):
         self.kernel, self.population, self.kind = kernel, population, kind
         self.latent, self.rng = kernel.target.latent, kernel.target.effort.rng
-        self.mine = kernel.target.kinds == kind
+        kinds = kernel.target.kinds
+        self.mine = (kinds == kind) & ((np.arange(len(kinds)) < self.latent.events) == entering)
         self.parts = kernel.target.part_of_factor
         self.total = summing(np.where(self.mine, self.parts, -1), self.latent.part_count)
         self.factors = self.total.sum(axis=1)
         self.beta = np.zeros(self.latent.part_count)
         self.active = self.factors > 0
-        self.goal, self.limit = goal, 1.0 if kind == LIKELIHOOD else np.inf
-        if goal:
-            self.active &= np.arange(len(self.active)) == goal.part
-            self.limit = goal.beta[self.mine & (self.parts == goal.part)].max(initial=0)
+        self.goal = goal
+        self.limit = 1.0 if kind == LIKELIHOOD else goal.windows if goal and kind == WINDOW else np.inf
+        self.has_rare = kind == CONDITION and any(tuned.move.rare for tuned in kernel.moves)
         self.opening = np.clip(np.median(self.energy(), axis=1), 1e-9, 1)
         """Earlier phases may have pinned the value down already, and a window must be narrow beside that."""
         self.open_rates = {part: rate for part, rate, _ in self._hit_rates()}
@@ -85,36 +108,44 @@ class _Phase:
         return values.reshape(len(values), self.population.islands, -1)
 
     def run(self, diligence: int, evidence: Array) -> None:
-        # Only a likelihood can raise the evidence again.
-        falling = self.kind == WINDOW or not (self.kernel.target.kinds == LIKELIHOOD).any()
-        stalled = 0
+        stalled = np.zeros(len(self.beta))
+        self._give_up(evidence)
         while self.active.any():
             energy = self.energy()
             rise, last = self._rise(energy)
+            if (stuck := self.active & (stalled > _PATIENCE * max(diligence, 0.5))).any():
+                if not self.goal:
+                    raise NoMatch
+                # The islands that have a match keep their evidence.
+                rise, last = self._capped(np.where(stuck, FROZEN, rise), last | stuck)
             lowest = self.by_island(energy).min(axis=2)
             weights = np.exp(-rise[:, None, None] * (self.by_island(energy) - lowest[..., None]))
             evidence += np.log(weights.mean(axis=2)) - rise[:, None] * lowest
-            if self.goal and falling and evidence[self.goal.part].max() < self.goal.floor:
-                raise NoMatch
             self._resample(weights)
             self.beta += rise
             self.population.beta[self.mine] = self.beta[self.parts[self.mine]]
             moving, self.active = self.active, self.active & ~last
-            self._move(moving, diligence)
+            if (moving := moving & ~self._give_up(evidence)).any():
+                self._move(moving, diligence)
             if self.kind == WINDOW and not self.goal:
                 self.active &= ~self._narrow_enough()
             if self.kind != LIKELIHOOD:
                 # Near a match, the least violation in an island is about 1 / beta for each factor.
                 least = self.by_island(self.energy()).min(axis=2).max(axis=1)
-                lost = self.active & (self.beta * least > 1e4 + 10 * self.factors)
-                stalled = stalled + 1 if (self.active & (rise == 0)).any() or lost.any() else 0
-                if stalled > _PATIENCE * diligence:
-                    raise NoMatch
-        if (
-            self.kind != LIKELIHOOD
-            and (self.beta[:, None] * self.energy() > 50 + 3 * self.factors[:, None]).any()
-        ):
+                stalled = (stalled + 1) * ((rise == 0) | (self.beta * least > 1e4 + 10 * self.factors))
+        missed = self.beta[:, None] * self.energy() > 50 + 3 * self.factors[:, None]
+        if self.kind != LIKELIHOOD and not self.goal and missed.any():
             raise NoMatch
+
+    def _give_up(self, evidence: Array) -> Array:
+        """Drop the parts of a search that can no longer matter. Only a likelihood can raise the evidence."""
+        if not self.goal:
+            return np.zeros(len(evidence), bool)
+        to_come = 1.0 if self.kind == CONDITION else 1 - self.beta if self.kind == LIKELIHOOD else 0.0
+        hopeless: Array = evidence.max(axis=1) + to_come * self.kernel.target.log_peak < self.goal.floor
+        evidence[hopeless] = -np.inf
+        self.active &= ~hopeless
+        return hopeless
 
     def _rise(self, energy: Array) -> tuple[Array, Array]:
         """The greatest rise in beta that keeps enough particles, and whether it is the last."""
@@ -138,7 +169,13 @@ class _Phase:
         # On a plateau no rise would cost a particle, but a large one would stop all moves.
         gentle = 3 * self.beta + 2 / np.maximum(np.median(energy, axis=1), 1e-300) * (self.beta == 0) + 2
         flat = np.ptp(energy, axis=1) == 0
-        return self._capped(np.where(last, FROZEN, np.minimum(rise, gentle) * ~flat), last)
+        # A rare value comes in when its violation is worth its prior odds, and that must not be stepped over.
+        worst = lowest.max(axis=(1, 2))
+        creeping = self.has_rare & (rise > gentle) & (worst > 0) & (self.beta * worst < _RAREST)
+        rise = np.minimum(rise, gentle) * ~flat
+        if creeping.any():
+            rise, self.kernel.eager = np.where(creeping, 1.5 / np.maximum(worst, 1e-300), rise), True
+        return self._capped(np.where(last, FROZEN, rise), last)
 
     def _capped(self, rise: Array, last: Array) -> tuple[Array, Array]:
         left = self.limit - self.beta
@@ -154,9 +191,11 @@ class _Phase:
         """Sweep until the particles' energies have little to do with what they were."""
         self.kernel.rescale(self.population)
         before = squashed(self.energy()[parts])
-        for done in range(1, 10 * diligence + 1):
+        for done in range(1, max(10 * diligence, 3) + 1):
             self.kernel.sweep(self.population)
-            if done >= diligence and (before * squashed(self.energy()[parts])).mean() < 0.6 / diligence:
+            if done >= diligence and (before * squashed(self.energy()[parts])).mean() < 0.6 / max(
+                diligence, 1
+            ):
                 break
 
     def _narrow_enough(self) -> Array:

@@ -68,7 +68,7 @@ def reweigh(moves: Sequence[Tuned], settled: Array) -> None:
         shares = np.square(benefits / (benefits.max(axis=0) + 1e-3))
         shares[:, settled] *= 2 * LEAST_WEIGHT
         for tuned, share in zip(measured, shares.max(axis=1)):
-            weight = max(share, bool(tuned.move.block.rerun) / 2, LEAST_WEIGHT)
+            weight = max(share, (bool(tuned.move.block.rerun) or tuned.move.steady) / 2, LEAST_WEIGHT)
             tuned.weight = weight / math.sqrt(tuned.move.evaluations)
 
 

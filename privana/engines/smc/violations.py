@@ -15,7 +15,7 @@ from privana.graph.analysis.continuity import Continuity
 from privana.graph.node import Array, Node
 
 STEP = 0.02
-"""The least violation of a comparison that fails, in standard deviations of what is compared."""
+"""The violation of a comparison that fails by a tie, in standard deviations of what is compared."""
 _ORDERS = {"less": (-1, True), "less_equal": (-1, False), "greater": (1, True), "greater_equal": (1, False)}
 _CONNECTIVES = {"logical_and": "all", "bitwise_and": "all", "logical_or": "any", "bitwise_or": "any"}
 _OFFSETS = {"rint": 0.0, "floor": -0.5, "ceil": 0.5}
@@ -125,19 +125,24 @@ class Violations:
             if test.param in _ORDERS:
                 sign, strict = _ORDERS[test.param]
                 short = build.apply("multiply", margin, -sign if wanted else sign)
-                distance = _beyond(short, -slack if strict == wanted else slack, scale)
+                distance = self._beyond(test, short, -slack if strict == wanted else slack)
             elif wanted and self._continuity.windowed(test):
                 test = build.same(*test.inputs)
                 distance = build.apply("divide", build.apply("absolute", margin), scale)
             elif wanted != (test.param == "not_equal"):
-                distance = _beyond(build.apply("absolute", margin), slack, scale)
+                distance = self._beyond(test, build.apply("absolute", margin), slack)
             distance = build.apply("fmin", distance, 1e12)  # NaN is far from everything
         return build.apply("where", test, *((0.0, distance) if wanted else (distance, 0.0)))
 
-
-def _beyond(distance: Node, slack: float, scale: Array) -> Node:
-    excess = build.apply("maximum", build.apply("subtract", distance, slack), 0.0) if slack else distance
-    return build.apply("add", build.apply("divide", excess, scale), STEP)
+    def _beyond(self, test: Node, distance: Node, slack: float) -> Node:
+        """A step at the edge would be climbed long before a narrow region was found, and spoil its evidence."""
+        excess = build.apply("maximum", build.apply("subtract", distance, slack), 0.0) if slack else distance
+        scale = self._scales[test]
+        scaled = build.apply("divide", excess, scale)
+        if slack or not self._continuity.possible.isdisjoint(test.inputs):
+            return build.where(build.apply("greater", scaled, 0.0), scaled, STEP)
+        whole = all(side.dtype.kind != "f" for side in test.inputs)
+        return build.apply("add", scaled, np.minimum(STEP, 0.5 / scale) if whole else STEP)
 
 
 def _needs(test: Node, wanted: bool) -> list[_Goal]:

@@ -51,6 +51,21 @@ def noisy_black_box():
     return pv.Program(dataset=[pv.Binomial("x", 3, 0.3, num_elements=4)], function=release).given(output=5)
 
 
+def rare_values():
+    x = pv.Poisson("x", mu=[0.01, 0.02, 0.05, 1, 0.01, 0.01], num_elements=6)
+    return pv.Program(dataset=[x], function=lambda x: (x[:3].sum() > 0, x[3:].sum() > 1)).given(output=(1, 1))
+
+
+def unlike_weights():
+    x = pv.Binomial("x", 3, [0.2, 0.5, 0.6, 0.3], num_elements=4)
+    return pv.Program(dataset=[x], function=lambda x: x @ [2, 3, 5, 7]).given(output=17)
+
+
+def funnel():
+    x = pv.Normal("x", 0, pv.Uniform("spread", 0, 2), num_elements=3)
+    return pv.Program(dataset=[x], function=np.sum).given("abs(output) < 0.2")
+
+
 def prepare(program):
     def work(model):
         effort = Effort(np.random.default_rng(1), Budget())
@@ -61,7 +76,7 @@ def prepare(program):
 
 
 def name(tuned):
-    return tuned.move.propose.__name__.lstrip("_")
+    return getattr(tuned.move.propose, "func", tuned.move.propose).__name__.lstrip("_")
 
 
 def summaries(values):
@@ -98,6 +113,9 @@ def check_each_move(kernel, start, beta, wanted=None, steps=6):
         (hierarchy, "redraw swap trade walk jiggle leap grouped"),
         (counts_in_parts, "redraw swap trade"),
         (solved_sum, "exchange"),
+        (rare_values, "birth_or_death"),
+        (unlike_weights, "resum"),
+        (funnel, "zoom"),
         (noisy_black_box, "redraw swap trade walk"),
     ],
 )

@@ -1,0 +1,193 @@
+"""The events that may explain an observation, listed from the graph and not from draws.
+
+They are each side of each branch or kink, each kind of value in each position, and noise of ordinary size.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+
+from privana.engines.latent import Latent, State
+from privana.engines.rejection import summing
+from privana.engines.request import Effort
+from privana.engines.smc.rare_values import Kinds
+from privana.graph import build, families
+from privana.graph.analysis.bounds import bounds
+from privana.graph.analysis.continuity import Continuity
+from privana.graph.analysis.support import tabled
+from privana.graph.node import Array, Node, ancestors
+from privana.graph.operations import ROUNDINGS
+from privana.graph.plan import Plan
+from privana.graph.rewriting import flat
+
+RARE = 0.015
+"""A share of the particles too small for the checks on mixing to see."""
+SWITCH = 4
+"""Up to this many like tests are each followed alone. Of more, the question is whether any holds."""
+_MOST_BINS = 32
+_VALUES = 1 << 24
+_SATURATING = ("tanh", "expit", "ndtr", "erf", "erfc")
+
+Listed = tuple[Hashable, Node, Array]
+"""What like tests share, a Boolean node, and the independent part that each element serves."""
+
+
+class Explanations:
+    """The elements of many tests, end to end. A *class* of them is alike in form, part and rarity."""
+
+    def __init__(self, latent: Latent, kinds: Sequence[Kinds], prior: State, effort: Effort):
+        self._latent, self._effort = latent, effort
+        listed = [*_values(latent, kinds), *_branches(latent, kinds), *_ordinary_noise(latent)]
+        self._tests = [flat(test) for _, test, _ in listed]
+        self._plan = Plan(self._tests, latent.known)
+        sizes = [test.size for test in self._tests]
+        self._starts = np.cumsum([0, *sizes])
+        self.parts = np.concatenate([np.empty(0, int), *(parts.ravel() for _, _, parts in listed)])
+        numbers: dict[Hashable, int] = {}
+        forms = np.repeat([numbers.setdefault(form, len(numbers)) for form, _, _ in listed], sizes).astype(
+            int
+        )
+        held = self.hold(prior)
+        chance = held.mean(axis=1)
+        rarity = (chance < RARE).astype(int) + (chance == 0)
+        group = _numbered(forms, self.parts)
+        alone = np.where(np.bincount(group)[group] <= SWITCH, _ranks(group), 0)
+        self.families = _numbered(forms, rarity, alone)
+        """The classes, with those of different parts as one: they can be searched side by side."""
+        self._classes = _numbered(self.families, self.parts)
+        self._any = summing(self._classes, self._classes.max(initial=-1) + 1)
+        self.unlikely = self.shares(held) < RARE
+        """For each element, whether its whole class is rare under the prior."""
+        self.unseen = self.shares(held) == 0
+        self.class_sizes = np.bincount(self._classes)[self._classes]
+        # A run of a black box is dear, and a value that most draws have in some record was not overlooked.
+        crowded = (np.bincount(group)[group] > SWITCH) & ~self.unlikely & bool(latent.results)
+        self.eligible = (self.parts >= 0) & ~crowded
+
+    def hold(self, state: State) -> Array:
+        """Whether each element holds, in some particles from all over the population."""
+        every = max(state.count * max(len(self.parts), 1 << 13) // _VALUES, 1)
+        columns = np.arange(0, state.count, every)
+        found = self._latent.run(self._plan, state, self._effort, columns)
+        return np.concatenate([np.empty((0, len(columns)), bool), *(values.T for values in found)])
+
+    def shares(self, held: Array) -> Array:
+        """For each element, the share of the particles in which some element of its class holds."""
+        return np.asarray((self._any @ held > 0).mean(axis=1)[self._classes])
+
+    def usual_counts(self, held: Array) -> Array:
+        """For each element, the count in its class that hardly any particle passes."""
+        return np.asarray(np.quantile(self._any @ held, 1 - RARE, axis=1, method="higher")[self._classes])
+
+    def whether_classes_hold(self) -> list[Node]:
+        """Nodes for whether some element of each class holds."""
+        families = (self.eligible & (self.families == family) for family in np.unique(self.families))
+        return [self.event(chosen, np.zeros(len(chosen)))[0] for chosen in families if chosen.any()]
+
+    def event(self, chosen: Array, more_than: Array) -> tuple[Node, Array]:
+        """For each part with chosen elements, whether more than so many of them hold; and those parts."""
+        index = np.flatnonzero(chosen)
+        owners = self._starts.searchsorted(index, "right") - 1
+        tests = build.concat(
+            [build.gather(self._tests[i], index[owners == i] - self._starts[i]) for i in np.unique(owners)]
+        )
+        parts, first, row = np.unique(self.parts[index], return_index=True, return_inverse=True)
+        column = _ranks(row)
+        places = np.repeat(first[:, None], column.max() + 1, axis=1)
+        filled = np.zeros(places.shape, np.int64)
+        places[row, column], filled[row, column] = np.arange(len(index)), 1
+        table = build.gather(tests, places)
+        if not more_than[index].any():
+            return build.reduce("any", table), parts
+        count = build.reduce("sum", build.apply("multiply", table, filled))
+        return build.apply("greater", count, more_than[index[first]].astype(np.int64)), parts
+
+
+def _numbered(*keys: Array) -> Array:
+    numbers = np.zeros(len(keys[0]), np.int64)
+    for key in keys:
+        numbers = np.unique(numbers * (key.max(initial=0) + 2) + key + 1, return_inverse=True)[1]
+    return numbers
+
+
+def _ranks(groups: Array) -> Array:
+    """The place of each element in its group."""
+    order = np.argsort(groups, kind="stable")
+    ranks = np.empty(len(groups), int)
+    ranks[order] = np.arange(len(groups)) - groups[order].searchsorted(groups[order])
+    return ranks
+
+
+def _values(latent: Latent, kinds_of_value: Sequence[Kinds]) -> Iterator[Listed]:
+    for kinds in kinds_of_value:
+        codes = build.apply("subtract", kinds.site, kinds.low)
+        for number, members in enumerate(kinds.members if len(kinds.members) > 1 else ()):
+            yield (kinds.site, number), build.lookup(members, codes), latent.parts[kinds.site]
+
+
+def _ordinary_noise(latent: Latent) -> Iterator[Listed]:
+    """If only noise far out in its tail explains a value, the inputs may have a way that is yet unseen."""
+    for term, stand_in in zip(latent.model.terms, latent.weights):
+        if term.family in families.LOCATION_SCALE or term.family is families.STUDENT_T:
+            centre, scale = (0.0, 1.0) if term.family is families.STUDENT_T else term.parameters
+            size = build.apply("absolute", build.apply("subtract", term.value, centre))
+            test = build.apply("less", size, build.apply("multiply", scale, 4.0))
+            if test.op != "const":
+                yield term.name, test, latent.parts[stand_in]
+
+
+def _branches(latent: Latent, kinds_of_value: Sequence[Kinds]) -> Iterator[Listed]:
+    conditions, factors = set(latent.model.request.conditions), latent.model.factors
+    continuity = Continuity(factors)
+    settled = {kinds.site for kinds in kinds_of_value if len(kinds.members)}
+    null: set[Node] = set()
+    limits = {term.value for term in latent.model.terms}
+    for node in ancestors(factors)[::-1]:  # the clips that keep a solved value in its support
+        if node in limits and node.applies("fmax", "fmin"):
+            limits.add(node.inputs[0])
+    for node in ancestors(factors):
+        varying = [parent for parent in node.inputs if parent.op != "const"]
+        if continuity.windowed(node) or (node.dtype == bool and not null.isdisjoint(varying)):
+            null.add(node)
+        elif node.op in ("map", "lookup") and settled.issuperset(varying) and _is_table(node):
+            settled.add(node)  # the kinds of value cover it
+        elif node.op != "const" and node not in conditions and node not in limits:
+            fixed = tuple(x.param.tobytes() if x.op == "const" else x.op for x in node.inputs)
+            for number, test in enumerate(_sides(node, continuity)):
+                form = node.op, node.param if node.op == "map" else None, fixed, number
+                if test.op != "const":
+                    yield form, build.broadcast(test, node.shape), latent.parts[node]
+
+
+def _is_table(node: Node) -> bool:
+    found = tabled(node, 6)
+    return found is not None and found.source.op == "random"
+
+
+def _sides(node: Node, continuity: Continuity) -> Iterator[Node]:
+    """Tests for the pieces on which the node is worked out in different ways."""
+    x, y = (node.inputs[0], node.inputs[-1]) if node.inputs else (node, node)
+    if node.dtype == bool and node.op in ("map", "reduce", "lookup", "part"):
+        if not node.applies("logical_not", "invert"):
+            yield from (node, build.negate(node))
+    elif node.applies("maximum", "minimum", "fmax", "fmin"):
+        yield from (build.apply("greater", a, b) for a, b in ((x, y), (y, x)) if bounds(a)[1] > bounds(b)[0])
+    elif node.applies(*_SATURATING):
+        yield from (build.apply(way, x, 0.0) for way in ("greater", "less"))
+    elif node.op == "bucket":
+        edges = np.r_[-np.inf, node.param[0], np.inf]
+        edges = edges[np.unique(np.linspace(0, len(edges) - 1, _MOST_BINS + 1).astype(int))]
+        for low, high in zip(edges, edges[1:]):
+            if bounds(x)[0] < high and low < bounds(x)[1]:
+                sides = [("greater_equal", low), ("less", high)]
+                yield build.both(*(build.apply(way, x, end) for way, end in sides if np.isfinite(end)))
+    elif x in continuity.possible and (node.applies(*ROUNDINGS, "sign") or node.applies("cast")):
+        if node not in continuity.possible and not node.applies("rint_product", "floor_divide"):
+            # Where a step is wider than the prior, nearly every draw lies on the one at zero or beside it.
+            ends = (
+                (0.0, 0.0) if node.applies("sign") else (0.5, -0.5) if node.applies("rint") else (1.0, -1.0)
+            )
+            yield from [build.apply("greater", x, ends[0])] * (bounds(x)[1] > ends[0])
+            yield from [build.apply("less", x, ends[1])] * (bounds(x)[0] < ends[1])

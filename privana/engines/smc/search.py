@@ -1,0 +1,215 @@
+"""A search for the explanations that a population lost or never had.
+
+If an event's prior is tiny, or its promise shows only late, no particle has it and no diagnostic can tell.
+So each that is missing becomes a condition, and gets a population of its own. That splits the posterior into
+strata, which are weighed by their evidence. A stratum that matters is searched in its turn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import expit, logsumexp
+
+from privana.engines.latent import State, joined
+from privana.engines.smc.explanations import RARE, Explanations
+from privana.engines.smc.kernel import Kernel
+from privana.engines.smc.target import WINDOW, Population
+from privana.engines.smc.tempering import Goal, enter, resampled, temper
+from privana.graph.node import Array, Node
+
+NEGLIGIBLE = 1e-4
+"""An explanation with less of the posterior than this is left as the population has it."""
+BATCHES = 4
+"""Past this many missing classes, several share a search."""
+SCOUT_ISLANDS, SCOUT_SIZE = 4, 32
+_PREVAILING = 0.8
+_HOPELESS = -1e30
+_POINT_MASS = 500.0
+"""What an exact hit gains over a window, in log evidence: enough to outweigh anything."""
+
+Path = tuple[bytes, ...]
+"""The events that define a stratum."""
+
+
+class Search:
+    """It remembers what was found negligible, so that later runs on the same model need not look again."""
+
+    def __init__(self, kernel: Kernel, prior: State):
+        self._listed = Explanations(kernel.target.latent, kernel.kinds_of_value, prior, kernel.target.effort)
+        self._dismissed: dict[tuple[Path, bool], Array] = {}
+        self._wanted: dict[Path, Array] = {}
+
+    def restore(
+        self,
+        kernel: Kernel,
+        population: Population,
+        evidence: Array,
+        diligence: int,
+        path: Path = (),
+        outer_floor: Array | float = -np.inf,
+    ) -> bool:
+        """Give missing explanations their weight, in the population and its evidence. True if any had some."""
+        listed, restored = self._listed, False
+        if not listed.eligible.any():
+            return False
+        # A few islands may have met a rare event by luck, which leaves its weight to luck.
+        distrusted = (listed.unlikely if diligence > 1 else listed.unseen) & (not path)
+        distrusted &= listed.shares(listed.hold(population.state)) >= RARE
+        for counting in (False, True):  # one of a kind may not be enough: two rare records, or three
+            dismissed = self._dismissed.setdefault((path, counting), ~listed.eligible)
+            done = dismissed | np.broadcast_to(outer_floor == np.inf, len(evidence))[listed.parts]
+            for chosen, more_than in self._missing(population, done, counting, distrusted):
+                event, parts = listed.event(chosen, more_than)
+                key = (*path, np.packbits(chosen).tobytes() + more_than[chosen].tobytes())
+                floor = np.maximum(_pooled(evidence) + np.log(NEGLIGIBLE), outer_floor)
+                floor = np.where(np.isin(np.arange(len(floor)), parts), floor, np.inf)
+                goal = Goal(_by_part(kernel, population), floor)
+                thorough = bool(distrusted[chosen].any()) and not counting
+                if key not in self._wanted:
+                    scout = _Stratum(kernel, event, parts, SCOUT_ISLANDS, SCOUT_SIZE, goal, 0)
+                    covered = chosen if counting else self._covered(chosen, scout)
+                    if not (promising := scout.outweighs(population, evidence, floor, thorough)).any():
+                        done |= covered
+                        dismissed |= covered
+                        continue
+                    self._wanted[key] = promising
+                size = population.state.count // population.islands
+                # It is not given up on the way, as it may owe its promise to a further rare event.
+                goal = Goal(goal.windows, np.where(self._wanted[key], _HOPELESS, np.inf))
+                stratum = _Stratum(kernel, event, parts, population.islands, size, goal, diligence)
+                done |= chosen if counting else self._covered(chosen, stratum)
+                if not (stratum.evidence > -np.inf).any():
+                    continue
+                inner_floor = np.where((stratum.evidence > -np.inf).any(axis=1), floor, np.inf)
+                self.restore(
+                    stratum.kernel, stratum.population, stratum.evidence, diligence, key, inner_floor
+                )
+                if (worthy := stratum.outweighs(population, evidence, floor, thorough)).any():
+                    stratum.merge_into(population, evidence, worthy)
+                    restored = True
+        return restored
+
+    def _missing(
+        self, population: Population, done: Array, counting: bool, distrusted: Array
+    ) -> Iterator[tuple[Array, Array]]:
+        """The elements of the next search, and the count to pass, until the caller has marked all done."""
+        listed, turn = self._listed, 0
+        while not done.all():
+            held = listed.hold(population.state)
+            shares = listed.shares(held)
+            more_than = listed.usual_counts(held) if counting else np.zeros(len(done))
+            if counting:
+                wanted = listed.unlikely & (shares >= RARE) & (more_than < listed.class_sizes) & ~done
+            else:
+                wanted = (shares < np.where(distrusted, _PREVAILING, RARE)) & ~done
+            if not wanted.any():
+                return
+            families = np.unique(listed.families[wanted])
+            taken = 1 if counting else -(-len(families) // max(BATCHES - turn, 1))
+            yield wanted & np.isin(listed.families, families[:taken]), more_than
+            turn += 1
+
+    def _covered(self, chosen: Array, stratum: _Stratum) -> Array:
+        """The elements that the search has spoken for: not those that likelier ones crowded out."""
+        parts = self._listed.parts
+        counts = self._listed.hold(stratum.entered).sum(axis=1) * chosen
+        totals = [np.bincount(parts[chosen], x[chosen], len(stratum.evidence)) for x in (counts**2, counts)]
+        typical = totals[0] / np.maximum(totals[1], 1) * stratum.likely_enough
+        return np.asarray(chosen & (10 * (counts + 1) > typical[parts]))
+
+
+class _Stratum:
+    """A population of the posterior given an event, and the log evidence of the event and the observations."""
+
+    def __init__(
+        self,
+        outer: Kernel,
+        event: Node,
+        parts: Array,
+        islands: int,
+        size: int,
+        goal: Goal,
+        diligence: int,
+    ):
+        self._outer, self._parts = outer, parts
+        self.kernel = kernel = outer.given(event, parts)
+        target = kernel.target
+        start = target.latent.draw(islands * size, target.effort)
+        self.population = Population(start, target.energies(start), np.zeros(len(target.kinds)), islands)
+        entry = enter(kernel, self.population, diligence, goal)
+        self.entered = State(self.population.state.values.copy(), self.population.state.results)
+        self.likely_enough = (entry > -np.inf).any(axis=1)
+        kernel.eager = not diligence  # a scout takes any way in, and weighs it roughly
+        self.evidence = temper(kernel, self.population, diligence, goal, entry)
+
+    def _outside(self, population: Population) -> Array:
+        """For each part, the particles of the outer population in which the event fails."""
+        outside = np.ones((len(self.evidence), population.state.count), bool)
+        outside[self._parts] = self.kernel.target.energies(population.state)[: len(self._parts)] > 0
+        return outside
+
+    def _weight(self, population: Population) -> Array:
+        """The log evidence, allowing for windows that only one of the two populations hits exactly."""
+        target = self._outer.target
+        windows = target.kinds == WINDOW
+        own = self.population.energies[len(self._parts) :]
+        hits = (own[windows] == 0).mean(axis=1) - (population.energies[windows] == 0).mean(axis=1)
+        more = np.rint(np.bincount(target.part_of_factor[windows], hits, len(self.evidence)))
+        return np.asarray(self.evidence + _POINT_MASS * more[:, None])
+
+    def outweighs(self, population: Population, evidence: Array, floor: Array, thorough: bool) -> Array:
+        """For each part, whether the event deserves more than the outer population gives it."""
+        share = (1 - self._outside(population).mean(axis=1)) / (8 if thorough else 1)
+        with np.errstate(divide="ignore"):
+            least = np.maximum(floor, _pooled(evidence) + np.log(2 * share))
+        return np.asarray(_pooled(self._weight(population)) > least)
+
+    def merge_into(self, population: Population, evidence: Array, worthy: Array) -> None:
+        target, count = self._outer.target, population.state.count
+        shape = -1, population.islands, count // population.islands
+        outside = self._outside(population)[worthy].reshape(shape)
+        inner = self._weight(population)[worthy]
+        outer = evidence[worthy] + np.log(outside.mean(axis=2) + 1e-300)
+        share = _shares(inner, outer)[..., None]
+        kept = (outside + 1e-300) / (outside + 1e-300).mean(axis=2, keepdims=True)
+        weights = np.concatenate([(1 - share) * kept, share * np.ones(outside.shape)], axis=2)
+        own = np.arange(count).reshape(shape[1:])
+        columns = np.tile(np.arange(count), (len(worthy), 1))
+        columns[worthy] = np.hstack([own, count + own]).ravel()[
+            resampled(weights, shape[2], target.effort.rng)
+        ]
+        population.state = target.latent.select(joined(population.state, self.population.state), columns)
+        energies = np.hstack([population.energies, self.population.energies[len(self._parts) :]])
+        population.energies = np.take_along_axis(energies, columns[target.part_of_factor], axis=1)
+        evidence[worthy] = np.logaddexp(inner, outer)
+
+
+def _by_part(kernel: Kernel, population: Population) -> Array:
+    """The beta that each part's windows have reached."""
+    target = kernel.target
+    reached, windows = np.zeros(target.latent.part_count), target.kinds == WINDOW
+    reached[target.part_of_factor[windows]] = population.beta[windows]
+    return reached
+
+
+def _pooled(evidence: Array) -> Array:
+    with np.errstate(divide="ignore"):
+        return np.asarray(logsumexp(evidence, axis=1)) - np.log(evidence.shape[1])
+
+
+def _shares(inner: Array, outer: Array) -> Array:
+    """Each island's share for the inner stratum, from the log evidence of both.
+
+    An island's own odds are biased towards even, and the pooled evidence is not. So all the odds are scaled
+    until their mean share is the pooled one. Their spread stays, and carries the error into the interval.
+    """
+    wanted = expit(_pooled(inner) - _pooled(outer))[:, None]
+    odds = np.clip(inner - np.maximum(outer, -1e300), -600, 600)
+    low, high = np.full(wanted.shape, -50.0), np.full(wanted.shape, 50.0)
+    for _ in range(30):
+        middle = (low + high) / 2
+        short = expit(odds + middle).mean(axis=1, keepdims=True) < wanted
+        low, high = np.where(short, middle, low), np.where(short, high, middle)
+    return np.asarray(expit(odds + low))
