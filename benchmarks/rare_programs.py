@@ -1,4 +1,4 @@
-"""Seeded small programs that turn on something rare, each with a probability known by enumeration or quadrature.
+"""Seeded small programs that turn on something rare, with truths from enumeration or quadrature.
 
 As a benchmark, it asks for each with sampling forced, and counts the intervals that hold.
 """

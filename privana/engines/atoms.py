@@ -30,7 +30,7 @@ _NONE = Atoms(build.FALSE, np.empty(0))
 
 
 def atoms_of(roots: Sequence[Node]) -> dict[Node, Atoms]:
-    """For each continuous node under the roots. Those inside a black box, or from terms that cancel, are missed."""
+    """For each continuous node under the roots. None are seen in a black box, or where terms cancel."""
     real, found = real_valued(roots), dict[Node, Atoms]()
     for node in (node for node in ancestors(roots) if node in real):
         sources = node.inputs[1:] if node.applies("where") else node.inputs
@@ -85,7 +85,7 @@ def _rule(node: Node, operands: list[Atoms]) -> Atoms:
 
 
 def _is(node: Node, atoms: Atoms, value: float) -> Node:
-    """Whether the node is on an atom at the value. Inequalities say so, since an equality would get a window."""
+    """Whether the node is on an atom at the value. An equality would get a window, so none is used."""
     low, high = bounds(node)
     if not low <= value <= high or (atoms.values is not None and value not in atoms.values):
         return build.FALSE

@@ -104,7 +104,7 @@ def _on_atoms(conditions: Sequence[Node]) -> list[Node]:
         value, seen = test.inputs
         if value in atoms and (values := atoms[value].values) is not None and len(values):
             seen_values = np.broadcast_to(seen.param, test.shape).ravel()
-            near = values.take(values.searchsorted(seen_values) - [[0], [1]], mode="clip")
+            near = values.take(values.searchsorted(seen_values) - np.array([[0], [1]]), mode="clip")
             index = np.flatnonzero(close(near, seen_values).any(axis=0))
             event = operand_at(atoms[value].when, test.shape, index)
             events += [event] * (len(index) > 0 and event.op != "const")

@@ -19,12 +19,12 @@ import numpy as np
 
 from privana.budget import Budget
 from privana.engines.decision import Unsupported
+from privana.engines.degenerate import with_zero_scales_apart
 from privana.engines.elimination.draws import Completion, touched
 from privana.engines.elimination.elements import refuse_many_records
 from privana.engines.elimination.solution import Inquiry, Solution, quietly
 from privana.engines.elimination.terms import Term
 from privana.engines.elimination.work import charge_table
-from privana.engines.degenerate import with_zero_scales_apart
 from privana.engines.engine import EXACT, Engine, Sampler
 from privana.engines.request import Request
 from privana.engines.sampling import Sampling

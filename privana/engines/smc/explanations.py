@@ -18,7 +18,6 @@ from privana.graph.analysis.bounds import bounds
 from privana.graph.analysis.continuity import Continuity
 from privana.graph.analysis.support import tabled
 from privana.graph.node import Array, Node, ancestors
-from privana.graph.operations import ROUNDINGS
 from privana.graph.plan import Plan
 from privana.graph.rewriting import flat
 
@@ -183,11 +182,9 @@ def _sides(node: Node, continuity: Continuity) -> Iterator[Node]:
             if bounds(x)[0] < high and low < bounds(x)[1]:
                 sides = [("greater_equal", low), ("less", high)]
                 yield build.both(*(build.apply(way, x, end) for way, end in sides if np.isfinite(end)))
-    elif x in continuity.possible and (node.applies(*ROUNDINGS, "sign") or node.applies("cast")):
-        if node not in continuity.possible and not node.applies("rint_product", "floor_divide"):
-            # Where a step is wider than the prior, nearly every draw lies on the one at zero or beside it.
-            ends = (
-                (0.0, 0.0) if node.applies("sign") else (0.5, -0.5) if node.applies("rint") else (1.0, -1.0)
-            )
-            yield from [build.apply("greater", x, ends[0])] * (bounds(x)[1] > ends[0])
-            yield from [build.apply("less", x, ends[1])] * (bounds(x)[0] < ends[1])
+    elif node.applies("floor", "ceil", "trunc", "rint", "sign", "cast") and node not in continuity.possible:
+        # Where a step is wider than the prior, nearly every draw lies on the one at zero or beside it.
+        edge = {"sign": 0.0, "rint": 0.5}.get(node.param, 1.0)
+        if x in continuity.possible:
+            yield from [build.apply("greater", x, edge)] * (bounds(x)[1] > edge)
+            yield from [build.apply("less", x, -edge)] * (bounds(x)[0] < -edge)

@@ -91,7 +91,7 @@ def sample(
 def _out_of_time(effort: Effort) -> InferenceError:
     longer = " Or allow a longer time_limit." * effort.budget.expired
     return InferenceError(
-        f"The Markov chains had not reached and explored the posterior when the time ran out. {_ADVICE}{longer}"
+        f"The Markov chains had not explored the posterior when the time ran out. {_ADVICE}{longer}"
     )
 
 

@@ -83,7 +83,7 @@ class Move:
     steady: bool = False
     """Whether it is made in at least half of the sweeps, since the features understate what it does."""
     rare: bool = False
-    """Whether it proposes rare values. It is kept from tempering, where it would leave their weight to luck."""
+    """Whether it proposes rare values. In tempering it would leave their weight to luck."""
     whole_density: bool = False
     """Whether it trades prior density for likelihood, so that only their product shows mixing."""
 

@@ -63,7 +63,7 @@ class Kinds:
         return np.asarray(padded.take(x.astype(np.int64) - self.low + 1, mode="clip"))
 
     def birth_or_death(self, rows: Array, scene: Scene, counts: Array) -> Proposal:
-        """In each sphere, give one row a rare value or draw a rare one afresh, so that odds of 1e-9 can be met."""
+        """In each sphere, give one row a rare value, or draw afresh a row that has one."""
         rng, order = scene.rng, np.argsort(scene.block.of_row[rows], kind="stable")
         rows = rows[order]
         _, starts, sphere, sizes = np.unique(

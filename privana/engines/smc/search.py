@@ -50,7 +50,7 @@ class Search:
         path: Path = (),
         outer_floor: Array | float = -np.inf,
     ) -> bool:
-        """Give missing explanations their weight, in the population and its evidence. True if any had some."""
+        """Give missing explanations their weight in the population and its evidence. True if any had one."""
         listed, restored = self._listed, False
         if not listed.eligible.any():
             return False
@@ -121,7 +121,7 @@ class Search:
 
 
 class _Stratum:
-    """A population of the posterior given an event, and the log evidence of the event and the observations."""
+    """A population of the posterior given an event, and the log evidence of both."""
 
     def __init__(
         self,

@@ -135,7 +135,7 @@ class Violations:
         return build.apply("where", test, *((0.0, distance) if wanted else (distance, 0.0)))
 
     def _beyond(self, test: Node, distance: Node, slack: float) -> Node:
-        """A step at the edge would be climbed long before a narrow region was found, and spoil its evidence."""
+        """It has no step at a continuous edge, which would spoil the evidence of a narrow region."""
         excess = build.apply("maximum", build.apply("subtract", distance, slack), 0.0) if slack else distance
         scale = self._scales[test]
         scaled = build.apply("divide", excess, scale)

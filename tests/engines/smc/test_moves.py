@@ -52,8 +52,8 @@ def noisy_black_box():
 
 
 def rare_values():
-    x = pv.Poisson("x", mu=[0.01, 0.02, 0.05, 1, 0.01, 0.01], num_elements=6)
-    return pv.Program(dataset=[x], function=lambda x: (x[:3].sum() > 0, x[3:].sum() > 1)).given(output=(1, 1))
+    x = pv.Bernoulli("x", np.linspace(0.01, 0.04, 12), num_elements=12)
+    return pv.Program(dataset=[x], function=lambda x: (x[:9].sum() < 3, x[9:].sum() < 2)).given(output=(1, 1))
 
 
 def unlike_weights():
