@@ -48,7 +48,6 @@ from privana.lifting.syntax.statements import Closure
 MAX_DEPTH = 40
 _HOLDERS = (functools.partial, slice, dataclasses.replace, types.SimpleNamespace)
 """They keep their arguments without looking at them."""
-_TESTS_OF_FORM = (operator.is_, isinstance, type, hasattr)
 Arguments = Sequence[Any]
 Keywords = dict[str, Any]
 
@@ -69,7 +68,7 @@ class Calls(Tracer):
         self.events, self.boxes = self.randomness.events, self._boxing.boxes
         self.interpreted: set[types.CodeType] = set()
         self.read_form = False
-        """Whether a constant or a type decided anything, at a time when a black box had run."""
+        """Whether, after a black box, a test or a function of random values came out as a constant."""
         self._after_box = setting.guessed
         self._site: Hashable = None
         package = package_of(unwrapped(sandbox.function, (), {}, lambda code: False)[0])
@@ -101,10 +100,15 @@ class Calls(Tracer):
             self._site = outer
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = self._dispatch(function, args, kwargs)
+        watched = (self._after_box or self.boxes) and not self.read_form
+        if watched and result is not None and not is_traced(result) and is_traced(args):
+            self.note_form_read()  # as by len, isinstance or ==
+        return result
+
+    def _dispatch(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
         if isinstance(function, Closure):
             return function(*args, **kwargs)
-        if any(function is test for test in _TESTS_OF_FORM):
-            self.note_form_read()
         if isinstance(function, Traced):
             return self.box(operator.call, function, *args, **kwargs)
         if Either in map(type, args) and package_of(function) in PURE_PACKAGES and owner_of(function) is None:

@@ -44,7 +44,7 @@ def guarded(value: Value, arguments: Sequence[Value], own: Sequence[Node], read_
 def _has_one_form(layout: Layout) -> bool:
     """Whether the layout tells nothing, such as a length or a set of labels, unless its type is tested."""
     if isinstance(layout, Items):
-        return issubclass(layout.kind, tuple) and all(map(_has_one_form, layout.items))
+        return hasattr(layout.kind, "_fields") and all(map(_has_one_form, layout.items))
     return isinstance(layout, Tensor | Opaque) and not layout.shape
 
 

@@ -44,7 +44,11 @@ def _size(size: Any, *parameters: Any) -> Any:
 
 def _centred(family: f.Family) -> Rule:
     def sample(draw: Draw, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        return _moved(draw(family, 0.0, scale, size=_size(size, loc, scale)), loc)
+        size = _size(size, loc, scale)
+        if is_traced((scale, size)) or not (still := np.equal(scale, 0)).any():
+            return _moved(draw(family, 0.0, scale, size=size), loc)
+        noise = np.zeros(size) if still.all() else draw(family, 0.0, np.where(still, 1, scale), size=size)
+        return _moved(numeric(np.where(still, 0.0, noise)), loc)  # a scale of 0 has no density
 
     return sample
 
