@@ -2,13 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint studies bench
+.PHONY: demo test oldest lint studies bench
 
 demo: $(VENV)/.core
 	$(BIN)/python -m case_studies.governor
 
 test: $(VENV)/.test
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal
+
+# The lifting tests, with the oldest NumPy, pandas and SciPy that pyproject.toml allows.
+oldest: $(VENV)/.test
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/oldest \
+		$$(sed -nE 's/^ *"(numpy|pandas|scipy)>=([0-9.]+)".*/\1==\2/p' pyproject.toml) pytz tzdata
+	OMP_NUM_THREADS=1 PYTHONPATH=$(VENV)/oldest $(BIN)/python -m pytest -n auto --dist worksteal tests/lifting
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

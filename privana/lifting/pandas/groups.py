@@ -84,7 +84,8 @@ class Groups:
         if not valid.any() or (not self.all_seen and np.prod(sizes, dtype=float) > MAX_VALUES):
             raise Untraceable("it makes no groups, or too many")
         if self.all_seen:
-            cells, slots[valid] = np.unique(np.array(ranks)[:, valid], axis=1, return_inverse=True)
+            cells, inverse = np.unique(np.array(ranks)[:, valid], axis=1, return_inverse=True)
+            slots[valid] = inverse.ravel()  # NumPy 2.0.0 gives it two axes
         else:
             cells = np.indices(sizes).reshape(len(sizes), -1)
             slots[valid] = np.ravel_multi_index(tuple(rank[valid] for rank in ranks), sizes)

@@ -114,8 +114,8 @@ def test_a_rule_takes_the_first_parameters_of_its_sampler_under_their_names(kind
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("call", TRACED + UNUSUAL)
 def test_the_graph_draws_what_the_library_does(call, tmp_path, monkeypatch):
-    result = "items" if "shuffle" in call else "drawn"
-    source = f"rng = np.random.default_rng(0)\ndef release(bit): items = [5, 1, 7]; drawn = {call}; return {result}"
+    body = f"items = [5, 1, 7]; drawn = {call}; return {'items' if 'shuffle' in call else 'drawn'}"
+    source = f"rng = np.random.default_rng(0)\ndef release(bit): {body}"
     release = module_of(source, tmp_path, monkeypatch).release
     model, rows = draws_of(of_a_bit(release, secret_seeds=True), DRAWS)
     assert call in UNUSUAL or (model.lifted[0].noise and not model.lifted[0].black_boxes)
