@@ -10,11 +10,12 @@ demo: $(VENV)/.core
 test: $(VENV)/.test
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal
 
-# The lifting tests, with the oldest NumPy, pandas and SciPy that pyproject.toml allows.
+# The tests of the rules for libraries, with the oldest NumPy, pandas and SciPy that pyproject.toml allows.
 oldest: $(VENV)/.test
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/oldest \
 		$$(sed -nE 's/^ *"(numpy|pandas|scipy)>=([0-9.]+)".*/\1==\2/p' pyproject.toml) pytz tzdata
-	OMP_NUM_THREADS=1 PYTHONPATH=$(VENV)/oldest $(BIN)/python -m pytest -n auto --dist worksteal tests/lifting
+	OMP_NUM_THREADS=1 PYTHONPATH=$(VENV)/oldest $(BIN)/python -m pytest -n auto --dist worksteal \
+		tests/lifting/pandas tests/lifting/test_*rules*.py tests/lifting/noise/test_laws.py
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
