@@ -222,7 +222,7 @@ def _try(
             continue
         finally:
             times.append(time.perf_counter() - start)
-            changed = state.restore(thorough=True)
+            changed = state.restore()
         last = row
         if not call.whole and (changed or not all(map(_unchanged, arguments, before))):
             raise Untraceable(_SIDE_EFFECT)

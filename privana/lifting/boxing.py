@@ -22,7 +22,7 @@ from privana.lifting.proxies.tracer import Place, Untraceable, tracer
 from privana.lifting.proxies.unknown import Unknown
 from privana.lifting.real_code import Setting
 from privana.lifting.state.reachability import Reach
-from privana.lifting.state.sandbox import Sandbox
+from privana.lifting.state.sandbox import Sandbox, StateError
 from privana.values.equality import key
 from privana.values.inferred import varying_leaves
 from privana.values.layouts import Frame, Opaque
@@ -89,6 +89,8 @@ class Boxing:
             setting = self._setting.at((site, len(self.boxes)))
             value, node = black_box(call, arguments, setting, self._sandbox, reached=tracer().path.condition)
             changed = call.state() != before
+        except StateError:
+            raise
         except (Untraceable, PrivanaError, RecursionError):
             raise cause from None
         # Every use of an irregular result would be one more black box, slower than one for the whole.

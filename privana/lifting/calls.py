@@ -106,7 +106,7 @@ class Calls(Tracer):
             self.note_form_read()  # as by len, isinstance or ==
         return result
 
-    def _dispatch(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+    def _dispatch(self, function: Any, args: tuple[Any, ...], kwargs: Keywords) -> Any:
         if isinstance(function, Closure):
             return function(*args, **kwargs)
         if isinstance(function, Traced):

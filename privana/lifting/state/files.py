@@ -53,6 +53,8 @@ def file_use(found: Reach) -> FileUse | None:
     strings = found.names.strings
     if found.libraries & _DATABASES and ":memory:" not in strings and any(map(_SQL_CHANGE.match, strings)):
         raise Refusal("it changes a database")
+    if not found.libraries.isdisjoint(("shelve", "dbm")):
+        raise Refusal("it keeps values in a shelf")
     if not any(map(_WRITING.fullmatch, found.names.used)):
         return None
     return FileUse(not _LOOKING.isdisjoint(found.names.used))

@@ -75,7 +75,10 @@ def contents_of(item: Any) -> list[Any]:
 def refill(item: Any, contents: list[Any]) -> None:
     """Give a container these contents, past any methods of a subclass, which may count or refuse."""
     base = builtin_base(type(item))
-    base.__delitem__(item, slice(None)) if base is array.array else base.clear(item)
+    if isinstance(item, bytearray | array.array):  # not emptied first, which a view of it would forbid
+        base.__setitem__(item, slice(None), base(*getattr(item, "typecode", ""), contents))
+        return
+    base.clear(item)
     if isinstance(item, dict):
         for key, value in zip(contents, contents[len(contents) // 2 :]):
             base.__setitem__(item, key, value)

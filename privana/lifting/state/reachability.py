@@ -6,13 +6,17 @@ import contextlib
 import dataclasses
 import enum
 import functools
+import gc
 import importlib.util
 import io
 import os
 import random
 import sys
+import threading
 import types
-from collections.abc import Iterable, Iterator
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -29,6 +33,7 @@ from privana.values.equality import hashes_by_value
 _REFLECTIVE = frozenset("globals eval exec vars __dict__ getattr setattr delattr query modules".split())
 """With these, code can use a variable without naming it."""
 _SEEDING = frozenset("seed set_state setstate state set_bit_generator jumped advance seed_seq".split())
+_VIEWS: Any = (memoryview, types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 _SERVICES = frozenset(
     """numpy pandas privana ast typing enum dataclasses inspect logging threading concurrent multiprocessing
     asyncio io tempfile os weakref matplotlib pytest IPython ipykernel tqdm rich ctypes numba""".split()
@@ -128,9 +133,21 @@ class Reach:
             return [item.__wrapped__, item.entries, *item.kept.values()]
         elif isinstance(item, LRU_CACHE) and self.is_own(item):
             return [item.__wrapped__, *objects.contents_of(entries_of(item))]
-        elif not isinstance(item, Rewindable) and not objects.is_table(item):
+        elif objects.is_table(item):
+            columns = (
+                [item] if item.ndim == 1 else [item.iloc[:, i] for i in np.flatnonzero(item.dtypes == "O")]
+            )
+            cells = (cell for column in columns if column.dtype == "O" for cell in column.tolist())
+            return self._seal([cell for cell in cells if isinstance(cell, CONTAINERS)])
+        elif isinstance(item, _VIEWS):
+            return self._seal([item.obj] if isinstance(item, memoryview) else gc.get_referents(item))
+        elif not isinstance(item, Rewindable):
             return self._own_parts(item) if self.is_own(item) else self._library_parts(item)
         return []
+
+    def _seal(self, parts: list[Any]) -> list[Any]:
+        self.sealed += parts
+        return parts
 
     def _own_parts(self, item: Any) -> list[Any]:
         if isinstance(item, types.MethodType | types.BuiltinFunctionType):
@@ -175,7 +192,12 @@ class Reach:
             self.may_be_noisy = True  # each call finds it further on
             self.iterators.append(item)
             return []
-        if isinstance(item, (*CONTAINERS, tuple)):
+        if isinstance(item, weakref.WeakKeyDictionary | weakref.WeakValueDictionary | weakref.WeakSet):
+            return self._seal([held.get("data"), *item])
+        if isinstance(item, ContextVar):
+            return self._seal([item.get(None)])
+        counts = isinstance(item, threading.Semaphore | threading.Event) or "_mask" in held
+        if counts or isinstance(item, (*CONTAINERS, tuple)):
             return [getattr(item, "default_factory", None), *self._attributes(item)]
         service = package in _SERVICES and not type(item).__module__.startswith("privana.lifting")
         constant = hashes_by_value(item) and not dataclasses.is_dataclass(item)
@@ -186,8 +208,12 @@ class Reach:
         if isinstance(inner[-1], types.MappingProxyType):  # the cases of a singledispatch
             inner += inner[-1].values()
         inner = [part for part in inner if callable(part)]
-        self.sealed += inner
-        return inner
+        if isinstance(item, types.FunctionType) and inner and self.is_own(inner[0]):  # a library's cache
+            inner += [
+                x for x in objects.free_variables(item).values() if isinstance(x, dict | list | Mapping)
+            ]
+            inner = [part for part in inner if not isinstance(part, weakref.WeakKeyDictionary)]
+        return self._seal([*inner, held.get("_obj")])
 
     def _used_by(self, function: types.FunctionType) -> list[Any]:
         names, space = names_in(function.__code__), function.__globals__
@@ -203,6 +229,9 @@ class Reach:
             self.may_be_noisy |= not all(package_of(x) in QUIET_PACKAGES or self.is_own(x) for x in modules)
             self.may_be_noisy |= not modules
             used += modules
+        if not {"modules", "import_module", "__import__"}.isdisjoint(names.used):  # it may be any module
+            named = [sys.modules.get(name) for name in (function.__module__, *names.strings)]
+            used += self._seal([module for module in named if module])
         return used + list(self._from_libraries(function))
 
     def _from_libraries(self, function: types.FunctionType) -> Iterable[Any]:

@@ -29,12 +29,16 @@ _BY_IDENTITY: object = object.__eq__
 _GENERATORS_IN_USE = threading.RLock()
 
 
+class StateError(SpecificationError):
+    """No other way to lift the function is tried after this, since its state may be spent by now."""
+
+
 @contextlib.contextmanager
 def refusals() -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        raise SpecificationError(
+        raise StateError(
             f"The function cannot be tried without changing your state, and its calls may affect each other: "
             f"{refusal}. Keep that state in a variable, or analyse the part that computes the release."
         ) from None

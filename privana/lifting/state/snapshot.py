@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import operator
 import os
+import queue
+import sys
 import types
 from collections.abc import Callable
-from itertools import chain
+from contextvars import ContextVar
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -15,7 +19,7 @@ import numpy as np
 from privana.lifting.state import objects
 from privana.lifting.state.objects import BUFFERS, CONTAINERS, contents_of, namespace_of, refill
 from privana.lifting.state.reachability import Reach
-from privana.lifting.state.substitutes import Cache, Rewindable
+from privana.lifting.state.substitutes import Cache, Refusal, Rewindable
 
 _SMALL = 2_000
 """Elements that are quick to compare."""
@@ -72,12 +76,17 @@ class Snapshot:
             elif stores and isinstance(item, type | types.ModuleType) and found.is_own(item):
                 self._quick += [_class(item)] if isinstance(item, type) else []
                 containers += [] if isinstance(item, type) else [vars(item)]
+            elif stores and isinstance(item, types.ModuleType):
+                self._quick.append(_variables(vars(item), list(found.names.stored)))
+            elif undo := _library_object(item):
+                self._quick.append(undo)
         if found.names.assigned or found.reflects:
             containers += {id(each.__globals__): each.__globals__ for each in found.functions}.values()
         self._quick += [_slots(item) for item in found.instances if objects.slots_of(type(item))]
-        if containers:
-            large = sum(map(len, containers)) + len(containers) > _SMALL
-            (self._slow if large else self._quick).append(_containers(containers))
+        batches = _batches(containers)
+        (self._slow if len(batches) > 1 or sum(map(len, containers)) > _SMALL else self._quick).extend(
+            map(_containers, batches)
+        )
 
     def changed(self) -> bool:
         return any(undo(False) for undo in (*self._quick, *self._slow))
@@ -94,6 +103,52 @@ class Snapshot:
                 self._quick.append(undo)
                 changed = True
         return changed
+
+
+def _batches(containers: list[Any]) -> list[list[Any]]:
+    """Groups that are quick to compare, so that after a change only one group need be watched."""
+    ends = np.cumsum([1 + len(item) for item in containers]) // _SMALL
+    return [
+        [item for _, item in group] for _, group in groupby(zip(ends.tolist(), containers), lambda x: x[0])
+    ]
+
+
+def _library_object(item: Any) -> Undo | None:
+    """State that C code holds, where it can at least be read."""
+
+    def refuse(saved: Any) -> None:
+        raise Refusal(f"it changes a {type(item).__name__}, which cannot be copied or put back")
+
+    if isinstance(item, ContextVar):
+        return _by(lambda: _value_of(item), item.set, operator.is_)
+    if isinstance(item, io.IOBase):
+        return _by(item.tell, refuse if item.writable() else item.seek) if _is_read(item) else None
+    if isinstance(item, queue.SimpleQueue):
+        return _by(item.qsize, refuse)
+    if type(item).__module__ == "_hashlib" and hasattr(item, "hexdigest"):
+        return _by(item.hexdigest, refuse)
+    if type(item).__module__ == "ctypes" and hasattr(item, "value"):
+        return _by(lambda: item.value, lambda saved: setattr(item, "value", saved))
+    return None
+
+
+def _value_of(variable: ContextVar[Any]) -> Any:
+    try:
+        return variable.get()
+    except LookupError:
+        return None
+
+
+def _is_read(file: Any) -> bool:
+    """Whether it is an open file whose position counts. A log that is only written to is no state."""
+    standard = file in (sys.stdin, sys.stdout, sys.stderr)
+    return not (standard or file.closed) and bool(file.readable() and file.seekable())
+
+
+def _variables(space: dict[str, Any], names: list[str]) -> Undo:
+    return _attributes(
+        lambda: {name: space[name] for name in names if name in space}, space.__setitem__, space.pop
+    )
 
 
 def _identical(now: list[Any], saved: list[Any]) -> bool:

@@ -77,6 +77,18 @@ COUNTERS = {
     "metaclass": "class M(type): pass\nclass A(metaclass=M): n = 0\ndef spend(): A.n += 1; return A.n - 1",
     "environment": "def spend():\n n = int(os.environ.get('SPENT', 0))\n"
     " os.environ['SPENT'] = str(n + 1); return n",
+    "own module": "import sys\nn = 0\ndef spend(): m = sys.modules[__name__]; m.n += 1; return m.n - 1",
+    "context variable": "import contextvars\nv = contextvars.ContextVar('v', default=0)\n"
+    "def spend(): v.set(v.get() + 1); return v.get() - 1",
+    "weak keys": "import weakref\nc = weakref.WeakKeyDictionary()\n"
+    "def spend(): c[int] = c.get(int, -1) + 1; return c[int]",
+    "semaphore": "c = threading.Semaphore(1)\ndef spend(): return int(not c.acquire(False))",
+    "open file": "c = open(__file__, 'rb', 0)\ndef spend(): c.read(1); return c.tell() - 1",
+    "cell of a frame": "c = pd.Series([[]])\ndef spend(): c[0].append(1); return len(c[0]) - 1",
+    "nullable array": "c = pd.array([0])\ndef spend(): c[0] += 1; return c[0] - 1",
+    "dict view": "c = {}; v = c.values()\ndef spend(): c[len(c)] = 1; return len(v) - 1",
+    "memoryview": "c = bytearray(1); v = memoryview(c)\ndef spend(): v[0] += 1; return c[0] - 1",
+    "many rows": "c = [{'n': 0} for _ in range(3000)]\ndef spend(): c[5]['n'] += 1; return c[5]['n'] - 1",
     "module": "import ledger\ndef spend(): ledger.n += 1; return ledger.read() - 1",
     "inner import": "def spend():\n import ledger\n from ledger import read\n"
     " ledger.n += 1; return read() - 1",
