@@ -9,6 +9,7 @@ from scipy import sparse
 
 from ..constraints.moves import Move
 from ..constraints.system import Integers, Mask
+from ..errors import TooLarge
 from .general import Known
 from .plan import Axes, Plan
 from .release import places_in, summed
@@ -16,6 +17,8 @@ from .rules import Rules
 from .suppression import Problem
 from .variables import IMPOSSIBLE
 from .verdict import small_sums
+
+MAX_TERMS = 5_000_000
 
 
 class Numbering:
@@ -29,6 +32,11 @@ class Numbering:
         for counts in self._sums.values():
             is_unknown = is_unknown & (counts > 0)
         self._cells = cells = np.flatnonzero(is_unknown)
+        if len(cells) * len(plan.margins) > MAX_TERMS:
+            raise TooLarge(
+                f"{len(cells):,} cells of the full table could be occupied, in each of {len(plan.margins)} "
+                f"tables; the limit for their product is {MAX_TERMS:,}. Protect one area at a time."
+            )
         self.rows: dict[Axes, Integers] = {}
         entries, size = [np.stack([np.arange(len(cells))] * 2)], len(cells)
 

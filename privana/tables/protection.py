@@ -18,11 +18,12 @@ from ..errors import InferenceError, SpecificationError
 from .export import write_rows
 from .hierarchy import Hierarchies
 from .numbering import Numbering
-from .plan import Keep, Plan, Source, make_plan
+from .plan import Keep, Plan, make_plan
 from .progress import progress_bar
 from .release import make_release
 from .rules import Rules, deadline_after, make_rules
 from .suppression import Pattern, suppress
+from .tabulation import Source
 from .variables import IMPOSSIBLE, describe_cell
 from .verdict import Judge, Verdict
 

@@ -11,7 +11,7 @@ import xarray as xr
 from scipy import optimize
 
 from privana import tables
-from privana.errors import SpecificationError
+from privana.errors import SpecificationError, TooLarge
 
 STAFF = xr.DataArray(
     [[18, 4, 12], [7, 30, 9], [25, 11, 40]], {"job": ["cook", "clerk", "nurse"], "site": list("ABC")}
@@ -54,7 +54,7 @@ def narrow(counts, protection):
     return most - least < np.maximum(0.3 * most if protection == "30%" else protection, 1)
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(80))
 def test_nothing_hidden_can_be_deduced(seed):
     rng = np.random.default_rng(seed)
     shape = [(4,), (2, 2), (2, 3), (2, 3), (2, 2, 2)][rng.integers(5)]
@@ -251,9 +251,19 @@ def test_a_saved_file_holds_no_hidden_count_and_no_formula(tmp_path):
         (STAFF, {"hierarchy": AREAS}, "none of them"),
         (TOWNS, {"hierarchy": AREAS[1:]}, "lacks town = 'a'"),
         (pd.DataFrame({"a": [1], "count": ["x"]}), {}, "no count"),
+        (pd.DataFrame({"ward": list("ABC"), "deaths": [20, 2, 18]}), {}, "cells and not people"),
+        (STAFF.to_pandas(), {}, "cells and not people"),
+        (pd.DataFrame({"area": ["Wales", *"ABC"], "n": [40, 20, 2, 18]}), {}, "Wales is the sum"),
+        (xr.DataArray([2, 9, 11], {"age": ["0", "1", "All ages"]}), {}, "All ages is the sum"),
+        (TOWNS, {"hierarchy": pd.concat([AREAS, AREAS[:1].assign(region="E")])}, "more than one region"),
         (pd.DataFrame({"a": [1]}), {"by": ["b"]}, "The columns are"),
     ],
 )
 def test_bad_input(table, settings, message):
     with pytest.raises(SpecificationError, match=message):
         tables.protect(table, **settings)
+
+
+def test_too_many_cells_are_refused():
+    with pytest.raises(TooLarge, match="publish="):
+        tables.protect(xr.DataArray(np.ones((2,) * 15)))

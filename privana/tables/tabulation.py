@@ -1,0 +1,181 @@
+"""The true table, from records, counts or a file, with an axis for each level of its hierarchies."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from os import PathLike
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..constraints.system import Integers
+from ..errors import SpecificationError
+from .formats.reading import read_tables
+from .formats.record import READING
+from .hierarchy import complete, impossible, levels_of, positions
+from .marks import may_be_total, plain
+from .release import check_size, make_release
+from .variables import IMPOSSIBLE
+
+_MISSING = "missing"
+_COUNT_HEADINGS = ("count", "counts", "n", "freq", "frequency")
+
+Source: TypeAlias = xr.DataArray | pd.DataFrame | pd.Series | Sequence[xr.DataArray] | str | PathLike[str]
+
+
+def true_table(
+    source: Source,
+    count: Hashable | None,
+    by: Sequence[Hashable] | None,
+    used: list[Hashable] | None,
+    hierarchies: list[pd.DataFrame],
+) -> xr.DataArray:
+    """``used`` names the variables of the tables to publish, if those are stated."""
+    if isinstance(source, pd.DataFrame):
+        table = _tabulated(source, count, by, used, hierarchies)
+    elif isinstance(source, str | PathLike):
+        chosen: dict[str, Any] = {"count": count, "by": by}
+        table = _finest(read_tables(source, **chosen))
+    elif count is not None or by is not None:
+        raise SpecificationError("count and by name the columns of a DataFrame or a file. Leave them out.")
+    elif isinstance(source, pd.Series):
+        table = _tabulated(source.rename("count").reset_index(), "count", None, None, hierarchies)
+    else:
+        table = _finest([source] if isinstance(source, xr.DataArray) else source)
+        if READING not in table.attrs:
+            _refuse_totals(table, by_name_only=True)
+    for frame in hierarchies:
+        table = _with_levels(table, frame)
+    return table
+
+
+def names_in(names: Any) -> tuple[Hashable, ...]:
+    """One name, or several."""
+    return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
+
+
+def _refuse_totals(table: xr.DataArray, by_name_only: bool) -> None:
+    """A total that is taken for a category would be published beside cells that it gives away."""
+    for name in table.dims if table.dtype.kind in "iuf" else ():
+        counts = table.transpose(name, ...).values.reshape(table.sizes[name], -1)
+        for at in np.flatnonzero((2 * counts == counts.sum(axis=0)).all(axis=1) & counts.any(axis=1)):
+            label, is_telling = table.get_index(name)[at], np.count_nonzero(counts) > 3 and len(counts) > 2
+            if isinstance(label, str) and (may_be_total(label) or (is_telling and not by_name_only)):
+                raise SpecificationError(
+                    f"{name} = {label} is the sum of the other labels. If it is a total, leave it out. If "
+                    "not, pass read_tables(frame, totals=[]) in place of the counts."
+                )
+
+
+def _finest(tables: Any) -> xr.DataArray:
+    """The table, from a list that may have its totals too. They are checked against it."""
+    if not isinstance(tables, Sequence) or not tables or not all(isinstance(t, xr.DataArray) for t in tables):
+        raise SpecificationError(
+            "protect takes a DataArray of counts, a DataFrame with a row for each person or each cell, or a "
+            f"file of counts, not a {type(tables).__name__}."
+        )
+    table: xr.DataArray = max(tables, key=lambda table: (table.ndim, table.size))
+    if len(tables) > 1 and len(make_release(tables, None, "nearest", None, ()).shape) > table.ndim:
+        raise SpecificationError(
+            "These are several tables, and protect needs one that crosses all their variables. Give that, or "
+            "the records, and name the tables with publish= (--publish)."
+        )
+    return table
+
+
+def _tabulated(
+    frame: pd.DataFrame,
+    count: Hashable | None,
+    by: Sequence[Hashable] | None,
+    used: list[Hashable] | None,
+    hierarchies: list[pd.DataFrame],
+) -> xr.DataArray:
+    """A row for each person, or with a column of counts. Rows with the same labels are added up."""
+    columns = list(frame.columns)
+    if count is None:
+        named = [name for name in columns if plain(name) in _COUNT_HEADINGS and name not in names_in(by)]
+        count = named[0] if named else None
+    is_guess = by is None and count is None
+    if by is None and used is not None:
+        related = {plain(name) for name in used}
+        for levels in hierarchies:
+            related |= own if related & (own := set(map(plain, levels.columns))) else set()
+        by = [name for name in columns if plain(name) in related] or None
+    names = [name for name in columns if name != count] if by is None else list(names_in(by))
+    for name in [*names, *([] if count is None else [count])]:
+        if columns.count(name) != 1:
+            raise SpecificationError(f"There must be one column named {name!r}. The columns are {columns}.")
+    if frame.empty or not names:
+        raise SpecificationError("There is nothing to protect: the frame has no rows, or no variables.")
+    if is_guess and frame.select_dtypes("number").size and not frame.duplicated(names).any():
+        raise SpecificationError(
+            f"No two rows have the same {names}, so they may be cells and not people. Name the column of "
+            "counts with count=, or the variables of people with by=. For a grid, pass read_tables(frame)."
+        )
+    weights = (
+        np.ones(len(frame)) if count is None else pd.to_numeric(frame[count], errors="coerce").to_numpy(float)
+    )
+    if (is_bad := ~(weights >= 0) | (weights != np.floor(weights))).any():
+        raise SpecificationError(
+            f"The column {count!r} has {frame[count].iloc[np.argmax(is_bad)]!r}, which is no count. If it "
+            "is a variable, name the variables with by= (--by)."
+        )
+    codes, labels = zip(*(_coded(frame[name]) for name in names))
+    check_size(shape := [len(own) for own in labels])
+    counts = np.zeros(shape)
+    np.add.at(counts, codes, weights)
+    table = xr.DataArray(counts, [(str(name), np.asarray(own)) for name, own in zip(names, labels)])
+    if count is not None:
+        _refuse_totals(table, by_name_only=False)
+    return table
+
+
+def _coded(column: pd.Series) -> tuple[Integers, pd.Index]:
+    """People with no label are counted too, under a label of their own."""
+    if column.isna().any():
+        column = column.astype(object).where(column.notna(), _MISSING)
+    codes, labels = pd.factorize(column, sort=True)
+    return codes, labels
+
+
+def _with_levels(table: xr.DataArray, frame: pd.DataFrame) -> xr.DataArray:
+    """The table with an axis for each level of a hierarchy."""
+    own = list(levels_of(frame, table.dims).columns)
+    if not own:
+        raise SpecificationError(
+            f"The hierarchy has the columns {list(frame.columns)}, and the table has none of them: it has "
+            f"{list(table.dims)}. Give the finest level the same name in both."
+        )
+    frame = frame.rename(columns={name: n for name in frame.columns for n in own if plain(n) == plain(name)})
+    variables = {name: table.get_index(name) for name in own}
+    found = np.stack([positions(variables[name], frame[name]) for name in own])
+    for name, at in zip(own, found):
+        if len(strays := variables[name].delete(at[at >= 0])):
+            raise SpecificationError(f"The hierarchy lacks {name} = {strays.tolist()[0]!r}. Give it a row.")
+    is_used = (found >= 0).all(axis=0)
+    frame, keys = frame[is_used], [pd.Series(at[is_used], frame.index[is_used]) for at in found]
+    added = []
+    for name in frame.columns.difference(own, sort=False):
+        groups = frame[name].groupby(keys)
+        if (spans := groups.nunique()).max() <= 1:
+            added.append(name)
+        # A finer level splits the table's labels too, but each of its own lies in one of those.
+        elif spans.sum() > frame[name].nunique() or 2 * (spans > 1).sum() <= len(spans):
+            label = frame[own[0]][groups.transform("nunique") > 1].iloc[0]
+            raise SpecificationError(
+                f"The hierarchy puts {own[0]} = {label} in more than one {name}. Correct it, or drop {name}."
+            )
+    if len(own) + len(added) < 2:
+        raise SpecificationError(f"The hierarchy has no level above {own[0]}. Give the table by its finest.")
+    levels = complete(frame[own + added])
+    variables |= {name: pd.Index(levels[name].unique()) for name in added}
+    check_size([*table.shape, *(len(variables[name]) for name in added)])
+    absent = impossible(levels, variables)
+    if (table.where(absent.all(added), 0) > 0).any():
+        raise SpecificationError(
+            f"The table counts people with labels of {own} that the hierarchy keeps apart."
+        )
+    table = table.drop_vars(added, errors="ignore")
+    marks = absent | table[IMPOSSIBLE].reset_coords(drop=True) if IMPOSSIBLE in table.coords else absent
+    spread = table.where(~absent, 0).transpose(*added, ...)
+    return spread.assign_coords({IMPOSSIBLE: marks.variable})
