@@ -267,3 +267,9 @@ def test_bad_input(table, settings, message):
 def test_too_many_cells_are_refused():
     with pytest.raises(TooLarge, match="publish="):
         tables.protect(xr.DataArray(np.ones((2,) * 15)))
+
+
+def test_bands_made_by_pandas_are_saved_and_read_back(tmp_path):
+    people = pd.DataFrame({"age": pd.cut([9] * 30 + [20] * 2 + [50] * 11, [0, 17, 40, 99])})
+    tables.protect(people).save(tmp_path / "out.csv")
+    assert tables.audit(tables.read_tables(tmp_path / "out.csv"), threshold=5).safe is True

@@ -13,7 +13,8 @@ from .record import Reading
 from .sheets import Sheet, as_numbers
 
 # A label is a name, digits and all, except for what it adds in brackets or after an equals sign.
-_IN_LABEL = re.compile(r"(?i)[(\[]\d[\d,. ]*%?[)\]]|\b(n|total) ?[=:]? ?\d[\d,. ]*")
+# An interval such as (17, 40] is a name too.
+_IN_LABEL = re.compile(r"(?i)[(\[](?![\d.]+, )\d[\d,. ]*%?[)\]]|\b(n|total) ?[=:]? ?\d[\d,. ]*")
 _CUMULATIVE = re.compile(r"(?i)\bcum|running")
 
 
