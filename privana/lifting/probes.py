@@ -11,7 +11,7 @@ import numpy as np
 from privana.graph.analysis.bounds import bounds
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.plan import Plan
-from privana.lifting.designs import EDGES, LEVELLED, Design, designs, unusual
+from privana.lifting.designs import EDGES, LEVELLED, Design, unusual
 from privana.values.layouts import Value
 
 
@@ -33,11 +33,10 @@ class Probes:
     def plan(self, nodes: Sequence[Node]) -> Plan:
         return Plan(nodes, given=self._data)
 
-    def unusual(self, plan: Plan, inputs: Sequence[Node]) -> tuple[list[Array], list[Design]] | None:
+    def unusual(self, plan: Plan, planted: list[Design]) -> tuple[list[Array], list[Design]] | None:
         """The draws that ``lifting.designs`` describes, and the designs that end them."""
         if self._data or plan.chunk < EDGES:
             return None
-        planted = designs(plan, inputs)
         planted = planted[: max(plan.chunk - EDGES - LEVELLED, 0)]
         changed = plan.with_families(functools.partial(unusual, planted))
         return self.sample(changed, min(EDGES + LEVELLED + len(planted), plan.chunk)), planted

@@ -21,7 +21,7 @@ from privana.graph.operations import COMPARISONS, ROUNDINGS
 from privana.lifting.agreement import agree
 from privana.lifting.callables import unwrapped
 from privana.lifting.calls import Calls
-from privana.lifting.designs import EDGES, LEVELLED
+from privana.lifting.designs import EDGES, LEVELLED, designs
 from privana.lifting.noise.streams import Generators
 from privana.lifting.noise.verification import NoiseCheck
 from privana.lifting.probes import Probes
@@ -35,7 +35,8 @@ from privana.values.written import Text
 
 Batch = dict[Node, Array]
 
-TRIALS = 16
+TRIALS = 24
+"""Draws from the prior. Up to half of them give way to designed ones."""
 RARE_TRIALS = 4
 """Trials of each branch, and of each line that may fail."""
 POOL = 1_000
@@ -164,16 +165,23 @@ def _trials(
     more = 10 if may_fail else 1
     pool = trials * more if plan.has_black_box else max(trials, min(POOL, _POOL_VALUES // size) * more)
     batch = dict(zip(nodes, probes.sample(plan, pool)))
+    planted = designs(plan, inputs)
+    discrete = sum(node.op == "random" and node.param.family.discrete for node in plan.nodes)
+    levelled = LEVELLED if sum(node.size for node in inputs) <= _FEW_INPUTS else trials // 6
+    levelled *= discrete > bool(planted)  # designs cover a lone categorical input
     met = {event: np.flatnonzero(batch[event])[:count] for event, count in wanted.items()}
-    rows = [*(row for found in met.values() for row in found), *range(trials)]
-    for node in result.nodes[: (trials + 2) // 3]:
+    rows = [
+        *(row for found in met.values() for row in found),
+        *range(max(trials - len(planted) - levelled, (trials + 1) // 2)),
+    ]
+    for node in result.nodes[: trials // 4]:
         if node.dtype != object and node.size and node.op != "const":
             totals = np.nan_to_num(batch[node].reshape(pool, -1).sum(axis=1))
             rows += [totals.argmin(), totals.argmax()]
     yield from ((batch, row, True) for row in dict.fromkeys(rows))
 
     try:
-        unusual = probes.unusual(plan, inputs)
+        unusual = probes.unusual(plan, planted)
     except PrivanaError:  # a black box inside may refuse such unlikely inputs
         return
     if unusual:
@@ -183,9 +191,7 @@ def _trials(
         rows += [
             row for event, found in met.items() if not found.size for row in np.flatnonzero(batch[event])[:2]
         ]
-        if any(node.op == "random" and node.param.family.discrete for node in plan.nodes):
-            few = sum(node.size for node in inputs) <= _FEW_INPUTS
-            rows += range(EDGES, min(EDGES + (LEVELLED if few else trials // 4), count))
+        rows += range(EDGES, min(EDGES + levelled, count))
         likely = {row: design.chance > NEGLIGIBLE for row, design in enumerate(planted, count - len(planted))}
         yield from ((batch, row, likely.get(row, False)) for row in dict.fromkeys([*rows, *likely]))
 

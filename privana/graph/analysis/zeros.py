@@ -70,25 +70,30 @@ def has_density(node: Node, depth: int = 12) -> bool:
     return False
 
 
-class _Positive:
-    """Nodes whose zeros are plainly positive, so that their inputs need no look."""
-
-    def __contains__(self, node: object) -> bool:
-        assert isinstance(node, Node)
-        return (
-            node.dtype.kind != "f"
-            or node.op in ("random", "input", "part", "bincount")
-            or node.applies("sum", "absolute", "fabs", "square", "exp", "sign", "hypot")
-        )
+def _plainly_positive(node: Node) -> bool:
+    return (
+        node.dtype.kind != "f"
+        or node.op in ("random", "input", "part", "bincount")
+        or node.applies("sum", "absolute", "fabs", "square", "exp", "sign", "hypot")
+    )
 
 
 def negative_zeros(nodes: Sequence[Node]) -> list[Node | None]:
     """For each node, the test that each element is ``-0.0``, or ``None`` if none ever is."""
     found: dict[Node, Node | None] = {}
-    for step in ancestors(nodes, stop=(positive := _Positive())):
-        test = None if step in positive else _test(step, [found[x] for x in step.inputs])
-        never = test is None or (test.op == "const" and not test.param.any())
-        found[step] = None if test is None or never else build.broadcast(test, step.shape)
+    stack = list(nodes)
+    while stack:
+        step = stack[-1]
+        # A sum is -0.0 only if its first term is, so the other terms of a running total need no look.
+        settled = step.applies("add", "subtract") and found.get(step.inputs[0], step) is None
+        if step in found or settled or _plainly_positive(step):
+            found.setdefault(stack.pop(), None)
+        elif waiting := [x for x in step.inputs if x not in found]:
+            stack += waiting[:1] if step.applies("add", "subtract") else waiting
+        else:
+            test = _test(stack.pop(), [found[x] for x in step.inputs])
+            never = test is None or (test.op == "const" and not test.param.any())
+            found[step] = None if test is None or never else build.broadcast(test, step.shape)
     return [found[node] for node in nodes]
 
 

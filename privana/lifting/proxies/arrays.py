@@ -218,12 +218,16 @@ class Numeric(ArrayLike):
                 raise Untraceable("it repeats a sequence a random number of times")
             operand = numeric(operand)
             native = native and operand.native
-            if operand.native and (
-                widths := [
-                    x.dtype
-                    for x in operands
-                    if isinstance(x, Numeric | np.ndarray | np.generic) and is_narrow(x.dtype)
-                ]
+            if (
+                operand.native
+                and not native
+                and (
+                    widths := [
+                        x.dtype
+                        for x in operands
+                        if isinstance(x, Numeric | np.ndarray | np.generic) and is_narrow(x.dtype)
+                    ]
+                )
             ):
                 operand = _weak(operand, widths[0], name)
             if operand.types:
@@ -287,6 +291,10 @@ def within_width(operands: Sequence[Any]) -> None:
     for limits in map(np.iinfo, narrow):
         if any(type(x) is int and not limits.min <= x <= limits.max for x in operands):
             raise Untraceable(f"an integer does not fit in {limits.dtype}")
+
+
+def _narrow_dtypes(operands: Sequence[Any]) -> list[np.dtype[Any]]:
+    return [x.dtype for x in operands if isinstance(x, Numeric | np.ndarray | np.generic) and is_narrow(x.dtype)]
 
 
 def _weak(number: Numeric, dtype: np.dtype[Any], name: str) -> Numeric:
