@@ -182,6 +182,11 @@ def _counter(source: Any) -> Any:
 
 
 def _first_places(codes: Node, count: int) -> Node:
+    if codes.size * count <= arrivals.MOST_REPLAYED:
+        items = [build.gather(codes, i) for i in range(codes.size)]
+        return arrivals.replayed(
+            ((key, build.apply("equal", item, key)) for item in items for key in range(count)), count
+        )
     hits = build.apply("equal", codes, np.arange(count)[:, None])
     return build.reduce("min", build.where(hits, np.arange(codes.size), codes.size))
 

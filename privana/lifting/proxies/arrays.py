@@ -218,18 +218,8 @@ class Numeric(ArrayLike):
                 raise Untraceable("it repeats a sequence a random number of times")
             operand = numeric(operand)
             native = native and operand.native
-            if (
-                operand.native
-                and not native
-                and (
-                    widths := [
-                        x.dtype
-                        for x in operands
-                        if isinstance(x, Numeric | np.ndarray | np.generic) and is_narrow(x.dtype)
-                    ]
-                )
-            ):
-                operand = _weak(operand, widths[0], name)
+            if operand.native and not native and (narrow := _narrow_dtypes(operands)):
+                operand = _weak(operand, narrow[0], name)
             if operand.types:
                 typed_inputs[len(inputs)] = operand.code
             inputs.append(operand.node)
@@ -294,7 +284,9 @@ def within_width(operands: Sequence[Any]) -> None:
 
 
 def _narrow_dtypes(operands: Sequence[Any]) -> list[np.dtype[Any]]:
-    return [x.dtype for x in operands if isinstance(x, Numeric | np.ndarray | np.generic) and is_narrow(x.dtype)]
+    return [
+        x.dtype for x in operands if isinstance(x, Numeric | np.ndarray | np.generic) and is_narrow(x.dtype)
+    ]
 
 
 def _weak(number: Numeric, dtype: np.dtype[Any], name: str) -> Numeric:

@@ -15,6 +15,7 @@ from privana.graph.analysis.bounds import bounds
 from privana.graph.node import Node
 from privana.lifting.proxies.tracer import Untraceable, tracer
 
+MOST_REPLAYED = 600
 T = TypeVar("T")
 Ranks = Callable[[], Node]
 """Makes a whole number for each entry of a container, from 0 up, that sorts the entries."""
@@ -116,6 +117,16 @@ def ranks_of(container: Any) -> Ranks:
     return lambda: _ranks([_chain(own) for own in logs])
 
 
+def replayed(insertions: Iterable[tuple[int, Node]], count: int) -> Node:
+    """How many entries came before each, insertion by insertion. Its few states suit elimination."""
+    places, arrived = [build.const(count)] * count, build.const(0)
+    for entry, condition in insertions:
+        new = build.both(condition, build.apply("equal", places[entry], count))
+        places[entry] = build.where(new, arrived, places[entry])
+        arrived = build.apply("minimum", build.apply("add", arrived, new), count)
+    return build.stack(places)
+
+
 def _ranks(chains: list[list[Arrival]]) -> Node:
     """Each entry's earliest arrival whose condition holds. A loop has a span of times for each rank."""
     spans: dict[int, list[Arrival]] = defaultdict(list)
@@ -125,6 +136,11 @@ def _ranks(chains: list[list[Arrival]]) -> Node:
         if len(arrival.turns) > 1:
             unknown()
         spans[arrival.turns[0].start if arrival.turns else arrival.time].append(arrival)
+    if len(spans) <= MOST_REPLAYED and not any(span[0].turns for span in spans.values()):
+        entry = {id(arrival): i for i, chain in enumerate(chains) for arrival in chain}
+        return replayed(
+            [(entry[id(span[0])], span[0].condition) for _, span in sorted(spans.items())], len(chains)
+        )
     now, times = 0, {}
     for _, span in sorted(spans.items()):
         if not span[0].turns:
