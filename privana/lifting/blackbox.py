@@ -181,10 +181,10 @@ def black_box(
         raise Untraceable(_SIDE_EFFECT)
     sandbox.check_seeds([*found.generators, *moved], setting.secret_seeds)
     unseen = GLOBALS[0] not in generators.all and not found.libraries.isdisjoint(("sklearn", "statsmodels"))
-    past = setting.surprises.get(setting.site, [])
+    past = setting.counterexamples.get(setting.site, [])
     noisy = found.may_be_noisy or bool(moved) or unseen or not repeats
-    noisy |= any(not surprise.results for surprise in past)
-    examples += [result for surprise in past for result in surprise.results]
+    noisy |= any(not counterexample.results for counterexample in past)
+    examples += [result for counterexample in past for result in counterexample.results]
     layout = Opaque() if len(past) > 4 else layout_of(examples, labels=len(past) < 3)
     job = Job(call, layout, noisy, setting.site, setting.retry, sandbox.package, export)
     box = BlackBox(job, found, _steady_cost(steps, measured, inputs), measured)

@@ -14,7 +14,7 @@ from privana.graph import build
 from privana.graph.node import Node
 from privana.lifting.blackbox import black_box
 from privana.lifting.callables import name_of
-from privana.lifting.calls import Calls
+from privana.lifting.dispatch import Dispatcher
 from privana.lifting.guesses import guarded
 from privana.lifting.noise.generators import Drawn
 from privana.lifting.proxies.convert import freeze, thaw
@@ -77,7 +77,7 @@ def lift_call(
         sandbox.function, tuple(arguments), layouts, by_keyword, setting.text, files=sandbox.files
     )
     raised = (setting.site, "raised")
-    if setting.relevant is not build.TRUE and raised not in setting.surprises:
+    if setting.relevant is not build.TRUE and raised not in setting.counterexamples:
         # Reading the conditions would tie every black box to them, so do without if the code never raises.
         with contextlib.suppress(ProgramError, SpecificationError):
             return _lift(call, sandbox, replace(setting, relevant=build.TRUE, retry=raised), taken)
@@ -86,10 +86,10 @@ def lift_call(
 
 def _lift(call: RealCall, sandbox: Sandbox, setting: Setting, taken: Collection[str]) -> Lifted:
     refused: dict[Hashable, Untraceable] = {}
-    disproofs = setting.surprises.get(setting.site, [])
+    disproofs = setting.counterexamples.get(setting.site, [])
     cause = disproofs[0].results[0] if disproofs else None
     for _ in range(0 if disproofs else MAX_ATTEMPTS):
-        trace = Calls(sandbox, setting, refused, taken)
+        trace = Dispatcher(sandbox, setting, refused, taken)
         try:
             return _trace(call, sandbox, trace, setting)
         except Untraceable as error:
@@ -115,7 +115,7 @@ def _lift(call: RealCall, sandbox: Sandbox, setting: Setting, taken: Collection[
     return Lifted(value, (note,), (), (SECRET_STATE,) if note.noisy else ())
 
 
-def _trace(call: RealCall, sandbox: Sandbox, trace: Calls, setting: Setting) -> Lifted:
+def _trace(call: RealCall, sandbox: Sandbox, trace: Dispatcher, setting: Setting) -> Lifted:
     arguments, generators, state = list(sandbox.arguments.values()), sandbox.generators, sandbox.snapshot
     with real_calls(generators) as states:
         try:

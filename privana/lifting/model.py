@@ -34,21 +34,21 @@ from privana.values.layouts import Items, OneOf, Tensor, Value
 from privana.values.written import by_value
 
 T = TypeVar("T")
-Surprises = dict[Hashable, list[LayoutMismatch]]
-MAX_SURPRISES = 8
+Counterexamples = dict[Hashable, list[LayoutMismatch]]
+MAX_COUNTEREXAMPLES = 8
 
 
 class Scope:
     """Named random values, and the means to lift code that reads them."""
 
-    def __init__(self, variables: Mapping[str, Value], probes: Probes, surprises: Surprises):
+    def __init__(self, variables: Mapping[str, Value], probes: Probes, counterexamples: Counterexamples):
         self.variables = dict(variables)
         self.lifted: list[Lifted] = []
         """All the code lifted so far. For a model, the program's function is first."""
         self.unverified: list[tuple[Unverified, Setting]] = []
         """What verification has left open."""
         self._probes = probes
-        self._surprises = surprises
+        self._counterexamples = counterexamples
         self._relevant = build.TRUE  # the conditions so far; code may raise on a draw that they rule out
         self._secret_seeds = False
 
@@ -64,7 +64,7 @@ class Scope:
     ) -> Value:
         setting = Setting(
             self._probes,
-            self._surprises,
+            self._counterexamples,
             (len(self.lifted),),
             text,
             self._relevant,
@@ -127,11 +127,13 @@ class Scope:
 class Model(Scope):
     """The graph of a program: its variables, and the conditions on them."""
 
-    def __init__(self, program: Program, surprises: Surprises):
-        super().__init__({name: item.value for name, item in program.inputs.items()}, Probes(), surprises)
+    def __init__(self, program: Program, counterexamples: Counterexamples):
+        super().__init__(
+            {name: item.value for name, item in program.inputs.items()}, Probes(), counterexamples
+        )
         self.program, self._secret_seeds = program, program.secret_seeds
         self.as_written: list[Hashable] = []
-        """The sites of observations that are taken as written. A surprise there asks for ``==``."""
+        """The sites of observations that are taken as written. A counterexample there asks for ``==``."""
         names = {item: name for name, item in program.inputs.items()}
         arguments: dict[str, Value] = {}
         for item in program.dataset.input_specs:  # the same prior may be passed twice
@@ -182,7 +184,7 @@ class Model(Scope):
                 condition = with_reading_noise(condition, self.lifted[-1].equalities, read, observation)
         else:
             site = ("as written", id(observation))
-            exact = observation.precision is None and site not in self._surprises
+            exact = observation.precision is None and site not in self._counterexamples
             written = matches_as_written(value, observation.equals[0]) if exact else None
             self.as_written += [site] if written else []
             condition = written or matches(value, observation.equals[0], read)
@@ -201,15 +203,15 @@ class Model(Scope):
         return condition
 
 
-def _until_settled(work: Callable[[Surprises], T]) -> T:
+def _until_settled(work: Callable[[Counterexamples], T]) -> T:
     """A black box's layout is inferred from a few calls. When a later call breaks it, start again."""
-    surprises: Surprises = {}
+    counterexamples: Counterexamples = {}
     while True:
         try:
-            return work(surprises)
-        except LayoutMismatch as surprise:
-            surprises.setdefault(surprise.site, []).append(surprise)
-            if len(surprises[surprise.site]) > MAX_SURPRISES:
+            return work(counterexamples)
+        except LayoutMismatch as counterexample:
+            counterexamples.setdefault(counterexample.site, []).append(counterexample)
+            if len(counterexamples[counterexample.site]) > MAX_COUNTEREXAMPLES:
                 raise InferenceError(
                     "The function's results keep changing in form. Return one kind of value."
                 ) from None
@@ -223,11 +225,11 @@ def analyse(program: Program, work: Callable[[Model], T]) -> T:
     """
     if not isinstance(program, Program):
         raise SpecificationError(f"Expected a Program, not {reprlib.repr(program)}.")
-    return _until_settled(lambda surprises: work(Model(program, surprises)))
+    return _until_settled(lambda counterexamples: work(Model(program, counterexamples)))
 
 
 def analyse_draws(
     variables: Mapping[str, Value], data: Mapping[Node, Array], work: Callable[[Scope], T]
 ) -> T:
     """The same for variables whose leaves are placeholders, with their draws in ``data``."""
-    return _until_settled(lambda surprises: work(Scope(variables, Probes(data), surprises)))
+    return _until_settled(lambda counterexamples: work(Scope(variables, Probes(data), counterexamples)))

@@ -1,4 +1,4 @@
-"""Calling the user's real code, and what lifting learns when a call surprises it."""
+"""Calling the user's real code, and what lifting learns when a call proves a guess wrong."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Setting:
     """The circumstances in which one piece of code is lifted."""
 
     probes: Probes
-    surprises: Mapping[Hashable, list[LayoutMismatch]]
+    counterexamples: Mapping[Hashable, list[LayoutMismatch]]
     """What earlier attempts learnt about each black box."""
     site: tuple[Hashable, ...] = ()
     text: str | None = None
@@ -44,7 +44,7 @@ class Setting:
     relevant: Node = build.TRUE
     """Where this is false the code may raise."""
     retry: Hashable = None
-    """If ``relevant`` has been left out, the site of the surprise that asks for it."""
+    """If ``relevant`` has been left out, the site of the counterexample that asks for it."""
     secret_seeds: bool = False
     guessed: bool = False
     """Whether the arguments may come from a black box, whose layout is a guess."""

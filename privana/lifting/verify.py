@@ -20,8 +20,8 @@ from privana.graph.node import Array, Node, ancestors
 from privana.graph.operations import COMPARISONS, ROUNDINGS
 from privana.lifting.agreement import agree
 from privana.lifting.callables import unwrapped
-from privana.lifting.calls import Calls
 from privana.lifting.designs import EDGES, LEVELLED, designs
+from privana.lifting.dispatch import Dispatcher
 from privana.lifting.noise.streams import Generators
 from privana.lifting.noise.verification import NoiseCheck
 from privana.lifting.probes import Probes
@@ -54,7 +54,7 @@ _CALL_BACK = (map, filter, sorted, min, max, functools.reduce)
 class Replay:
     """The real function, with the noise of one draw of the graph in place of its own."""
 
-    def __init__(self, trace: Calls):
+    def __init__(self, trace: Dispatcher):
         self._trace = trace
         self._check = NoiseCheck(functools.partial(agree, written=False))
         self._copies: dict[Any, Callable[..., Any]] = {}
@@ -106,7 +106,7 @@ class Unverified:
     failure: PrivanaError | None = None
     """What the real code did raise, on a draw too unlikely to count."""
     retry: Hashable = None
-    """If that draw may be one that the assumptions rule out, the site of the surprise that asks for them."""
+    """If that draw may be one that the assumptions rule out, the site of the counterexample that asks for them."""
 
 
 def _same_text(result: Value, traced: Any, real: Any) -> bool:
@@ -122,7 +122,7 @@ def _any(tests: Sequence[Node]) -> Node:
     return build.overall("any", build.concat(tests))
 
 
-def _risks(trace: Calls) -> dict[Node, tuple[Place | None, bool]]:
+def _risks(trace: Dispatcher) -> dict[Node, tuple[Place | None, bool]]:
     """For each line that may fail, and each side of each branch: the event, its place, and if it raises."""
     faults = defaultdict(list)
     for fault in trace.faults:
@@ -200,7 +200,7 @@ def verify(
     call: RealCall,
     arguments: Sequence[Value],
     result: Value,
-    trace: Calls,
+    trace: Dispatcher,
     setting: Setting,
     generators: Generators,
     state: Snapshot,

@@ -16,6 +16,7 @@ from privana.graph.node import Node, ancestors
 from privana.lifting.extents import Extent
 from privana.lifting.noise.ranges import valid_parameters
 from privana.lifting.noise.samplers import Frozen, noise_rule
+from privana.lifting.noise.scripts import CLOCKS
 from privana.lifting.noise.streams import (
     GENERATORS,
     GLOBAL,
@@ -36,7 +37,6 @@ from privana.values.layouts import Value
 
 OUT_OF_RANGE = "out of range"
 """Among an event's arguments, whether its parameters lie outside the range of the law in the graph."""
-_CLOCKS = ("time", "time_ns", "perf_counter", "perf_counter_ns", "monotonic", "monotonic_ns", "getpid")
 _TAKE_POPULATIONS = ("choice", "choices", "sample", "permutation", "shuffle", "multinomial")
 
 
@@ -163,7 +163,7 @@ class Randomness:
         seeds = [seed for seed in given if seed is not None]
         if is_traced((args, kwargs)):
             boxes = [x.param.name for x in ancestors(freeze(seeds).nodes) if x.op == "blackbox"]
-            self.clock = next((name for name in boxes if name in _CLOCKS), None)
+            self.clock = next((name for name in boxes if name in CLOCKS), None)
             raise Entangled("a generator is seeded with a random value")
         if any(self.fixed.get(id(seed), seed) is not seed for seed in seeds):
             raise Entangled("a generator is made from one that was seeded again")

@@ -90,7 +90,7 @@ class Tracer:
         self._alive: list[Any] = []  # ids are only unique among living objects
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Call a function as the traced code would. ``lifting.calls`` says how."""
+        """Call a function as the traced code would. ``lifting.dispatch`` says how."""
         raise NotImplementedError
 
     def box(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:

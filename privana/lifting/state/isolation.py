@@ -6,32 +6,25 @@ copy. That is shared, and a ``Snapshot`` puts it back after each call.
 
 from __future__ import annotations
 
-import abc
 import array
 import builtins
 import collections
 import copy
-import enum
 import functools
 import random
-import threading
 import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from privana.lifting.noise.streams import GLOBALS, SOURCES
 from privana.lifting.state import objects
-from privana.lifting.state.bytecode import names_in
+from privana.lifting.state.mutability import Mutability, draws_noise
 from privana.lifting.state.objects import ATOMS, BUFFERS, CONTAINERS, LRU_CACHE, builtin_base, namespace_of
 from privana.lifting.state.reachability import Reach, globals_read
-from privana.lifting.state.substitutes import Cache, Importer, Refusal, Rewindable, entries_of
+from privana.lifting.state.substitutes import Cache, Importer, Rewindable, entries_of
 
-_COPIED_BASES = (
-    *(object, tuple, frozenset, types.SimpleNamespace, threading.local, *CONTAINERS),
-    *(collections.OrderedDict, collections.defaultdict),
-)
 _MADE_WITH_CLASS = ("__module__", "__slots__", "__doc__")
 _MADE_BY_PYTHON = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
@@ -44,25 +37,11 @@ class Copier:
 
     def __init__(self, found: Reach, shared: Sequence[Any], private_globals: bool):
         self._found = found
-        self._instances = set(map(id, found.instances))
         self._private = {id(x) for x in (np, np.random, random, *GLOBALS)} if private_globals else set()
-        everything = list(found.objects.values())
-        fixed = [item for item in everything if id(item) in found.edges and not self._can_copy(item)]
-        self.shared = _closure([*shared, *found.sealed, *fixed], lambda x: found.edges.get(id(x), ()))
-        holders = collections.defaultdict(list)
-        for holder, parts in found.edges.items():
-            for part in parts:
-                holders[id(part)].append(found.objects[holder])
-        changing = [item for item in everything if id(item) not in self.shared and self._may_change(item)]
-        self._needed = _closure(changing, lambda x: holders.get(id(x), ())) | self._private
+        self._needed = Mutability(found, self._private).to_copy(shared)
         self.copies: dict[int, Any] = {}
         self._unfilled: list[Callable[[], None]] = []
         self._empty: list[tuple[Any, list[Any]]] = []
-        for item in everything:
-            remembers = isinstance(item, LRU_CACHE) and found.is_own(item) and draws_noise(item.__wrapped__)
-            if id(item) in self.shared and (remembers or any(item is x for x in found.iterators)):
-                name = getattr(item, "__name__", type(item).__name__)
-                raise Refusal(f"it reaches {name} through a library or a class that cannot be copied")
 
     def __call__(self, item: Any) -> Any:
         result = self._copy(item)
@@ -71,55 +50,6 @@ class Copier:
         while self._empty:  # last, since keys must be whole before they are hashed
             objects.refill(*self._empty.pop())
         return result
-
-    def _can_copy(self, item: Any) -> bool:
-        if isinstance(item, type):  # values of a class with a hash of its own may be labels, or be compared
-            plain = all("__init_subclass__" not in vars(base) for base in item.__mro__[1:-1])
-            method: object = item.__hash__
-            by_identity = method in (None, object.__hash__)
-            return type(item) in (type, abc.ABCMeta) and plain and by_identity
-        if id(item) in self._instances:
-            kind = type(item)
-            whole = builtin_base(kind) in _COPIED_BASES and not hasattr(kind, "__del__")
-            return whole and not isinstance(item, enum.Enum)
-        return True
-
-    def _may_change(self, item: Any) -> bool:
-        found, names = self._found, self._found.names
-        if isinstance(item, np.ndarray):
-            return bool(item.flags.writeable)
-        if isinstance(item, SOURCES):
-            globally = any(item is source for source in GLOBALS)
-            return id(item) in self._private if globally else not isinstance(item, random.SystemRandom)
-        if isinstance(item, (*CONTAINERS, *BUFFERS)) or objects.is_table(item) or id(item) in self._private:
-            return not getattr(type(item), "closed", False) or not item.closed
-        if isinstance(item, types.CellType):
-            return bool(names.rebound)
-        if id(item) in self._instances:
-            lazy = any(
-                isinstance(value, functools.cached_property)
-                for base in type(item).__mro__
-                for value in vars(base).values()
-            )
-            foreign = not found.is_own(item) and bool(namespace_of(item) or objects.slot_values(item))
-            settable = hasattr(item, "__dict__") or bool(objects.slots_of(type(item)))
-            changes = settable and (lazy or foreign or bool(names.stored) or found.reflects)
-            return changes and self._can_copy(item)
-        if objects.is_distribution(item):
-            return "random_state" in names.stored
-        if not found.is_own(item):
-            return any(item is iterator for iterator in found.iterators)
-        if isinstance(item, type):
-            return self._can_copy(item) and any(hasattr(item, name) for name in names.stored)
-        if isinstance(item, types.FunctionType):
-            own = names_in(item.__code__)
-            read = [*own.loaded, *vars(item)]
-            return (
-                bool(own.assigned)
-                or found.reflects
-                or any(x in names.assigned or x in names.stored for x in read)
-            )
-        return isinstance(item, LRU_CACHE | types.ModuleType)
 
     def _copy(self, item: Any) -> Any:
         if id(item) not in self._needed or type(item) in ATOMS:
@@ -140,6 +70,11 @@ class Copier:
         if isinstance(item, np.random.Generator):
             self._needed.add(id(item.bit_generator))
             return type(item)(one(item.bit_generator))
+        if isinstance(item, random.Random):  # a subclass may need arguments, which deepcopy would not pass
+            twin = random.Random.__new__(type(item))
+            vars(twin).update(copy.deepcopy(vars(item)))
+            twin.setstate(item.getstate())
+            return twin
         if isinstance(item, SOURCES + BUFFERS):
             return copy.deepcopy(item)
         if objects.is_table(item):
@@ -268,37 +203,5 @@ class Copier:
         return made
 
 
-def draws_noise(function: Any) -> bool:
-    """Whether code may draw noise, as against only reading files and the like."""
-    found = Reach(function)
-    samplers = {
-        "random",
-        "rvs",
-        "sample",
-        "urandom",
-        "getrandom",
-        "secrets",
-        "uuid4",
-        "opendp",
-        "diffprivlib",
-    }
-    held = [getattr(item, "__name__", "") for item in found.objects.values() if callable(item)]
-    return (
-        bool(found.generators)
-        or not samplers.isdisjoint([*found.names.used, *found.libraries, *held])
-        or "default_rng" in held
-    )
-
-
 def _owner(method: Any) -> Any:
     return method.__self__ if isinstance(method, types.MethodType | types.BuiltinFunctionType) else None
-
-
-def _closure(start: Iterable[Any], onward: Callable[[Any], Iterable[Any]]) -> set[int]:
-    """The ids of some objects, and of all that they lead to."""
-    stack, seen = list(start), set()
-    while stack:
-        if id(item := stack.pop()) not in seen:
-            seen.add(id(item))
-            stack += onward(item)
-    return seen

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -23,10 +23,8 @@ from privana.lifting.proxies.containers import Members, Stream, certain, entries
 from privana.lifting.proxies.merge import each_option
 from privana.lifting.proxies.tracer import Untraceable
 from privana.lifting.syntax.frames import Frame
+from privana.lifting.syntax.host import Host
 from privana.values.equality import is_pandas
-
-if TYPE_CHECKING:
-    from privana.lifting.calls import Calls
 
 _SYMBOLS = """Add:add Sub:sub Mult:mul Div:truediv FloorDiv:floordiv Mod:mod Pow:pow MatMult:matmul
 BitAnd:and_ BitOr:or_ BitXor:xor LShift:lshift RShift:rshift USub:neg UAdd:pos Invert:invert Eq:eq NotEq:ne
@@ -57,7 +55,7 @@ def _formatted(conversions: Sequence[int], *values_and_specs: Any) -> str:
 
 
 class Expressions:
-    def __init__(self, tracer: Calls, frame: Frame):
+    def __init__(self, tracer: Host, frame: Frame):
         self.tracer, self.frame = tracer, frame
         self.pinned: dict[ast.AST, Any] = {}
         """Expressions whose value is already settled."""

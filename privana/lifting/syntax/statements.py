@@ -7,7 +7,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -28,10 +28,8 @@ from privana.lifting.state.objects import importer_of
 from privana.lifting.syntax.analysis import ignores_order, keys_written, repeats_of, signature_of, yields
 from privana.lifting.syntax.expressions import OPERATORS, Expressions, site_of
 from privana.lifting.syntax.frames import Deferred, Frame, State, join
+from privana.lifting.syntax.host import Host
 from privana.lifting.syntax.source import Definition
-
-if TYPE_CHECKING:
-    from privana.lifting.calls import Calls
 
 MAX_OPEN_ROUNDS = 1_000
 """Rounds of a ``while`` loop that may or may not be its last."""
@@ -43,7 +41,7 @@ class Closure(Traced):
 
     def __init__(
         self,
-        tracer: Calls,
+        tracer: Host,
         definition: Definition,
         frame: Frame,
         defaults: Sequence[Any],
@@ -75,7 +73,7 @@ class Loop:
 class Statements(Expressions):
     """Each statement's method returns whether control may pass on to the next."""
 
-    def __init__(self, tracer: Calls, frame: Frame):
+    def __init__(self, tracer: Host, frame: Frame):
         super().__init__(tracer, frame)
         self._returns: list[State] = []
         self._loops: list[Loop] = []

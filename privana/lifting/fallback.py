@@ -65,7 +65,7 @@ class WithHoles:
         return key([*own, *(x for x in held if isinstance(x, _MUTABLE))])
 
 
-class Boxing:
+class Fallback:
     def __init__(self, setting: Setting, sandbox: Sandbox, randomness: Randomness):
         self.boxes: list[Boxed] = []
         self._setting, self._sandbox, self._randomness = setting, sandbox, randomness

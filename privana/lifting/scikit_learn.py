@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from privana.lifting.proxies.base import Traced
 from privana.lifting.proxies.convert import freeze, thaw
 from privana.lifting.proxies.tracer import Untraceable
+from privana.lifting.syntax.host import Host
 from privana.values.equality import is_number
-
-if TYPE_CHECKING:
-    from privana.lifting.calls import Calls
 
 MAX_FITS = 2
 """Each use fits the estimator again. With more, one black box for the whole function is quicker."""
@@ -36,7 +34,7 @@ def fit(unfitted: Any, data: tuple[Any, ...], options: dict[str, Any], use: str 
 class Estimator(Traced):
     """An estimator, and the data that it is to be fitted to when something is read from it."""
 
-    def __init__(self, tracer: Calls, unfitted: Any):
+    def __init__(self, tracer: Host, unfitted: Any):
         self._tracer, self._unfitted = tracer, unfitted
         self._data: Any = None
         self._learnt: dict[str, Any] | None = None

@@ -21,9 +21,8 @@ import numpy as np
 
 import privana.lifting.numpy  # noqa: F401
 from privana.errors import PrivanaError, TooLarge
-from privana.lifting.boxing import Boxing
 from privana.lifting.callables import changed_by, is_own, is_pure, name_of, owner_of, unwrapped
-from privana.lifting.estimators import Estimator
+from privana.lifting.fallback import Fallback
 from privana.lifting.noise.generators import Entangled, Randomness
 from privana.lifting.noise.samplers import Frozen, is_scipy_distribution
 from privana.lifting.numpy.elementwise import ufunc
@@ -35,12 +34,14 @@ from privana.lifting.proxies.cases import tabulate
 from privana.lifting.proxies.containers import Stream, certain, is_uncertain
 from privana.lifting.proxies.merge import Either, merge
 from privana.lifting.proxies.paths import Path
-from privana.lifting.proxies.tracer import Mark, Raises, Tracer, Untraceable
+from privana.lifting.proxies.tracer import Mark, Raises, Untraceable
 from privana.lifting.proxies.unknown import Unknown
 from privana.lifting.real_code import LayoutMismatch, Setting
+from privana.lifting.scikit_learn import Estimator
 from privana.lifting.state.objects import free_variables
 from privana.lifting.state.sandbox import Sandbox
 from privana.lifting.syntax.frames import Frame
+from privana.lifting.syntax.host import Host
 from privana.lifting.syntax.intercept import intercepted
 from privana.lifting.syntax.source import definition_of
 from privana.lifting.syntax.statements import Closure
@@ -52,7 +53,7 @@ Arguments = Sequence[Any]
 Keywords = dict[str, Any]
 
 
-class Calls(Tracer):
+class Dispatcher(Host):
     """One attempt to trace a function. ``refused`` are the call sites that earlier attempts failed inside."""
 
     def __init__(
@@ -64,8 +65,8 @@ class Calls(Tracer):
     ):
         super().__init__()
         self.randomness = Randomness(taken, sandbox.found.generators)
-        self._boxing = Boxing(setting, sandbox, self.randomness)
-        self.events, self.boxes = self.randomness.events, self._boxing.boxes
+        self._fallback = Fallback(setting, sandbox, self.randomness)
+        self.events, self.boxes = self.randomness.events, self._fallback.boxes
         self.interpreted: set[types.CodeType] = set()
         self.read_form = False
         """Whether, after a black box, a test or a function of random values came out as a constant."""
@@ -94,7 +95,7 @@ class Calls(Tracer):
         outer, self._site = self._site, site
         try:
             if site in self._refused:
-                return self._boxing.call(site, function, args, kwargs, self._refused[site])
+                return self._fallback.call(site, function, args, kwargs, self._refused[site])
             return self.call(function, *args, **kwargs)
         finally:
             self._site = outer
@@ -141,7 +142,7 @@ class Calls(Tracer):
         return self.boxed(function, args, kwargs, "it reads the irregular result of a black box")
 
     def boxed(self, function: Any, args: Arguments, kwargs: Keywords, reason: str) -> Any:
-        return self._boxing.call(self._site, function, args, kwargs, Untraceable(reason))
+        return self._fallback.call(self._site, function, args, kwargs, Untraceable(reason))
 
     def mark(self) -> Mark:
         return Mark(len(self.faults), len(self.events), len(self.randomness.drawn))
