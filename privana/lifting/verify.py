@@ -106,7 +106,7 @@ class Unverified:
     failure: PrivanaError | None = None
     """What the real code did raise, on a draw too unlikely to count."""
     retry: Hashable = None
-    """If that draw may be one that the assumptions rule out, the site of the counterexample that asks for them."""
+    """If that draw may be one that the assumptions rule out, the site at which to ask for them."""
 
 
 def _same_text(result: Value, traced: Any, real: Any) -> bool:
