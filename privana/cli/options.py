@@ -51,6 +51,13 @@ def _add_audit(command: argparse.ArgumentParser) -> None:
     add("--suppressed-range", type=_range, metavar="LOW-HIGH", help="of suppressed cells, such as 1-4 or 1-")
     add("--structural-zero", **_CELL, help="cells that cannot occur, such as sex=m pregnant=yes; repeatable")
     add("--hierarchy", **_HIERARCHY)
+    add(
+        "--no-hierarchy",
+        action="store_const",
+        const=[],
+        dest="hierarchy",
+        help="no variable regroups another",
+    )
 
 
 def _add_protect(command: argparse.ArgumentParser) -> None:

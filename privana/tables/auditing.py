@@ -75,7 +75,9 @@ def audit(
     """
     deadline, rules = deadline_after(time_limit), make_rules(threshold, protection, zeros, sensitive)
     release = make_release(tables, rounding, rounding_rule, suppressed_range, structural_zeros, hierarchy)
-    release = with_doubts(release, lambda other: Judge(other, rules).decide(deadline, silent).safe)
+    release = with_doubts(
+        release, lambda other: Judge(other, rules).decide(deadline, silent).safe, threshold, hierarchy is None
+    )
     judge = Judge(release, rules)
     verdict = judge.decide(deadline, progress or silent)
     return Audit(release, rules, judge, verdict, deadline - monotonic())

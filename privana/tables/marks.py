@@ -21,6 +21,7 @@ _MARKS = re.compile(
     r"x+|\*+|\.+|…|#|[:?csd]|n\.?[ap]\.?|n/a|nan|null|none|supp(ressed)?|confidential|redacted|withheld"
 )
 _DASHES = re.compile(r"[-–—]+")
+_SPACING = re.compile(r"(?<!\d)[\s_]+|[\s_]+(?![\d\s_])|(?<=\d)\.0$")
 _WHOLE = re.compile(r"\+?([0-9]+|[1-9][0-9]{0,2}(?:([, '’_])[0-9]{3}(?:\2[0-9]{3})*|(?:\.[0-9]{3}){2,}))")
 _DECIMAL = re.compile(r"[-−+]?[0-9][0-9, ]*[.,]?[0-9]*(e[-+]?[0-9]+)?")
 _LIMIT = re.compile(r"(<=|>=|[<>≤≥]) ?([0-9]{1,12})")
@@ -32,14 +33,15 @@ _WITH_SHARE = re.compile(
 )
 
 
-def _words(label: str) -> str:
-    return _FOOTNOTE.sub("", label.casefold()).strip(" :*()[]")
+def _bare(label: object) -> str:
+    text = str(label).casefold()
+    return _FOOTNOTE.sub("", text) if text.endswith("]") or not text.isascii() else text
 
 
 def plain(label: object) -> str:
     """What is left of a name or label without its case, spacing and footnote."""
-    text = _FOOTNOTE.sub("", str(label).casefold())
-    return re.sub(r"(?<!\d)[\s_]+|[\s_]+(?![\d\s_])|(?<=\d)\.0$", "", _DASHES.sub("-", text))
+    text = _bare(label)
+    return _SPACING.sub("", _DASHES.sub("-", text) if "--" in text or not text.isascii() else text)
 
 
 def without_total(label: str) -> str:
@@ -49,12 +51,17 @@ def without_total(label: str) -> str:
 
 def is_total(label: str) -> bool:
     """Whether the label can only mean a total."""
-    return bool(_TOTAL.fullmatch(_words(label)))
+    return bool(_TOTAL.fullmatch(_bare(label).strip(" :*()[]")))
 
 
 def may_be_total(label: str) -> bool:
     """Whether the label often means a total, as "All ages" does, but can be a category."""
-    return bool(_MAYBE_TOTAL.fullmatch(_words(label)))
+    return bool(_MAYBE_TOTAL.fullmatch(_bare(label).strip(" :*()[]")))
+
+
+def may_be_nil(mark: str) -> bool:
+    """Whether the mark often means that there is no one, as "n/a" does, and not that a count is hidden."""
+    return bool(re.fullmatch(r"\.{0,2}|n[./]?a\.?|nan|null|none", mark.casefold().strip("()[]")))
 
 
 def is_answer(label: str) -> bool:

@@ -13,6 +13,7 @@ from privana.cli import main
 LIST = "ward,count|North,20|Mid,x|West,x|South,11|Total,40"
 ROWS = "ward,A,B,C,Total|N,x,x,20,32|M,x,x,30,45|S,11,12,13,36"
 GRID = ROWS + "|Total,23,27,63,113"
+BLOCKS = "group,A,B,Total|M,20,10,30|F,12,8,20|Young,30,8,38|Old,x,x,12"
 QUESTIONS = "item,answer,count|Diet,Yes,15|Diet,No,35|Gout,Yes,x|Gout,No,47"
 
 
@@ -26,6 +27,26 @@ QUESTIONS = "item,answer,count|Diet,Yes,15|Diet,No,35|Gout,Yes,x|Gout,No,47"
         ("area,count|North,20|Mid,x|North and Mid,29|South,x|Total,60", {}, "'North and Mid' could be"),
         ("group,A,B,Total|M,20,10,30|F,12,8,20|Young,30,8,38|Old,x,x,12", {}, "from 'Young' on could count"),
         ("group,A,B,Total|M,20,10,30|F,12,8,20|Young,30,8,38|Old,x,x,12|Ill,9,9,18", {}, "from 'Young' on"),
+        (BLOCKS + "|Ill,9,9,18|Smoker,7,6,13|Obese,5,6,11", {}, "could count everyone again"),
+        (BLOCKS.replace("|Young", "|Ill,9,9,18|Smoker,7,6,13|Young"), {}, "could count everyone again"),
+        ("item,A,B,Total|Male,9,8,17|Female,x,x,23|Ill,9,9,18|Old,7,6,13|Poor,5,6,11", {}, "from 'Male' on"),
+        ("area,count|England,45|North,38|Mid,x|Wales,x|Total,100", {}, "'England' could be a total"),
+        ("area,M,F|England,45,47|North,38,39|Mid,x,x|Wales,x,x|Total,100,110", {}, "'England' could be"),
+        (
+            "area,M,F,Total|N,9,11,20|Wales,17,18,35|Mid,x,x,12|Fife,30,31,61|England,12,20,32",
+            {},
+            "'England'",
+        ),
+        ("area,count|N,20|M,x|S,18|Unknown,x|Total (excl. unknown),40", {}, "may leave out a suppressed"),
+        ("area,count|N,20|M,x|S,18|Total,40|Missing,x", {}, "may leave out a suppressed"),
+        ("area,count|N,20|M,n/a|S,x|Total,22", {}, "'n/a' may mean zero"),
+        ("area,count|N,20|M,|S,x|Total,22", {}, "a blank may mean zero"),
+        ("age,count|16-24,41|18-24,40|25-64,70", {}, "overlap"),
+        ("school,entered,passed|A,40,39|B,30,20", {}, "'entered' may take in 'passed'"),
+        ("Survey of 2010 adults||ward,count|N,2008|M,x", {"totals": []}, "went unused"),
+        ("ward,count|N,38|M,x||Cases this quarter 40", {"totals": []}, "went unused"),
+        (LIST + "||Note: there were no deaths in Mid", {}, "went unused"),
+        ("ward,count|N,38|M,x||Base 40", {"totals": []}, "went unused"),
         (QUESTIONS, {"totals": []}, "each item could count everyone again"),
         ("item,Yes,No,Total|Diet,15,35,50|Flu,9,41,50|Gout,x,47,x", {"totals": []}, "each item could"),
         ("school,Pass,Fail,Pass rate|A,57,x,95|B,20,20,50", {"totals": []}, "'Pass rate' could be a rate"),
@@ -70,6 +91,12 @@ def test_an_unused_number_is_a_doubt_until_it_is_declared_harmless(printed, tabl
         "ward,Yes,No,Total|N,x,x,20|M,x,x,20|S,8,12,20",
         "ward,Low,Average,High,Total|N,x,x,9,20|M,x,x,7,30|S,8,12,3,23",
         "ward,n|N,20 (43%)|M,x|W,x|S,18 (38%)|Total,47 (100%)",
+        "Level 2 pupils in Year 11, 2022/23||" + GRID + "||1 Provisional|Tel: +44 (0)20 7946 0123|CC BY 4.0",
+        "Adults (18+)||" + GRID + "||Note: each is in only one ward. Shares may not sum to 100%.",
+        "month,count|Jan,45|Feb,43|Mar,x|Apr,x|Total,140",
+        "ward,count|North,45|South,43|Mid,<20|West,<20|Total,110",
+        "area,count|North,20|South,x|Total,47|West,x|York,18",
+        "sex,A,B,Total|Male,x,x,23|Female,x,x,30|Non-binary,9,9,18|Not stated,7,6,13",
         "Top 10 wards||ward,count|N,20|S,30",
     ],
 )
@@ -97,6 +124,8 @@ def test_random_tables_with_their_totals_are_never_in_doubt(printed):
         ("area,count|Wales,50|East,30|Mid,<5|West,17", {"totals": []}, True),
         ("area,count|Wales,50|East,30|Mid,<5|West,17", {"totals": ["WALES"]}, False),
         ("area,count|Wales,50|East,30|Mid,<5|West,17", {"totals": ["Whales"]}, None),
+        ("area,count|N,20|M,n/a|S,x|Total,29", {"empty": "suppressed"}, True),
+        ("area,count|N,20|M,x|S,18|Total,47|Missing,x", {"totals": ["Total"]}, True),
         (QUESTIONS, {"blocks": "item"}, False),
         ("item,Yes,No|Diet,15,35|Gout,x,47", {"blocks": "item"}, False),
         (QUESTIONS + "|Total,,50", {}, False),
@@ -112,6 +141,41 @@ def test_two_groupings_that_differ_by_one_person(printed):
     published = printed("age,count|0-17,40|18+,51", "band,count|0-18,41|19+,50")
     assert "two groupings" in tables.audit(published).doubts[0]
     assert tables.audit(printed("sex,count|f,40|m,51", "band,count|0-18,41|19+,50")).safe is True
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "threshold"),
+    [
+        ("ward,count|Abbey,41|Bridge,50", "parish,count|St Mary,40|St John,51", 2),
+        ("ward,count|Abbey,43|Bridge,50", "parish,count|St Mary,40|St John,53", 5),
+        ("ward,count|Abbey,21|Cray,30|Bridge,20|Dale,60", "parish,count|St Mary,40|St John,91", 2),
+        ("beat,count|Abbey,41|Bridge,50", "patch,count|St Mary,40|St John,51", 2),
+        ("beat \\ sex,M,F|Abbey,21,30|Bridge,50,45", "patch \\ sex,M,F|St Mary,20,25|St John,51,50", 2),
+        ("firm,count|Acme,38|Bolt,x|Cog,25|Dial,x|Total,71", "trade,count|Tools,40|Toys,31", 2),
+    ],
+)
+def test_variables_that_share_nothing_may_group_one_thing(printed, first, second, threshold):
+    published = printed(first, second)
+    assert "two groupings" in tables.audit(published, threshold=threshold).doubts[0]
+    assert tables.audit(published, threshold=threshold, hierarchy=[]).safe is True
+
+
+@pytest.mark.parametrize("second", ["job,count|Nurse,40|Porter,51", "parish,count|St Mary,30|St John,61"])
+def test_variables_that_cannot_differ_by_one_person_pass(printed, second):
+    assert tables.audit(printed("ward,count|Abbey,41|Bridge,50", second)).safe is True
+
+
+def test_differences_are_judged_by_the_threshold(printed):
+    bands = printed("age,count|16 and over,43|18 and over,40")
+    for published in bands, printed("ward,n,sat|N,37,40|M,20,30", count="n", by="ward"):
+        assert [tables.audit(published, threshold=least).safe for least in (3, 4)] == [True, None]
+
+
+def test_a_long_list_is_not_taken_for_blocks():
+    counts = pd.DataFrame(np.random.default_rng(0).integers(5, 90, (150, 2)), columns=["low", "high"])
+    counts = counts.assign(Total=counts.sum(axis=1)).add_prefix("w", axis=0).astype(object)
+    counts.iloc[::9, :2] = "x"
+    assert tables.audit(tables.read_tables(counts)).safe is True
 
 
 def test_an_array_has_one_reading():

@@ -7,12 +7,13 @@ number in the text. If such a sum fits the published counts and takes in a hidde
 from dataclasses import replace
 
 from ..release import Release
+from .groupings import regroupings
 from .known import Known
-from .sums import NAME_TOTALS, other_sums, regroupings
+from .sums import NAME_TOTALS, other_sums
 from .unused import Verdict, unused_numbers
 
 
-def with_doubts(release: Release, is_safe: Verdict) -> Release:
+def with_doubts(release: Release, is_safe: Verdict, threshold: int, may_regroup: bool) -> Release:
     """The release with the notes of its readers, and with the doubts about their reading."""
     readings = list(dict.fromkeys(margin.reading for margin in release.margins if margin.reading))
     notes, doubts, leaks, known = [*release.notes], [*release.doubts], [*release.leaks], Known(release)
@@ -26,12 +27,13 @@ def with_doubts(release: Release, is_safe: Verdict) -> Release:
     for reading in readings:
         notes += reading.notes
         leaks += reading.leaks
-        doubts += [*reading.doubts, *other_sums(known, reading)]
+        doubts += [*reading.doubts, *other_sums(known, reading, threshold)]
+        doubts += [sentence for count, sentence in reading.implied if 0 < count < threshold]
         if reading.ignores_unused:
             notes.append("Numbers in titles, notes and unused columns are taken to be harmless.")
         else:
             doubts += unused_numbers(known, reading, is_safe)
-    if readings:
-        doubts += regroupings(known)
+    if may_regroup:
+        doubts += regroupings(known, threshold)
     notes, doubts, leaks = (list(dict.fromkeys(sentences)) for sentences in (notes, doubts, leaks))
     return replace(release, notes=tuple(notes), doubts=tuple(doubts), leaks=tuple(leaks))

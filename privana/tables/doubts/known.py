@@ -1,5 +1,7 @@
 """What the published tables say of any margin by adding up alone, without a solver."""
 
+from functools import reduce
+
 import numpy as np
 
 from ...constraints.system import Floats, Mask
@@ -33,14 +35,19 @@ class Known:
             self._intervals[axes] = low, np.min([summed(margin.high, axes) for margin in finer], axis=0)
         return self._intervals[axes]
 
-    def lines(self, axis: int, margins: set[Axes]) -> tuple[Floats, Floats]:
-        """The intervals of these margins side by side, with a row for each label of the axis."""
-        size = self.release.shape[axis]
-        low, high = (
-            np.hstack([np.moveaxis(end, axis, 0).reshape(size, -1) for end in ends])
-            for ends in zip(*map(self.interval, sorted(margins, key=len)))
-        )
-        return low[:, : MOST_CELLS // size + 1], high[:, : MOST_CELLS // size + 1]
+    def lines(self, axis: int, margins: set[Axes]) -> tuple[Floats, Floats, Floats]:
+        """The intervals of these margins side by side, with a row for each label of the axis.
+
+        Then the least that other tables give for the sum of each line.
+        """
+        size, parts = self.release.shape[axis], []
+        for axes in sorted(margins, key=len):
+            low, high = self.interval(axes)
+            over = [m for m in self.margins if axes - {axis} <= m.axes and self._sums_over(m, axis)]
+            total = reduce(np.maximum, (summed(m.low, axes - {axis}) for m in over), np.zeros(low.shape))
+            parts.append([np.moveaxis(end, axis, 0).reshape(size, -1) for end in (low, high, total)])
+        low, high, total = (np.hstack(ends)[:, : MOST_CELLS // size + 1] for ends in zip(*parts))
+        return low, high, total[0]
 
     def uncovered(self, margin: Margin) -> str | None:
         """A suppressed cell that no other table limits, unless totals are printed in every direction."""
@@ -57,12 +64,15 @@ class Known:
 
     def has_total(self, axis: int, tables: list[Margin]) -> bool:
         """Whether a published total runs over this variable. It would show a label that was counted twice."""
-        shape = self.release.shape
         for other in self.margins:
-            # A table of towns is no total over their regions.
-            is_finer = axis in self.tied and any(shape[a] >= shape[axis] for a in other.axes & self.tied)
             is_whole = np.isfinite(other.high).all() and not other.suppressed.any()
             is_total = (other.low > 0).any() and any(other.axes < table.axes for table in tables)
-            if axis not in other.axes and not is_finer and (is_whole or is_total):
+            if self._sums_over(other, axis) and (is_whole or is_total):
                 return True
         return False
+
+    def _sums_over(self, margin: Margin, axis: int) -> bool:
+        """A table of towns is no total over their regions."""
+        shape = self.release.shape
+        is_finer = axis in self.tied and any(shape[a] >= shape[axis] for a in margin.axes & self.tied)
+        return axis not in margin.axes and not is_finer

@@ -1,35 +1,38 @@
-"""Labels that were read as categories, but could be totals, blocks, rates or a second grouping."""
+"""Labels that were read as categories, but could be totals, blocks or rates."""
 
 import math
 import re
-from collections.abc import Iterator
-from itertools import combinations
+from collections.abc import Iterable, Iterator
+from itertools import permutations
 
 import numpy as np
 
 from ...constraints.system import Floats, Mask
 from ..formats.record import Reading
-from ..formats.runs import find_blocks, find_rates, find_runs
+from ..formats.runs import Run, find_blocks, find_rates, find_runs, find_scattered
 from ..marks import is_answer, may_be_rate, may_be_total, plain
 from ..release import summed
 from .known import Known
+from .remarks import MONTH
 
 NAME_TOTALS = "List the totals with totals= (--total), or pass totals=[] (--no-totals) if there are no more."
 
 # With many labels, some run of them adds up by chance. Real subtotals take in this share of the labels, or
 # else beat the odds of all the runs that were tried by this factor.
 _SHARE_IN_RUNS, _ODDS = 0.25, 20
-# The counts that offices most often suppress.
-_SMALL = 4
-_OPEN_BAND = re.compile(
-    r"(?i)(aged? )?((under|over|up to|at least|[<>≤≥]=?) ?\d+\D*"
-    r"|\d+ ?(\+|plus|\D*(and|or) (over|more|under))\D*)"
+# Offices suppress counts of up to this much. A total that leaves less than `_SNUG` for each suppressed cell
+# would do so only by chance if a label were counted twice.
+_SMALL, _SNUG = 10, 8
+_BAND = re.compile(
+    r"(?i)(?:aged? )?(?:(?:under|up to|[<≤]=?) ?(?P<below>\d+)|(?:over|at least|[>≥]=?) ?(?P<above>\d+)"
+    r"|(?P<start>\d+) ?(?:(?:-|–|to) ?(?P<end>\d+)|\+|plus|\D*(?:and|or) (?:over|more|(?P<down>under))))\D*"
 )
-# Words that unrelated variables share.
-_COMMON = set("group band type status category name other others unknown missing none notstated nan".split())
+_DENOMINATOR = re.compile(r"(?i)(number |n_)?(denominator|population|cohort|eligible|entered|invited|tested)")
+_PAIRS = [{"male", "female"}, {"men", "women"}, {"boy", "girl"}, {"ye", "no"}]
+_RESIDUAL = re.compile(r"other|know|missing|not|non|sure|refused")
 
 
-def other_sums(known: Known, reading: Reading) -> Iterator[str]:
+def other_sums(known: Known, reading: Reading, threshold: int) -> Iterator[str]:
     """The doubts about each variable of a file. Most are settled by a total over it that agrees."""
     for axis in sorted({axis for margin in known.read_by(reading) for axis in margin.axes}):
         own = [margin for margin in known.read_by(reading) if axis in margin.axes]
@@ -38,42 +41,59 @@ def other_sums(known: Known, reading: Reading) -> Iterator[str]:
         if has_total and not is_hidden.any():
             continue
         beside = known.tied - {axis} if axis in known.tied else frozenset()
-        low, high = known.lines(axis, {m.axes - beside for m in known.margins if axis in m.axes})
-        found = [] if has_total else [_nested_bands(labels, low, high)]
+        low, high, total = known.lines(axis, {m.axes - beside for m in known.margins if axis in m.axes})
+        found = [] if has_total else [_nested(labels, low, high, threshold, reading)]
         if is_hidden.any() and not reading.states_totals:
-            least = min(known.interval(frozenset())[0].item() - margin.low.sum() for margin in own)
-            found.append(_total(labels, low, high, is_hidden, least if has_total else None))
+            runs = find_runs(low, high)
+            if has_total:
+                room = min(known.interval(frozenset())[0].item() - margin.low.sum() for margin in own)
+                small = max(_SMALL, threshold - 1) if room > _SNUG * is_hidden.sum() else -1
+                runs = (run for run in runs if _fits_total(run, labels, low, high, total, small))
+            found.append(_total(labels, runs, is_hidden))
         if is_hidden.any() and not has_total:
             found.append(_rate(labels, low, high, reading))
             if not reading.states_totals and not any(found):
-                found.append(_blocks(labels, low, high))
+                found.append(
+                    _blocks(labels, low, high, is_hidden)
+                    or _total(labels, find_scattered(low, high), is_hidden)
+                )
             if not reading.states_blocks:
                 inner = sorted({other for margin in own for other in margin.axes} - {axis})
                 found += [_recount(known, axis, other, reading) for other in inner]
         yield from (f"In {own[0].title}, {doubt}" for doubt in found if doubt)
 
 
-def _total(labels: list[str], low: Floats, high: Floats, is_hidden: Mask, room: float | None) -> str | None:
-    """A label that could be the sum of a run of others. ``room`` is what a total leaves for hidden cells."""
+def _total(labels: list[str], runs: Iterable[Run], is_hidden: Mask) -> str | None:
+    """A label that could be the sum of a run of others, one of which is hidden."""
     in_runs, head = np.zeros(len(labels), bool), None
-    for run in find_runs(low, high):
-        members = [at for at in range(run.start, run.stop) if at != run.head]
-        hidden = is_hidden[run.start : run.stop].sum()
-        is_named = _names_sum(labels[run.head], [labels[at] for at in members])
-        if room is not None:
-            # The total agrees with the plain reading. It can agree with this one too, if a large cell is
-            # hidden elsewhere, and this one is no less likely if it shows why a cell was suppressed.
-            rest = low[run.head] - low[members].sum(axis=0)
-            explains = room > 2 * _SMALL * is_hidden.sum() and ((rest > 0) & (rest <= _SMALL)).any()
-            if hidden == is_hidden.sum() or not (is_named or (explains and hidden == 1)):
-                continue
+    for run in runs:
         in_runs[run.start : run.stop] = True
-        if hidden:
+        if is_hidden[run.start : run.stop].any():
+            is_named = _names_sum(labels[run.head], [labels[at] for at in run.members])
             in_runs |= is_named or run.odds > math.log(_ODDS * len(labels) * run.length)
             head = run.head if head is None else head
         if head is not None and in_runs.mean() >= _SHARE_IN_RUNS:
             return f"{labels[head]!r} could be a total of other labels. {NAME_TOTALS}"
     return None
+
+
+def _fits_total(run: Run, labels: list[str], low: Floats, high: Floats, total: Floats, small: int) -> bool:
+    """Whether a subtotal could go unseen under a total that agrees with the plain reading.
+
+    Cells that are hidden elsewhere must make up for it. It must also read as a sum, or else stand out from
+    its members and leave a ``small`` count for one of them, which shows why that was suppressed.
+    """
+    if (high[: run.start].sum(axis=0) + high[run.head] + high[run.stop :].sum(axis=0) < total).any():
+        return False
+    head, members = labels[run.head], [labels[at] for at in run.members]
+    rest, hidden = low[run.head] - low[run.members].sum(axis=0), (low < high)[run.members].sum(axis=0)
+    is_small = (hidden > 0) & (rest >= 0) & (rest <= np.where(hidden > 1, np.minimum(hidden, small), small))
+    return _names_sum(head, members) or (bool(is_small.any()) and {*map(_form, members)} != {_form(head)})
+
+
+def _form(label: str) -> str:
+    """What the labels of a series have in common: months, "Ward 1" and "Ward 2", or "A" and "B"."""
+    return "#" if re.fullmatch(MONTH, label.casefold()) else re.sub(r"(?i)\d+|\b[a-z]\b", "#", label)
 
 
 def _names_sum(head: str, members: list[str]) -> bool:
@@ -82,37 +102,51 @@ def _names_sum(head: str, members: list[str]) -> bool:
     return may_be_total(head) or is_listed or all(member.startswith(head) for member in members)
 
 
-def _nested_bands(labels: list[str], low: Floats, high: Floats) -> str | None:
+def _nested(labels: list[str], low: Floats, high: Floats, threshold: int, reading: Reading) -> str | None:
     """Those aged "16 and over" include those aged "18 and over", so the difference is a count too."""
-    bands = [at for at, label in enumerate(labels) if _OPEN_BAND.fullmatch(label)]
-    for pair in combinations(bands, 2):
-        first, second = (labels[at] for at in pair)
-        if re.sub(r"\d+", "", first) == re.sub(r"\d+", "", second):
-            ends = low[list(pair)]
-            if (np.ptp(ends, axis=0) == 1).any() or (ends < high[list(pair)]).any():
-                return (
-                    f"{first!r} and {second!r} overlap, and their difference may be one person. "
-                    "Give bands that do not overlap."
-                )
+    bands = {at: band for at, label in enumerate(labels) if (band := _band(label))}
+    pairs = [
+        (outer, inner)
+        for (outer, (start, end)), (inner, (first, last)) in permutations(bands.items(), 2)
+        if start <= first <= last <= end and _form(labels[outer]) == _form(labels[inner])
+    ]
+    for outer, label in enumerate(labels):
+        if _DENOMINATOR.fullmatch(label) and not reading.states_totals:
+            pairs += [(outer, inner) for inner in range(len(labels)) if inner != outer]
+    for outer, inner in pairs:
+        gap, ends = low[outer] - low[inner], [outer, inner]
+        is_telling = ((gap > 0) & (gap < threshold)).any() or (low[ends] < high[ends]).any()
+        if is_telling and (low[inner] <= high[outer]).all():
+            remedy = "Give bands that do not overlap." if outer in bands else f"Print the rest. {NAME_TOTALS}"
+            return (
+                f"{labels[outer]!r} may take in {labels[inner]!r}, and the difference may be small. {remedy}"
+            )
     return None
 
 
-def _blocks(labels: list[str], low: Floats, high: Floats) -> str | None:
-    # A row that belongs to no block, such as one for those with diabetes, may come first or last.
-    for first, last in (0, len(labels)), (0, -1), (1, len(labels)):
-        if starts := find_blocks(low[first:last], high[first:last]):
-            break
-    else:
+def _band(label: str) -> tuple[float, float] | None:
+    if not (band := _BAND.fullmatch(label)):
+        return None
+    limit = float(band["below"] or band["above"] or band["start"])
+    return (0, limit) if band["below"] or band["down"] else (limit, float(band["end"] or math.inf))
+
+
+def _blocks(labels: list[str], low: Floats, high: Floats, is_hidden: Mask) -> str | None:
+    """Blocks show in their sums, or in a pair such as yes and no that stands among other labels."""
+    words = [plain(label).removesuffix("s") for label in labels]
+    pairs = [at for at in range(len(words) - 1) if {*words[at : at + 2]} in _PAIRS]
+    others = sum(not _RESIDUAL.search(word) for word in words) - 2
+    if not (starts := find_blocks(low, high, is_hidden) or (pairs[:1] if others > 1 else None)):
         return None
     return (
-        f"the labels from {labels[first + starts[1]]!r} on could count everyone again. If so, name each "
+        f"the labels from {labels[starts[-1]]!r} on could count everyone again. If so, name each "
         "block in a column of its own and pass blocks= (--blocks). If not, pass totals=[] (--no-totals)."
     )
 
 
 def _recount(known: Known, axis: int, inner: int, reading: Reading) -> str | None:
     """Whether every label could have the same sum over ``inner``, as each question has over yes and no."""
-    low, high = known.lines(axis, {m.axes - {inner} for m in known.margins if {axis, inner} <= m.axes})
+    low, high, _ = known.lines(axis, {m.axes - {inner} for m in known.margins if {axis, inner} <= m.axes})
     fits = (low.max(axis=0) <= high.min(axis=0)).all() and (high > high.min(axis=0)).any()
     is_suggested = sum(map(is_answer, known.labels(inner))) > 1 or ((low == high).sum(axis=0) > 1).any()
     if not fits or (reading.states_totals and not is_suggested):
@@ -133,32 +167,3 @@ def _rate(labels: list[str], low: Floats, high: Floats, reading: Reading) -> str
                 "of counts with count= (--count), or their rows with where= (--where)."
             )
     return None
-
-
-def regroupings(known: Known) -> Iterator[str]:
-    """Two groupings of one thing, such as ages up to 17 and up to 18, are read as unrelated variables."""
-
-    def traits(axis: int) -> set[str]:
-        name, labels = str(known.names[axis]).casefold(), map(plain, known.labels(axis))
-        texts = {label for label in labels if not (is_answer(label) or label.isdigit())}
-        words = [] if name.startswith(("row", "column")) else re.findall(r"[a-z]{3,}", name)
-        return {*words, *texts, *re.findall(r"[1-9]\d+", " ".join(texts))} - _COMMON
-
-    def sums(axis: int) -> Floats:
-        low, high = (end.ravel() for end in known.interval(frozenset([axis])))
-        is_hidden = [m.suppressed for m in known.margins if m.axes == {axis}]
-        exact = np.where(np.any(is_hidden, axis=0).ravel() & (low < high), np.nan, low)
-        return np.concatenate([exact, np.cumsum(exact), np.cumsum(exact[::-1])])
-
-    is_stated = all(margin.reading.states_totals for margin in known.margins if margin.reading)
-    for first, second in combinations(range(len(known.names)), 2) if not is_stated else ():
-        if any({first, second} <= margin.axes for margin in known.margins):
-            continue
-        if traits(first) & traits(second):
-            own, other = sums(first), sums(second)
-            if np.isnan([*own, *other]).any() or np.isin(own[:, None] + [-1, 1], other).any():
-                yield (
-                    f"{known.names[first]} and {known.names[second]} could be two groupings of one thing, "
-                    "whose difference is one person or a suppressed count. If so, list the pairs of labels "
-                    "that can occur in hierarchy= (--hierarchy). If not, pass totals=[] (--no-totals)."
-                )

@@ -27,10 +27,12 @@ def _texts(known: Known, reading: Reading, is_safe: Verdict) -> Iterator[str]:
     if not reading.unused:
         return
     is_news, places, tried = _news(known, reading), set[str](), set[tuple[int, int]]()
+    labels = {label.casefold() for axis in range(len(known.names)) for label in known.labels(axis)}
+    labels -= {"a", "no", "none", "other", "single"}
     for place, text in dict.fromkeys(reading.unused):
         if place in places:
             continue
-        numbers, ranges = numbers_in(text)
+        numbers, ranges = numbers_in(text, labels)
         quote = repr(text.strip() if len(text) < 100 else text[:100] + "...")
         if any(map(is_news, numbers)):
             places.add(place)

@@ -11,14 +11,14 @@ import xarray as xr
 
 from ...constraints.system import Floats, Integers, Mask
 from ...errors import SpecificationError
-from ..marks import ASK_FOR_EMPTY, REST, plain, read_count
+from ..marks import ASK_FOR_EMPTY, REST, may_be_nil, plain, read_count
 from ..release import check_size
 from ..variables import ANNOTATIONS, IMPOSSIBLE, RANGE, UNLISTED, UNNAMED, describe_cell
 from .layout import Listing
 from .merges import spread_merged
 from .record import READING, Reading
 from .sheets import Sheet, Texts
-from .totals import Counts, Doubt, find_totals, number_lines
+from .totals import Counts, Doubt, find_totals, number_lines, partial_total
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,11 @@ def to_arrays(
         except Doubt as doubt:
             row = listing.rows[np.argmax(variable.codes == doubt.position)]
             raise sheet.error(row, f"{variable.labels[doubt.position]!r} {doubt.problem}") from None
+        if totals is None and (total := partial_total(variable.labels, counts, is_sum)):
+            reading.doubts.append(
+                f"In {sheet.source}, {total!r} may leave out a suppressed cell. If so, leave that row out "
+                f"with where= (--where). If it covers them all, pass totals=[{total!r}] (--total)."
+            )
         if groups is not None:
             codes, labels = pd.factorize(groups)
             outer = _Variable(f"{variable.name} group", True, labels, codes[variable.codes])
@@ -63,7 +68,7 @@ def to_arrays(
     patterns = number_lines([(variable.codes < 0).astype(np.int64) for variable in variables], size)
     firsts = np.unique(patterns, return_index=True)[1].tolist()
     summed_over = {line: [variable.codes[line] < 0 for variable in variables] for line in firsts}
-    tables: list[xr.DataArray] = []
+    tables, marks = list[xr.DataArray](), set[str]()
     for line in sorted(firsts, key=lambda line: (sum(summed_over[line]), summed_over[line])):
         lines, is_blank = patterns == patterns[line], listing.texts == ""
         if tables and is_blank[lines].all():
@@ -74,6 +79,14 @@ def to_arrays(
         is_rest = listing.texts[lines] == REST
         tables.append(_table(sheet, own, values[lines], is_rest, impossible, empty, is_total=bool(tables)))
         tables[-1].attrs[READING] = reading
+        marks |= set(listing.texts[lines & np.isnan(values[:, 0])]) - {REST}
+    nil = {mark for mark in marks if may_be_nil(mark) and mark not in sheet.marks}
+    if nil and len(marks) > 1 and empty != "suppressed":
+        mark = repr(min(nil)) if min(nil) else "a blank"
+        reading.doubts.append(
+            f"{sheet.source} has several marks, so {mark} may mean zero. "
+            'If so, write 0. If not, pass empty="suppressed" (--empty).'
+        )
     return tables
 
 

@@ -14,7 +14,8 @@ from .sheets import Sheet, as_numbers
 
 # A label is a name, digits and all, except for what it adds in brackets or after an equals sign.
 # An interval such as (17, 40] is a name too.
-_IN_LABEL = re.compile(r"(?i)[(\[](?![\d.]+, )\d[\d,. ]*%?[)\]]|\b(n|total) ?[=:]? ?\d[\d,. ]*")
+_IN_LABEL = re.compile(r"(?i)[(\[](?![\d.]+, )\d[\d,. ]*%?[)\]]|\b(?:n|total) ?[=:]? ?\d[\d,. ]*")
+_REMEDY = "Suppress it too, or pass ignore_unused=True (--ignore-unused) if it is harmless."
 _CUMULATIVE = re.compile(r"(?i)\bcum|running")
 
 
@@ -30,10 +31,8 @@ def record_leftovers(
             texts = [text for c, text in enumerate(texts) if c in chosen and text not in (*labels, "0")]
         place = f"{sheet.source}, row {sheet.rows[row]}"
         reading.unused += [(place, text) for text in (texts if row in layout.band else [" ".join(texts)])]
-    for label in labels:
-        reading.unused += [
-            (f"{sheet.source}, label {label!r}", part[0]) for part in _IN_LABEL.finditer(label)
-        ]
+    for label in filter(_IN_LABEL.search, labels):
+        reading.unused += [(f"{sheet.source}, label {label!r}", part) for part in _IN_LABEL.findall(label)]
     codes, texts = pd.factorize(listing.texts)
     counts, shares = zip(*map(split_share, texts))
     is_hidden = ~np.array([is_number(count) for count in counts])
@@ -74,17 +73,14 @@ def _columns(
             amounts += is_exposed
             if is_exposed and (amounts > 1 or (len(ratios) > 1 and np.ptp(ratios) < 0.01 * ratios.min())):
                 _rates(place, True, reading)
-            elif (others >= counts).sum() == (others + counts).count() and (others == counts + 1).any():
-                _doubt(f"{place}: in some row it counts one person more than the counts do.", reading)
+            elif not ((excess := others - counts) < 0).any() and not reading.ignores_unused:
+                problem = f"{place}: in some row it counts only a few people more than the counts do."
+                reading.implied.append((excess[excess > 0].min(), f"{problem} {_REMEDY}"))
 
 
 def _rates(place: str, is_exposed: bool, reading: Reading) -> None:
     reading.rates.append(place)
-    if is_exposed:
-        _doubt(f"{place}: a rate or an amount may give away the suppressed count beside it.", reading)
-
-
-def _doubt(problem: str, reading: Reading) -> None:
-    if not reading.ignores_unused:
-        remedy = "Suppress it too, or pass ignore_unused=True (--ignore-unused) if it is harmless."
-        reading.doubts.append(f"{problem} {remedy}")
+    if is_exposed and not reading.ignores_unused:
+        reading.doubts.append(
+            f"{place}: a rate or an amount may give away the suppressed count beside it. {_REMEDY}"
+        )

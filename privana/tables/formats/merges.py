@@ -22,9 +22,11 @@ def spread_merged(sheet: Sheet, listing: Listing, codes: Integers, values: Float
         if lines.sum() != size or np.ptp((codes[:, lines] < 0).astype(int), axis=1).any():
             raise sheet.error(row, "a merged count covers a total, or cells that are not read. Unmerge it.")
         values[lines] = np.nan, 0, np.fmin(count, most)
+        place = f"{sheet.source}, row {sheet.rows[row]}"
+        reading.implied.append((count, f"{place}: a merged count is below the threshold. Suppress it."))
         if not _is_implied(codes, np.where(merges > 0, np.nan, printed), lines, count):
             reading.doubts.append(
-                f"{sheet.source}, row {sheet.rows[row]}: a merged count limits each cell that it covers, but "
+                f"{place}: a merged count limits each cell that it covers, but "
                 "the audit cannot use their sum. Join those categories in every row, or type x in each cell."
             )
 

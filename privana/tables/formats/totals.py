@@ -1,6 +1,7 @@
 """Which labels of a variable stand for totals or subtotals, going by their words and by the arithmetic."""
 
 import math
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -11,6 +12,8 @@ from ...constraints.system import Floats, Integers, Mask
 from ..marks import is_total, may_be_total, plain, without_total
 from .runs import MOST_CELLS, find_blocks, find_runs
 from .sheets import Texts
+
+_PARTIAL = re.compile(r"(?i)\b(excl\w*|except|without|less|known|valid|stated)\b")
 
 
 class Doubt(Exception):
@@ -69,6 +72,7 @@ def number_lines(columns: list[Integers], size: int) -> Integers:
 def find_totals(labels: Texts, counts: Counts, named: Collection[str] | None) -> tuple[Mask, Texts | None]:
     """The totals among the labels. With subtotals, also the group of each label ("Total" for a grand one)."""
     is_sum = np.array([is_total(label) for label in labels])
+    grand = np.flatnonzero(is_sum).tolist()
     # Case and spacing count only where they tell labels apart.
     loose = {plain(name) for name in named or () if name not in labels}
     hints = (label in named or plain(label) in loose if named else False for label in labels)
@@ -88,13 +92,25 @@ def find_totals(labels: Texts, counts: Counts, named: Collection[str] | None) ->
     groups = _groups(labels, counts, np.flatnonzero(~is_sum), subtotals) if subtotals else None
     is_sum[subtotals] = True
     if named is None:
-        categories, grand = (
-            np.flatnonzero(~is_sum),
-            [at for at, label in enumerate(labels) if is_total(label)],
-        )
+        categories = np.flatnonzero(~is_sum)
         is_overrun = any(counts.agreement(total, categories, is_partial=True) is None for total in grand)
         _refuse_sums(counts, categories, is_overrun)
     return is_sum, groups
+
+
+def partial_total(labels: Texts, counts: Counts, is_sum: Mask) -> str | None:
+    """A total that may leave out a hidden label: it says so, or it has one on each side and fits either."""
+    categories, hidden = np.flatnonzero(~is_sum), np.flatnonzero(~is_sum & counts.hidden.any(axis=1))
+    for total in np.flatnonzero(is_sum).tolist() if len(hidden) > 1 else ():
+        sides = categories[categories < total], categories[categories > total]
+        is_between = is_total(labels[total]) and hidden[0] < total < hidden[-1]
+        # Sorting by name puts a total anywhere.
+        is_between = is_between and list(labels) != sorted(labels)
+        if _PARTIAL.search(labels[total]) or (
+            is_between and any(len(side) > 1 and counts.agreement(total, side) is not None for side in sides)
+        ):
+            return str(labels[total])
+    return None
 
 
 def _groups(labels: Texts, counts: Counts, order: Integers, subtotals: list[int]) -> Texts:
@@ -124,5 +140,5 @@ def _refuse_sums(counts: Counts, categories: Integers, is_overrun: bool) -> None
             is_striking = run.odds > math.log(2 * size**3) and run.matches > 1
         if is_striking or is_overrun:
             raise Doubt(categories[run.head])
-    if is_overrun and np.isinf(high).any() and (starts := find_blocks(low, high)):
+    if is_overrun and (starts := find_blocks(low, high, np.isinf(high).sum(axis=1) > 0)):
         raise Doubt(categories[starts[1]], starts_block=True)

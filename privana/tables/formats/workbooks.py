@@ -84,11 +84,12 @@ class _Workbook:
             source = f"{self.path}, sheet {title}"
             if title in wanted:
                 sheets.append(self.sheet(source if len(wanted) > 1 else str(self.path), page))
-            elif page.sheet_state == "visible" and not _FRONT_MATTER.fullmatch(title):
-                self.reading.notes.append(f"{source} was not read. Audit it too if it is published.")
             else:
                 self.reading.unused += [(source, " ".join(map(as_text, row))) for row in page.values]
-        self.find_attachments()
+                if not _FRONT_MATTER.fullmatch(title):
+                    self.reading.notes.append(f"{source} was not read. Audit it too if it is published.")
+            self.reading.unused += [(source, text) for text in re.findall(r"(?i)\b(?:n|total)\W*\d+", title)]
+        self.find_attachments(list(pages.values()))
         return sheets
 
     def sheet(self, source: str, page: Any) -> Sheet:
@@ -151,7 +152,7 @@ class _Workbook:
                         "Open the file in a spreadsheet, recalculate it and save it."
                     )
 
-    def find_attachments(self) -> None:
+    def find_attachments(self, pages: list[Any]) -> None:
         """Comments, text boxes and caches travel with the file."""
         xml = self.parts(r"xl/(comments.*|drawings/[^/]*)\.xml")
         for item in re.split(r"</(?:\w+:)?(?:comment|sp)>", xml):
@@ -162,19 +163,24 @@ class _Workbook:
                 self.reading.doubts.append(
                     f"{self.path} also holds {content}. Paste the values into a new workbook."
                 )
-        conditional = "".join(re.findall(r"(?s)<dxf>.*?</dxf>", self.parts(r"xl/styles\.xml")))
-        if not all(
-            _shows(html.unescape(code), 1) for code in re.findall('formatCode="([^"]*)"', conditional)
-        ):
+        if any(_conceals(style) for page in pages[:1] for style in page.parent._differential_styles.styles):
             self.reading.doubts.append(
                 f"{self.path} has a conditional format that hides numbers, which stay in the file. "
                 "Remove it, and type the marks in their place."
             )
 
 
+def _conceals(style: Any) -> bool:
+    """Whether a conditional format hides a number, by its number format or by its colours."""
+    if style.numFmt and not _shows(style.numFmt.formatCode, 1):
+        return True
+    ink, paper = getattr(style.font, "color", None), getattr(style.fill, "bgColor", None)
+    return _shade(ink) == (_shade(paper) if paper else "FFFFFF")
+
+
 def _shows(code: str, value: float) -> bool:
     """Whether the section of a number format that applies to this value prints any digit of it."""
-    if re.fullmatch(r'[^;"]*[0#?][^;"]*', code) and "\\" not in code and "[" not in code:
+    if re.fullmatch(r'[^;"]*[0#?][^;"]*', code) and not re.search(r"[\\\[]|,(?![0#?])", code):
         return True
     sections = _LITERAL.sub("", code).split(";")[:3]
     tests = [_CONDITION.search(section) for section in sections]
@@ -184,29 +190,38 @@ def _shows(code: str, value: float) -> bool:
     else:
         position = 0 if value > 0 else 1 if value < 0 else 2
         section = sections[position if position < len(sections) else 0]
+    # A comma after the digits shows thousands only.
+    if re.search(r"(?i)\[(white|color ?2)\]", section) or (
+        re.search(r"[0#?],+(?![0#?,])", section) and value % 1000
+    ):
+        return False
     return bool(re.search(r"(?i)[0#?@]|general", re.sub(r"\[[^\]]*\]", "", section)))
 
 
 def _is_blotted(cell: Any) -> bool:
     """Whether the text has the colour of its background."""
-
-    def shade(colour: Any) -> object:
-        if colour is None or colour.type == "auto":
-            return "000000"
-        named = {("theme", 0): "FFFFFF", ("theme", 1): "000000", ("indexed", 8): "000000"}
-        named |= {("indexed", 9): "FFFFFF"}
-        key = colour.type, colour.value
-        base = colour.value[-6:].upper() if colour.type == "rgb" else named.get(key, key)
-        return (base, colour.tint) if colour.tint else base
-
     is_solid = getattr(cell.fill, "patternType", None) == "solid"
-    return shade(cell.font.color) == (shade(cell.fill.fgColor) if is_solid else "FFFFFF")
+    return _shade(cell.font.color) == (_shade(cell.fill.fgColor) if is_solid else "FFFFFF")
+
+
+def _shade(colour: Any) -> object:
+    if colour is None or colour.type == "auto":
+        return "000000"
+    named = {
+        ("theme", 0): "FFFFFF",
+        ("theme", 1): "000000",
+        ("indexed", 8): "000000",
+        ("indexed", 9): "FFFFFF",
+    }
+    key = colour.type, colour.value
+    base = colour.value[-6:].upper() if colour.type == "rgb" else named.get(key, key)
+    return (base, colour.tint) if colour.tint else base
 
 
 def _out_of_view(xml: str, cells: list[Any], merged: list[tuple[slice, slice]]) -> Iterator[str]:
     """The numbers in hidden rows and columns, and those under a merged cell."""
     covered = [[cell for row in cells[rows] for cell in row[columns]][1:] for rows, columns in merged]
-    for tag in re.findall(r'<(?:\w+:)?(?:row|col) [^>]*hidden="(?:1|true)"[^>]*>', xml):
+    for tag in re.findall(r'<(?:\w+:)?(?:row|col) [^>]*\b(?:hidden="(?:1|true)|(?:ht|width)="0)"[^>]*>', xml):
         at = {name: int(number) for name, number in re.findall(r' (r|min|max)="(\d+)"', tag)}
         if "r" in at:
             covered += cells[at["r"] - 1 : at["r"]]

@@ -5,7 +5,7 @@ import zipfile
 import openpyxl
 import pytest
 from openpyxl.comments import Comment
-from openpyxl.formatting.rule import Rule
+from openpyxl.formatting.rule import CellIsRule, Rule
 from openpyxl.styles import Alignment, Font, PatternFill
 from openpyxl.styles.differential import DifferentialStyle
 from openpyxl.styles.numbers import NumberFormat
@@ -76,6 +76,9 @@ def masked_by_condition(sheet):
         lambda sheet: setattr(sheet.row_dimensions[2], "hidden", True),
         lambda sheet: setattr(sheet.column_dimensions["B"], "hidden", True),
         masked_by_condition,
+        lambda sheet: sheet.conditional_formatting.add(
+            "B2", CellIsRule("<", ["5"], font=Font(color="FFFFFF"))
+        ),
     ],
 )
 def test_a_count_out_of_view_is_a_doubt(audit, change):
@@ -101,6 +104,7 @@ def on_sheet(title, state="visible"):
     [
         (style("B2", comment=Comment("really 3", "")), {}),
         (lambda sheet: setattr(sheet.oddFooter.center, "text", "23 in A"), {}),
+        (lambda sheet: setattr(sheet, "title", "A (n=23)"), {}),
         (on_sheet("Notes"), {}),
         (on_sheet("About"), {}),
         (on_sheet("Working", "hidden"), {"sheet": "Sheet"}),
@@ -112,8 +116,23 @@ def test_numbers_elsewhere_in_the_workbook_are_doubts(audit, change, options):
 
 
 def test_a_sheet_that_the_user_left_out_is_noted(audit):
-    result = audit(HIDDEN, on_sheet("Other"), sheet="Sheet")
+    assert audit(HIDDEN, on_sheet("Other"), sheet="Sheet").safe is None
+    result = audit(HIDDEN, on_sheet("Other"), sheet="Sheet", ignore_unused=True)
     assert result.safe is True and "sheet Other was not read" in result.notes[0]
+
+
+@pytest.mark.parametrize("code", ["[<5][White]0;0", "#,##0,"])
+def test_a_format_may_hide_a_count_by_colour_or_by_scale(audit, code):
+    assert audit(OPEN, style("B2", number_format=code)).safe is False
+
+
+def test_a_row_of_no_height_is_out_of_view(audit):
+    assert audit(OPEN, edits=[('<row r="2"', '<row r="2" ht="0" customHeight="1"')]).safe is None
+
+
+def test_a_merged_count_meets_the_threshold(audit):
+    rows = [OPEN[0], ["N", 1, None, 20, 21], OPEN[2]]
+    assert "below the threshold" in audit(rows, lambda sheet: sheet.merge_cells("B2:C2")).doubts[0]
 
 
 def test_formulas(audit):
