@@ -93,7 +93,8 @@ def protections():
     yield protection("400 towns in 3 levels x10x2", population((400, 10, 2), 60), hierarchy=areas)
     yield protection("9x7x15x2x2, sparse", sparse_table)
     yield protection("The same, `protection=3`", sparse_table, protection=3)
-    yield protection("The same, two-way margins only", sparse_table, publish=list(combinations("ABCDE", 2)))
+    linked = list(combinations("ABCD", 2))
+    yield protection("8x7x6x2, two-way margins only", population((8, 7, 6, 2), 2, 4), publish=linked)
 
 
 def large_jobs(folder):
@@ -113,7 +114,7 @@ def large_jobs(folder):
     large, scopes = population((10,) * 7, 0.0003), ["ABC", "CDE", "EFG"]
     published = margins(large, scopes)
     audit = tables.audit(published)
-    yield "Decomposable, 10 million cells: bounds", best_seconds(lambda: tables.audit(published))
+    yield "Decomposable, 10 million cells: verdict and bounds", best_seconds(lambda: tables.audit(published))
     yield "The same: attributions", best_seconds(audit.attributions, repeats=1)
     yield "The same: a witness", best_seconds(lambda: audit.witness(dict.fromkeys(large.dims, 0), "upper"))
     yield "The same: `privana audit`", command("audit", *files(large, scopes))

@@ -112,6 +112,7 @@ class Search:
         nearby.offer(example[free], _SIGNS * seen[:, free])
         nearby.advance(Task(task.deadline, enough=enough), effort)
         self.seen[:, free], found = nearby.seen, example.copy()
+        assert nearby.example is not None
         found[free] = nearby.example
         self._accept(found.astype(float))
         return bool(np.count_nonzero(self.open) < before)

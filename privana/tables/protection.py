@@ -1,7 +1,7 @@
 """`protect`, and the `Protected` tables that it returns."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from time import monotonic
@@ -98,6 +98,14 @@ def protect(
         if not (pattern.is_complete and prover.verdict(hidden, pattern.moves, deadline + _GRACE).safe):
             hidden = prover.by_trial(pattern, deadline)
             is_cut_short = monotonic() > deadline
+        elif (problem.small & ~problem.printed).any() and (hidden & problem.printed & ~problem.small).any():
+            # The moves can miss a way to vary a count that no table prints. The audit's search may find it.
+            lighter = suppress(
+                replace(problem, small=problem.small & problem.printed), rules, deadline, report
+            )
+            if (lighter.hidden & problem.printed).sum() < (hidden & problem.printed).sum():
+                is_safe = prover.verdict(lighter.hidden, lighter.moves, deadline).safe
+                hidden, is_cut_short = lighter.hidden if is_safe else hidden, monotonic() > deadline
     primary, secondary = (numbering.labels(hidden & kind) for kind in (problem.small, ~problem.small))
     return Protected(numbering.tables(hidden), primary, secondary, is_cut_short, rules)
 
