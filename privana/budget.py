@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import itertools
 import math
 import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
 
 from privana.errors import Declined, TooLarge
 
@@ -16,10 +20,37 @@ GRACE = 0.2
 """The share of the time limit that may be added for what makes the work so far usable, such as a check."""
 _TRIFLE = 0.1
 """Priced work of fewer seconds is done however late it is."""
+_PROCESS, _GROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
+_LIMIT_FILES = (("", "memory.max"), ("memory", "memory.limit_in_bytes"))
+
+
+@functools.cache
+def _installed_memory() -> float:
+    """The machine's memory or, if that is less, the limit of any control group that holds this process."""
+    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 16e9]
+    with contextlib.suppress(OSError):
+        for line in (_PROCESS / "cgroup").read_text().splitlines():
+            group = PurePosixPath(line.split(":", 2)[2].lstrip("/"))
+            for holder, (folder, name) in itertools.product((group, *group.parents), _LIMIT_FILES):
+                with contextlib.suppress(OSError, ValueError):  # there is no such file, or it says "max"
+                    sizes.append(int((_GROUPS / folder / holder / name).read_text()))
+    return float(min(sizes))
+
+
+def _address_space_left() -> float:
+    with contextlib.suppress(ImportError):
+        import resource
+
+        limit, used = resource.getrlimit(resource.RLIMIT_AS)[0], 0
+        if limit != resource.RLIM_INFINITY:
+            with contextlib.suppress(OSError):
+                used = int((_PROCESS / "statm").read_text().split()[0]) * resource.getpagesize()
+            return max(limit - used, 0)
+    return math.inf
 
 
 def _half_of_the_memory() -> float:
-    return (os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 16e9) / 2
+    return min(_installed_memory(), _address_space_left()) / 2
 
 
 @dataclass
@@ -55,6 +86,10 @@ class Budget:
         """The same with a later deadline, which work that follows the main loop shares."""
         return replace(self, started=self.started + GRACE * min(self.seconds, 1e9))
 
+    def part(self, share: float) -> Budget:
+        """The same with an earlier deadline, after this share of the time that is left."""
+        return replace(self, started=self.started - (1 - share) * min(max(self.left, 0.0), 1e9))
+
     def allowing(self, seconds: float) -> Budget:
         """A fresh account of so many priced seconds, under the same clock."""
         return replace(self, allowed=seconds, spent=0.0)
@@ -76,8 +111,16 @@ class Budget:
         if size > self.memory:
             raise TooLarge(
                 f"{what} would take {size / 1e9:,.1f} GB, and the limit is {self.memory / 1e9:.1f} GB, "
-                f"half of this machine's memory. {advice}"
+                f"half of the memory that this process may use. {advice}"
             )
+
+    def fitting(self, size: float) -> float:
+        """How many things of so many bytes each there is room for."""
+        return self.memory / size
+
+    def calls(self, seconds: float, share: float = 1.0) -> float:
+        """How many steps of this length fit in a share of the time that is left. One always does."""
+        return max(share * self.left / seconds, 1.0) if seconds else math.inf
 
     def batch(self, width: float, seconds: float) -> int:
         """The most draws to make between two looks at the clock, if each has this size and cost."""

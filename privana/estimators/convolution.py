@@ -19,7 +19,7 @@ from privana.graph.analysis.sources import constrained, decided_by, independent_
 from privana.graph.node import Node
 from privana.graph.rewriting import Masks
 from privana.measures.bracket import Bracket
-from privana.measures.convolution import shift_information
+from privana.measures.convolution import shift_information, soars
 
 
 class Convolution(Estimator):
@@ -36,10 +36,14 @@ class Convolution(Estimator):
         )
         if not (alone and sources and (terms := _terms(noise, sources))):
             raise Declined("the secret does more than shift one noisy number")
+        if soars(noise.laws[0]):
+            raise Declined("the noise's density soars, which no lattice resolves")
         pool, cost = Pool(source, terms), source.cost(terms)
 
         def look(size: float) -> Look[Bracket]:
             samples = pool.up_to(size)
+            if not np.isfinite(samples.matrix(terms)).all() or samples.count < 100:
+                raise Declined("the signal is sometimes NaN or infinite, or there is no time to draw it")
             found = shift_information(samples[terms[0]], samples[terms[1]], noise.laws[0], samples.groups)
             if found is None:
                 raise Declined("the noise is too narrow for a lattice that spans the signal")

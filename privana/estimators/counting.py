@@ -44,6 +44,7 @@ MOST_VALUES = 30_000_000
 """Kept at once."""
 ROW_SECONDS = 2.5e-6
 """What counting a row can cost, over all the looks. It cannot be cut short."""
+ROW_BYTES = 160
 CAPACITY_SECONDS = 3.0
 POWER = 1.6
 """Bias falls faster than chance error, so halving a width takes fewer than four times the draws."""
@@ -52,8 +53,9 @@ _HOPELESS = ((0.7, 1 / 30), (0.99, 1 / 600))
 
 
 def affordable(source: Source, seconds: float, most: float = MOST_ROWS) -> float:
-    """The most draws that the time limit allows, at this cost for each."""
-    return max(min(source.budget.seconds / max(seconds, ROW_SECONDS), most), 200)
+    """The most draws that the time limit and the memory allow, at this cost for each."""
+    room = min(source.budget.fitting(ROW_BYTES * MOST_ROWS), 1.0)
+    return max(min(source.budget.seconds / max(seconds, ROW_SECONDS), room * most), 200)
 
 
 class Counting(Estimator):
@@ -86,7 +88,11 @@ class Counting(Estimator):
         source, question = problem.source, problem.question
         seconds = min(CAPACITY_SECONDS, source.budget.seconds / 4) / source.cost(question.targets).seconds
         width = sum(node.size for node in question.targets)
-        samples = draw(source, question.targets, max(min(seconds, 1e6, 2e7 / width), 1000))
+        samples = draw(
+            source,
+            question.targets,
+            max(min(seconds, affordable(source, 4 * ROW_SECONDS, min(1e6, 2e7 / width))), 1000),
+        )
         secrets, outputs = samples.codes(question.secret), samples.codes(question.outputs)
         lossy = is_continuous(source, question.outputs)
         if lossy:
@@ -94,7 +100,7 @@ class Counting(Estimator):
             count = max(int(math.sqrt(samples.count / (secrets.max() + 1) / 4) ** (1 / features.shape[1])), 3)
             bins = np.column_stack([bin_edges(column, count).searchsorted(column) for column in features.T])
             outputs = dense(bins @ count ** np.arange(bins.shape[1]))
-        prior, leakage = counted_capacity(outputs, secrets, samples.groups, shannon)
+        prior, leakage = counted_capacity(outputs, secrets, samples.groups, shannon, source.budget)
         known = known_prior(source, question)
         if (
             lossy or known is None or len(known.prior) > len(prior)
@@ -114,7 +120,7 @@ class Counting(Estimator):
             found = Channel(samples, None, self.name, margin), lonely
             return Look(found, samples.count, ratio, independent=samples.groups is None, final=lonely > 0.9)
 
-        most = MOST_VALUES / 2 / (4 + sum(node.size for node in question.targets))
+        most = affordable(source, 0, MOST_VALUES / 2 / (4 + sum(node.size for node in question.targets)))
         found, lonely = until_precise(
             source, look, float(np.clip(0.2 / cost.seconds, 500, 20_000)), cost, most
         )
@@ -154,7 +160,7 @@ def counted_divergence(problem: Problem, nodes: Sequence[Node], band: Node | Non
             tables |= {i: joint} if isinstance(joint := side.joint(nodes), Table) else {}
     pools = [Pool(side, nodes) for side in sides]
     method = tables[0].method if len(tables) == 2 else "counting"
-    most = MOST_VALUES / (4 + sum(node.size for node in nodes)) / 2
+    most = affordable(source, 0, MOST_VALUES / (4 + sum(node.size for node in nodes)) / 2)
 
     def look(size: float) -> Look[Bracket]:
         rows = [
@@ -217,7 +223,7 @@ class _Runs:
         groups = kept.groups if copies == 1 else np.repeat(np.arange(len(rows)), copies)
 
         def of(codes: Array) -> Bracket:
-            return counted(score, np.repeat(codes, copies), secrets, groups, len(rows))
+            return counted(score, np.repeat(codes, copies), secrets, groups, len(rows), self.question.kinds)
 
         if self.axis is None:
             return of(outputs), lonely_share(outputs)

@@ -102,9 +102,8 @@ class Independence(Estimator):
     final = True
 
     def _nothing(self, problem: Problem, shared: bool) -> Bracket:
-        _ = (
-            problem.source.conditions
-        )  # a trace declines here: its constants may be a black box's usual result
+        # A trace declines here: its constants may be a black box's usual result.
+        _ = problem.source.conditions
         if shared:
             raise Declined("the secret and what is seen share randomness")
         return Bracket.exactly(0.0, self.name)
@@ -206,7 +205,9 @@ class ExactJoint(Estimator):
         found = complete_prior(self._table(problem))
         pairs, weights = found.pairs(problem.question)
         matrix = sparse.csr_array((weights / found.prior[pairs.secrets], (pairs.secrets, pairs.outputs)))
-        return found.capacity(*(shannon_capacity if shannon else bayes_capacity)(matrix))
+        return found.capacity(
+            *(shannon_capacity if shannon else bayes_capacity)(matrix, problem.source.budget)
+        )
 
     def channel(self, problem: Problem) -> Channel:
         found = tabulated(problem.source, problem.question)

@@ -39,9 +39,9 @@ class TrainedAttacker(Estimator):
         if not question.continuous:
             secrets = samples.codes(question.secret)
             score = goal.score_for(samples.examples(secrets))
-            return learning.learnt_score(score, features, secrets, samples.groups, source.rng)
+            return learning.learnt_score(score, features, secrets, samples.groups, source.rng, source.budget)
         values = Features(question.secret).of(samples)
-        bound = learning.learnt_information(features, values, samples.groups, source.rng)
+        bound = learning.learnt_information(features, values, samples.groups, source.rng, source.budget)
         if bound.low == math.inf:
             return bound
         # Counting bands of the secret needs no order among the outputs, and so serves labels and hashes.

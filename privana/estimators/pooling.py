@@ -18,7 +18,7 @@ from privana.estimators.samples import (
 from privana.graph.analysis.noise import Split
 from privana.graph.cost import Cost
 from privana.graph.node import Array, Node
-from privana.measures.bracket import RULE_OF_THREE, Bracket, standard_error
+from privana.measures.bracket import Bracket, standard_error, unseen_share
 from privana.measures.counting import counted_entropy
 from privana.measures.nested import pooled_scores
 from privana.measures.scores import Score
@@ -81,11 +81,11 @@ class SignalPool(Estimator):
             pools, tests = int(_POOLS * growth), min(int(_TESTS * growth), size)
             found: list[Array] = []
             while len(found) < pools and not (len(found) >= 3 and problem.source.exhausted):
-                means, score, width = _pool(problem, noise, targets, size, tests)
+                means, score, prior = _pool(problem, noise, targets, size, tests)
                 found.append(means)
             low, high = np.mean(found, axis=0)
             stderr = max(map(standard_error, np.transpose(found)))
-            unseen = RULE_OF_THREE / (len(found) * tests) * score.span(width)
+            unseen = unseen_share(score, prior, len(found) * tests, problem.question.kinds)
             bracket = Bracket((low + high) / 2, low, max(low, high), "nested Monte Carlo", stderr, unseen)
             return bracket.within(*score.limits())
 
@@ -95,12 +95,12 @@ class SignalPool(Estimator):
 
 def _pool(
     problem: Problem, noise: Split, targets: Sequence[Node], size: int, tests: int
-) -> tuple[Array, Score, int]:
+) -> tuple[Array, Score, Array]:
     source, question, goal = problem.source, problem.question, problem.goal
     samples = draw(source, targets, size)
     secrets = samples.codes(question.secret)
     mixture, rows = mixture_of(noise, samples, secrets, np.ones(samples.count))
-    score = goal.score_for(samples.examples(secrets))
+    mixture, score = mixture.drawn_together(), goal.score_for(samples.examples(secrets))
     chosen = source.rng.choice(samples.count, tests)
     means = pooled_scores(score, mixture, rows[chosen], secrets[chosen], 1 / samples.count, source.rng).mean(
         axis=0
@@ -108,4 +108,4 @@ def _pool(
     if goal.information:
         secret = counted_entropy(secrets)
         means[1] += secret.high - secret.low
-    return means, score, int(secrets.max()) + 1
+    return means, score, mixture.prior

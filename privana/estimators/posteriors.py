@@ -22,7 +22,7 @@ from privana.estimators.rewrites import (
 )
 from privana.graph.cost import Cost
 from privana.graph.node import Array
-from privana.measures.bracket import RULE_OF_THREE, Bracket, standard_error
+from privana.measures.bracket import Bracket, standard_error, unseen_share
 from privana.measures.nested import pooled_scores
 from privana.measures.products import product_scores
 from privana.measures.scores import Score
@@ -36,13 +36,13 @@ def averaged(
 ) -> Bracket:
     """The mean of unbiased scores, each of which costs about ``seconds``."""
     source, found = problem.source, [np.empty(0)]
-    largest = max(source.budget.batch(len(prior), seconds), 200)
+    largest = max(source.budget.batch(len(prior), seconds), 20)
 
     def look(size: float) -> Look[Bracket]:
         while (more := size - sum(map(len, found))) > 0 and not (len(found) > 1 and source.exhausted):
             found.append(scores(math.ceil(min(more, largest))))
         values = np.concatenate(found)
-        mean, unseen = float(values.mean()), RULE_OF_THREE / len(values) * score.span(len(prior))
+        mean, unseen = float(values.mean()), unseen_share(score, prior, len(values))
         bracket = Bracket(mean, mean, mean, "draws of the exact posterior", standard_error(values), unseen)
         return problem.goal.look(limited(bracket, score, prior), len(values), independent=True)
 
@@ -59,6 +59,7 @@ class NoisyPosterior(Estimator):
         if len(mixture.signals) > MOST_SIGNALS:
             raise Declined(f"the signal has over {MOST_SIGNALS:,} values")
         score, rng = problem.goal.score_for(found.examples), problem.source.rng
+        mixture = mixture.drawn_together()
 
         def scores(draws: int) -> Array:
             chosen = rng.choice(len(rows), draws, p=found.table.probability)

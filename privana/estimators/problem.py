@@ -20,6 +20,7 @@ from privana.estimators.samples import (
     targets_of,
 )
 from privana.graph.analysis.noise import Split, split
+from privana.graph.analysis.products import split_product
 from privana.graph.analysis.support import finite_values
 from privana.graph.node import Array, Node
 from privana.inference.source import Source
@@ -41,7 +42,7 @@ class Question:
     def secret_targets(self) -> list[Node]:
         return targets_of(self.secret, self.named.nodes if self.named else ())
 
-    @property
+    @cached_property
     def kinds(self) -> float:
         """A limit on the number of the secret's values."""
         supports = [(finite_values(node, 1 << 20), node.size) for node in self.secret if node.dtype != object]
@@ -99,9 +100,10 @@ class Problem:
 
     @cached_property
     def noise(self) -> Split | None:
-        """The outputs as signals plus noise of known density, if they are such."""
+        """The outputs as signals plus noise of known density, if they or their logarithms are such."""
         with contextlib.suppress(Declined):
-            return split(self.question.outputs, [*self.question.secret, *self.source.conditions])
+            outputs, others = self.question.outputs, [*self.question.secret, *self.source.conditions]
+            return split(outputs, others) or split_product(outputs, others)
         return None
 
     def noisy(self) -> Split:

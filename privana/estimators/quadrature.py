@@ -71,32 +71,38 @@ class Quadrature(Estimator):
         found, mixture, _ = signal_table(problem)
         if len(mixture.signals) > LARGEST_QUADRATURE:
             raise Declined(f"the signal has over {LARGEST_QUADRATURE:,} values")
-        return found, mixture
+        return found, mixture.drawn_together()
 
     def average(self, problem: Problem) -> Bracket:
         found, mixture = self._on_a_line(problem)
         score = problem.goal.score_for(found.examples)
         value, error = integrated(score, mixture, _allowance(problem))
+        if not error < problem.goal.half_width(value):
+            raise Declined("the noise's density is too rough to integrate")
         method, exact = f"{found.table.method} and quadrature", error < 1e-7 * max(abs(value), 1e-3)
         return limited(Bracket(value, value - error, value + error, method, exact=exact), score, found.prior)
 
     def epsilon(self, problem: Problem) -> Bracket:
         found, mixture, _ = signal_table(problem)
-        return ratios.mixture_epsilon(mixture, found.omitted)
+        return ratios.mixture_epsilon(mixture, found.omitted, problem.source.budget)
 
     def capacity(self, problem: Problem, shannon: bool) -> Capacity:
         found, mixture = self._on_a_line(problem)
         panels = mixture.panels()
-        if 8 * len(panels[0]) * len(complete_prior(found).prior) > 4 * BATCH_VALUES:
+        budget = problem.source.budget
+        if 8 * len(panels[0]) * len(complete_prior(found).prior) > min(4 * BATCH_VALUES, budget.fitting(64)):
             raise Declined("the channel would have too many entries")
+        _allowance(problem).foresee(4 * mixture.seconds(len(panels[0])), "quadrature")
         channel = (mixture.on_panels(*panels) / found.prior).T
-        prior, value, most = (shannon_capacity if shannon else bayes_capacity)(channel)
+        prior, value, most = (shannon_capacity if shannon else bayes_capacity)(channel, budget.part(0.5))
         # Fixed panels serve to find the prior, and adaptive ones to say what it leaks.
         chosen = replace(mixture, weights=(mixture.weights * (prior / found.prior)).tocsr())
-        mean = integrated(Information() if shannon else OneGuess(), chosen, _allowance(problem))[0]
+        mean, error = integrated(Information() if shannon else OneGuess(), chosen, _allowance(problem))
+        if error > 1e-6:
+            raise Declined("the noise's density is too rough to integrate")
         mean = mean if shannon else math.log2(mean * len(prior))
         return found.capacity(prior, mean, mean + most - value)
 
 
 def _allowance(problem: Problem) -> Budget:
-    return problem.source.budget.allowing(problem.source.budget.seconds)
+    return problem.source.budget.allowing(max(problem.source.budget.left, 0.1))

@@ -22,8 +22,9 @@ from privana.graph.analysis.dependence import Dependence
 from privana.graph.analysis.exchangeability import (
     without_order,
 )
+from privana.graph.analysis.noise import without_null_noise
 from privana.graph.analysis.sources import by_part, decided_by, independent_sources
-from privana.graph.node import Node
+from privana.graph.node import Node, ancestors
 from privana.graph.plan import Plan
 from privana.graph.rewriting import Masks, origins, selected
 from privana.inference.source import Source
@@ -43,6 +44,8 @@ def parts_of(source: Source, question: Question) -> list[Question]:
 def simplest(source: Source, question: Question, band: bool) -> Question:
     """The question ``reduced``, and perhaps ``banded``, if the source has a graph to read."""
     with contextlib.suppress(Declined):
+        read = set(ancestors([*question.secret, *source.conditions]))
+        question = replace(question, outputs=tuple(without_null_noise(question.outputs, read)))
         question = reduced(question, source.conditions) if question.outputs else question
         return banded(question, source.conditions) if band else question
     return question

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from privana.estimate import Estimate, Z, student
-from privana.measures.scores import Array
+from privana.measures.scores import Array, Information, Score
 
 RULE_OF_THREE = 3.0
 """An event that n draws never showed has probability below 3 / n, with 95% confidence."""
@@ -109,9 +109,8 @@ class Bracket:
         if low - 2 * lower.stderr > high:  # what the upper end rested on is disproved
             return lower.within(*limits)
         low = min(low, upper.high - Z * upper.stderr)  # ends that nearly cross by chance prove no precision
-        stderr = min(
-            lower.stderr, upper.stderr, 0.0 if math.inf in (lower.stderr, upper.stderr) else math.inf
-        )
+        errors = (lower.stderr,) if high == math.inf else (lower.stderr, upper.stderr)
+        stderr = 0.0 if math.inf in errors else min(errors)
         method = (
             lower.method
             if upper is lower or high == math.inf
@@ -170,3 +169,21 @@ def standard_error(values: Array, groups: Array | None = None) -> float:
 def folds_of(draws: int, groups: Array | None, count: int) -> Array:
     """A fold for each draw, such that no group is divided."""
     return np.arange(draws) % count if groups is None else groups % count
+
+
+def chosen_apart(totals: Array) -> Array:
+    """For each fold, the attacker that does best on the other folds. ``totals`` is attackers by folds.
+
+    To take the best on the very draws that then score it would be to take its luck too.
+    """
+    totals = np.maximum(totals, -1e300)
+    return np.asarray((totals.sum(axis=1, keepdims=True) - totals).argmax(axis=0))
+
+
+def unseen_share(score: Score, prior: Array, draws: float, kinds: float = 0) -> float:
+    """What events that so many draws missed could add, where the secret has up to ``kinds`` values."""
+    span = score.span(len(prior))
+    if isinstance(score, Information):  # to learn of a rare value tells more
+        rarest = prior[prior > 0].min() if kinds <= len(prior) else 0.0
+        span = max(span, -math.log2(max(rarest, 1 / draws)))
+    return RULE_OF_THREE / draws * span

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
+from privana.budget import Budget
 from privana.measures.bracket import RULE_OF_THREE, Bracket, folds_of, standard_error
 from privana.measures.scores import Array
 
@@ -16,7 +17,7 @@ PRECISION = 1e-11
 LARGEST_NEWTON = 1500
 
 
-def bayes_capacity(channel: Any) -> tuple[Array, float, float]:
+def bayes_capacity(channel: Any, budget: Budget | None = None) -> tuple[Array, float, float]:
     """A prior, its min-entropy leakage, and the same again as the upper limit.
 
     The uniform prior attains log2 of the sum of the columns' maxima.
@@ -26,18 +27,19 @@ def bayes_capacity(channel: Any) -> tuple[Array, float, float]:
     return np.full(matrix.shape[0], 1 / matrix.shape[0]), leakage, leakage
 
 
-def shannon_capacity(channel: Any) -> tuple[Array, float, float]:
+def shannon_capacity(channel: Any, budget: Budget | None = None) -> tuple[Array, float, float]:
     """A prior, its mutual information, and a proven upper limit on that of any prior.
 
     Blahut-Arimoto iteration, finished by Newton's method where it crawls. The limit is the greatest
-    divergence of a row from the output's distribution.
+    divergence of a row from the output's distribution, so it holds wherever the time limit ends the work.
     """
+    budget = budget or Budget()
     matrix = sparse.csr_array(channel)
     matrix = matrix[:, np.flatnonzero(matrix.sum(axis=0) > 1e-200)]
     own = sparse.csr_array((special.xlogy(matrix.data, matrix.data), matrix.indices, matrix.indptr))
     negentropy = own.sum(axis=1)
     count = matrix.shape[0]
-    if matrix.nnz * 4 > count * matrix.shape[1]:
+    if count * matrix.shape[1] < min(matrix.nnz * 4, budget.fitting(32)):
         matrix = matrix.toarray()
 
     def divergences(prior: Array) -> Array:
@@ -46,24 +48,24 @@ def shannon_capacity(channel: Any) -> tuple[Array, float, float]:
     prior = np.full(count, 1 / count)
     for _ in range(60 if count <= LARGEST_NEWTON else 3000):
         gains = divergences(prior)
-        if gains.max() - prior @ gains < PRECISION:
+        if gains.max() - prior @ gains < PRECISION or budget.expired:
             break
         prior = prior * np.exp(gains - gains.max())
         prior /= prior.sum()
     else:
         if count <= LARGEST_NEWTON:
-            prior = _interior_point(matrix, divergences, 0.9 * prior + 0.1 / count)
+            prior = _interior_point(matrix, divergences, 0.9 * prior + 0.1 / count, budget)
     gains = divergences(prior) / math.log(2)
     return prior, max(float(prior @ gains), 0.0), max(float(gains.max()), 0.0)
 
 
-def _interior_point(matrix: Any, divergences: Any, prior: Array) -> Array:
+def _interior_point(matrix: Any, divergences: Any, prior: Array, budget: Budget) -> Array:
     """Primal-dual Newton steps on: divergence + slack = capacity, prior * slack = 0."""
     count = len(prior)
     gains = divergences(prior)
     slack = gains.max() - gains + 1e-3
     for _ in range(100):
-        if gains.max() - prior @ gains < PRECISION:
+        if gains.max() - prior @ gains < PRECISION or budget.expired:
             break
         barrier = max(0.2 * prior @ slack, PRECISION / 10) / count
         curvature = (matrix * (1 / np.maximum(prior @ matrix, 1e-300))) @ matrix.T
@@ -80,7 +82,7 @@ def _interior_point(matrix: Any, divergences: Any, prior: Array) -> Array:
 
 
 def counted_capacity(
-    outputs: Array, secrets: Array, groups: Array | None, shannon: bool
+    outputs: Array, secrets: Array, groups: Array | None, shannon: bool, budget: Budget | None = None
 ) -> tuple[Array, Bracket]:
     """The worst prior for a channel known through draws, and the capacity.
 
@@ -95,11 +97,14 @@ def counted_capacity(
         weights = 1 / np.bincount(secrets[chosen], minlength=shape[0])[secrets[chosen]]
         return sparse.csr_array((weights, (secrets[chosen], outputs[chosen])), shape)
 
-    prior, _, high = solve(channel_of(np.ones(len(secrets), bool)))
-    learn = folds_of(len(secrets), groups, 2) == 0
+    if len(secrets) < 2 or not (learn := folds_of(len(secrets), groups, 2) == 0).any() or learn.all():
+        return counts / len(secrets), Bracket(0.0, 0.0, math.inf, "counting")
+    prior, _, high = solve(channel_of(np.ones(len(secrets), bool)), budget and budget.part(0.5))
     learnt, test = channel_of(learn), ~learn
     tested = np.bincount(secrets[test], minlength=shape[0])
-    chosen = np.where(tested > 0, solve(learnt)[0], 0.0)
+    chosen = np.where(tested > 0, solve(learnt, budget)[0], 0.0)
+    if not chosen.any():
+        return prior, Bracket(0.0, 0.0, math.inf, "counting")
     chosen /= chosen.sum()
     if shannon:
         overall = (chosen @ learnt)[outputs[test]] + 1e-300

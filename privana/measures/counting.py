@@ -11,8 +11,15 @@ import math
 
 import numpy as np
 
-from privana.measures.bracket import RULE_OF_THREE, Bracket, folds_of, standard_error
-from privana.measures.scores import Array, Information, Pairs, Score, entropy
+from privana.measures.bracket import (
+    RULE_OF_THREE,
+    Bracket,
+    chosen_apart,
+    folds_of,
+    standard_error,
+    unseen_share,
+)
+from privana.measures.scores import Array, Information, Pairs, Score, dense, entropy
 
 FOLDS = 6
 CAUTIONS = (0.02, 1.0, 8.0, 100.0, 1e5)
@@ -43,26 +50,37 @@ def counted_entropy(secrets: Array, groups: Array | None = None) -> Bracket:
 
 
 def counted(
-    score: Score, outputs: Array, secrets: Array, groups: Array | None = None, runs: int | None = None
+    score: Score,
+    outputs: Array,
+    secrets: Array,
+    groups: Array | None = None,
+    runs: int | None = None,
+    kinds: float = 0,
 ) -> Bracket:
-    """The mean score, from the codes of the draws. ``runs`` is their number before any were pooled."""
-    draws, width = len(secrets), int(secrets.max()) + 1
+    """The mean score, from the codes of the draws.
+
+    ``runs`` is their number before any were pooled, and ``kinds`` that of the secret's possible values.
+    """
+    draws, prior = len(secrets), np.bincount(secrets) / len(secrets)
     runs = runs or draws
     cells, cell = Pairs.of(outputs, secrets)
     counts = np.bincount(cell).astype(float)
-    fold = folds_of(draws, groups, FOLDS)
-    tests = np.bincount(fold * len(counts) + cell, minlength=FOLDS * len(counts)).reshape(FOLDS, -1)
-    tests = tests[tests.any(axis=1)]
-    fitted = score.earned(cells, counts, np.bincount(secrets) / draws)
+    fold = dense(folds_of(draws, groups, FOLDS))
+    tests = np.bincount(fold * len(counts) + cell, minlength=(fold.max() + 1) * len(counts))
+    tests = tests.reshape(-1, len(counts))
+    fitted = score.earned(cells, counts, prior)
     high = float(counts @ fitted / draws)
-    low, smaller = _held_out(score, cells, counts, tests)
+    earned, smaller = _held_out(score, cells, counts, tests)
+    held = earned[fold, cell]
+    low = float(held.mean())
     lonely = np.count_nonzero(np.add.reduceat(counts, cells.starts) <= draws / runs)
     seldom = lonely > SELDOM * runs
     jackknife = high - (len(tests) - 1) * (smaller - high)
     # With many pairs seen only once the bias falls too slowly for the jackknife, which then stays high.
     sparse = np.count_nonzero(counts == 1) > SELDOM / 4 * draws
     value = low if seldom else min(max(jackknife, low), (low + high) / 2 if sparse else high)
-    stderr = standard_error(fitted[cell], groups)
+    # Where outputs seldom repeat the fitted attacker is always right, so its scores show no spread.
+    stderr = max(standard_error(fitted[cell], groups), standard_error(held, groups))
     least, most = score.limits()
     if least == -math.inf and lonely_share(secrets) > 0.002:  # secrets never drawn need guesses too
         low = least
@@ -72,23 +90,24 @@ def counted(
         value = min(value, secret.low)
         if len(cells.starts) > 1:
             high += secret.high - secret.low
-    unseen = RULE_OF_THREE / runs * score.span(width)
+    unseen = unseen_share(score, prior, runs, kinds)
     return Bracket(
         value, min(low, high), math.inf if seldom else high, "counting", stderr, unseen, least, most
     )
 
 
-def _held_out(score: Score, cells: Pairs, counts: Array, tests: Array) -> tuple[float, float]:
-    """The mean score on each fold after learning from the others, and the mean score on those others."""
-    held = dict.fromkeys(CAUTIONS, 0.0)
-    fitted = 0.0
-    for test in tests:
-        train = counts - test
+def _held_out(score: Score, cells: Pairs, counts: Array, tests: Array) -> tuple[Array, float]:
+    """The score in each fold and cell after learning from the other folds, and the mean score on those."""
+
+    def earned(fold: int, caution: float) -> Array:
+        train = counts - tests[fold]
         prior = np.bincount(cells.secrets, train) + 0.01
-        prior /= prior.sum()
-        for caution in held:
-            held[caution] += float(test @ score.earned(cells, train, prior, caution))
-        if len(counts) > 20_000:  # one fold is enough to choose by
-            held = dict([max(held.items(), key=lambda pair: pair[1])])
-        fitted += score.mean(cells, train / max(train.sum(), 1))
-    return max(held.values()) / counts.sum(), fitted / len(tests)
+        return score.earned(cells, train, prior / prior.sum(), caution)
+
+    folds = range(len(tests))
+    tried = folds[:2] if len(counts) > 20_000 else folds  # with so many draws, few folds do to choose by
+    totals = np.zeros((len(CAUTIONS), len(tests)))
+    totals[:, tried] = [[tests[fold] @ earned(fold, caution) for fold in tried] for caution in CAUTIONS]
+    held = np.array([earned(fold, CAUTIONS[best]) for fold, best in enumerate(chosen_apart(totals))])
+    fitted = [score.mean(cells, train / max(train.sum(), 1)) for train in counts - tests]
+    return held, float(np.mean(fitted))

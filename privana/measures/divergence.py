@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from privana.measures.bracket import RULE_OF_THREE, Bracket, folds_of, standard_error
+from privana.measures.bracket import RULE_OF_THREE, Bracket, chosen_apart, folds_of, standard_error
 from privana.measures.counting import SELDOM, lonely_share
 from privana.measures.scores import Array
 
@@ -54,7 +54,9 @@ def divergence(posterior: Frequencies, prior: Frequencies, method: str) -> Brack
     if not posterior.resolution and not prior.resolution and missing < 1e-9:
         return Bracket.exactly(plain, method)
     stderr = math.hypot(posterior.error(logs), prior.error(ratio) / math.log(2))
-    low = min(max(_held_out(posterior, prior, size, caution) for caution in (0.5, 5.0, 50.0)), plain)
+    tried = np.array([_held_out(posterior, prior, size, caution) for caution in (0.5, 5.0, 50.0)])
+    held, errors = tried[chosen_apart(tried[..., 0]), [0, 1]].T
+    low, stderr = min(float(held.mean()), plain), max(stderr, float(errors.mean()))
     if missing > 0.002 or (posterior.resolution and lonely_share(posterior.codes) > SELDOM):
         return Bracket(low, low, math.inf, method, stderr, least=0.0)
     unseen = (RULE_OF_THREE * posterior.resolution + missing) * math.log2(2 * size)
@@ -62,12 +64,14 @@ def divergence(posterior: Frequencies, prior: Frequencies, method: str) -> Brack
     return Bracket(plain - (plain - low) / 3, low, plain, method, stderr, unseen, least=0.0)
 
 
-def _held_out(posterior: Frequencies, prior: Frequencies, size: int, caution: float) -> float:
-    """The Donsker-Varadhan bound, with the ratio learnt on one half and scored on the other."""
-    total = 0.0
+def _held_out(posterior: Frequencies, prior: Frequencies, size: int, caution: float) -> Array:
+    """The Donsker-Varadhan bound on each half, with the ratio learnt on the other, and its error."""
+    found = []
     smoothing = 2 * caution * max(posterior.resolution, prior.resolution, 1e-12)
     for fold in (0, 1):
         ratio = (posterior.shares(size, fold) + smoothing) / (prior.shares(size, fold) + smoothing)
         mean = prior.shares(size, 1 - fold) @ ratio + prior.resolution * (ratio.max() - 1)
-        total += posterior.shares(size, 1 - fold) @ np.log2(ratio) - math.log2(max(mean, 1e-300))
-    return total / 2
+        logs, mean = np.log2(ratio), max(mean, 1e-300)
+        error = math.hypot(posterior.error(logs), prior.error(ratio) / mean / math.log(2))
+        found.append((posterior.shares(size, 1 - fold) @ logs - math.log2(mean), error))
+    return np.array(found)

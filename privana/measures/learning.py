@@ -5,6 +5,7 @@ No upper bound exists without knowing the program. The secret may sit in the ten
 
 from __future__ import annotations
 
+import contextlib
 import math
 import warnings
 from collections.abc import Iterator
@@ -15,8 +16,9 @@ import numpy as np
 from scipy import special
 from scipy.spatial import KDTree
 
-from privana.measures.bracket import Bracket, folds_of, standard_error
-from privana.measures.scores import Array, Information, Score
+from privana.budget import Budget
+from privana.measures.bracket import Bracket, chosen_apart, folds_of, standard_error
+from privana.measures.scores import Array, Information, Score, dense
 
 MOST_DRAWS = 40_000
 MOST_FEATURES = 300
@@ -36,7 +38,8 @@ def _varying(features: Array) -> Array:
     """Finite, centred columns of unit spread. Whether a value is missing becomes a column too."""
     finite = np.isfinite(features)
     filled = np.column_stack([np.where(finite, features, 0.0), finite[:, ~finite.all(axis=0)]])
-    filled = filled[:, np.ptp(filled, axis=0) > 0][:, :MOST_FEATURES]
+    filled = filled[:, (filled != filled[:1]).any(axis=0)][:, :MOST_FEATURES]
+    filled = np.ldexp(filled, -np.frexp(np.abs(filled).max(axis=0))[1])  # so that no square overflows
     return np.asarray((filled - filled.mean(axis=0)) / filled.std(axis=0))
 
 
@@ -55,11 +58,17 @@ def _splits(draws: int, groups: Array | None, count: int) -> Iterator[tuple[Arra
     return ((fold != k, fold == k) for k in np.unique(fold))
 
 
+def _one_group(groups: Array | None) -> bool:
+    """Whether no draw can be held out."""
+    return groups is not None and not np.ptp(groups % 2)
+
+
 def _best(scores: list[Array], groups: Array | None) -> Bracket:
-    errors = [standard_error(earned, groups) for earned in scores]
-    best = int(np.argmax([earned.mean() - error for earned, error in zip(scores, errors)]))
-    value = float(scores[best].mean())
-    return Bracket(value, value, math.inf, METHOD, errors[best] * 1.1)  # allowing for the choice
+    fold = dense(folds_of(len(scores[0]), groups, 6))
+    best = chosen_apart(np.array([np.bincount(fold, earned) for earned in scores]))
+    earned = np.array(scores)[best[fold], np.arange(len(fold))]
+    value = float(earned.mean())
+    return Bracket(value, value, math.inf, METHOD, standard_error(earned, groups))
 
 
 def _refined(bound: Bracket, estimate: float) -> Bracket:
@@ -68,7 +77,12 @@ def _refined(bound: Bracket, estimate: float) -> Bracket:
 
 
 def learnt_score(
-    score: Score, features: Array, secrets: Array, groups: Array | None, rng: np.random.Generator
+    score: Score,
+    features: Array,
+    secrets: Array,
+    groups: Array | None,
+    rng: np.random.Generator,
+    budget: Budget | None = None,
 ) -> Bracket:
     """A lower bound on the mean score, for a discrete secret."""
     from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -79,17 +93,21 @@ def learnt_score(
     raw = _varying(features)
     if not raw.size or draws < max(FEWEST_DRAWS, 4 * width) or draws * width > 2e7:
         return Bracket(-math.inf, -math.inf, math.inf, METHOD)
-    white = _whitened(raw)
+    # Beside huge values the others would all look alike, but their ranks stay apart.
+    white, ranked = _whitened(raw), _varying(_normal_scores(features[:, :MOST_FEATURES]))
     learners: list[tuple[Any, Array, int]] = [(LinearDiscriminantAnalysis(), white, 5)]
     if white.shape[1] <= 2 * NEIGHBOUR_DIMENSIONS:
-        learners += [(KNeighborsClassifier(k), white, 3) for k in (5, int(min(draws**0.6 / 2, 200)))]
+        near = ranked if features.shape[1] == 1 else white
+        learners += [(KNeighborsClassifier(k), near, 3) for k in (5, int(min(draws**0.6 / 2, 200)))]
     if white.shape[1] > 1 and width <= 12:
         trees = HistGradientBoostingClassifier(
             max_iter=40, learning_rate=0.2, max_leaf_nodes=12, early_stopping=False, random_state=0
         )
-        learners.append((trees, raw, 2))
+        learners.append((trees, ranked if ranked.size else raw, 2))
     scores = []
     for learner, columns, folds in learners:
+        if scores and budget and budget.expired:
+            return _best(scores, groups)
         earned = np.empty((2, draws))
         for train, test in _splits(draws, groups, folds):
             counts = np.bincount(secrets[train], minlength=width) + 0.01
@@ -111,10 +129,11 @@ def _belief(learner: Any, columns: Array, secrets: Array, new: Array, width: int
         columns = columns + 1e-3 * np.random.default_rng(0).standard_normal(columns.shape) * hasattr(
             learner, "solver"
         )
-        with warnings.catch_warnings():
+        # A learner that fails on such draws has learnt nothing.
+        with warnings.catch_warnings(), contextlib.suppress(ValueError, IndexError):
             warnings.simplefilter("ignore")  # collinear columns and separable classes are expected
             chances = learner.fit(columns, secrets).predict_proba(new)
-        belief[:, learner.classes_] = chances
+            belief[:, learner.classes_] = chances
     return np.nan_to_num(belief)
 
 
@@ -129,11 +148,15 @@ def linear_score(features: Array, secrets: Array, groups: Array | None) -> Array
 
 
 def learnt_information(
-    features: Array, secrets: Array, groups: Array | None, rng: np.random.Generator
+    features: Array,
+    secrets: Array,
+    groups: Array | None,
+    rng: np.random.Generator,
+    budget: Budget | None = None,
 ) -> Bracket:
     """A lower bound on the mutual information, for a continuous secret of one or more coordinates."""
     raw, secret = _varying(features), _varying(secrets)
-    if not raw.size or not secret.size or len(raw) < FEWEST_DRAWS:
+    if not raw.size or not secret.size or len(raw) < FEWEST_DRAWS or _one_group(groups):
         return Bracket(0.0, 0.0, math.inf, METHOD, least=0.0)
     white, secret = _whitened(raw), _whitened(secret)
     directions, correlations, _ = np.linalg.svd(secret.T @ white / len(white), full_matrices=False)
@@ -145,10 +168,11 @@ def learnt_information(
     # Spread evenly over its ranks, the target is a standard Normal even where it has ties.
     order = np.lexsort((rng.random(len(target)), target))
     normal = special.ndtri((np.argsort(order) + 0.5) / len(target))
-    scores = [
-        _regression_scores(normal, prediction, groups)
-        for prediction in _predictions(raw, white, target, normal, groups)
-    ]
+    scores = []
+    for prediction in _predictions(raw, white, target, normal, groups):
+        scores.append(_regression_scores(normal, prediction, groups))
+        if budget and budget.expired:
+            return replace(_best(scores, groups), least=0.0)
     bound = replace(_best(scores, groups), least=0.0)
     if secret.shape[1] + white.shape[1] <= NEIGHBOUR_DIMENSIONS + 1:
         left, right = (_normal_scores(x) if x.shape[1] == 1 else x for x in (secret, white))
@@ -166,10 +190,10 @@ def _copied(features: Array, secrets: Array) -> bool:
     return False
 
 
-def _predictions(raw: Array, white: Array, target: Array, normal: Array, groups: Array | None) -> list[Array]:
+def _predictions(
+    raw: Array, white: Array, target: Array, normal: Array, groups: Array | None
+) -> Iterator[Array]:
     """Held-out predictions of the target's Normal score."""
-    from sklearn.ensemble import HistGradientBoostingRegressor
-
     draws = len(raw)
     found = []
     for columns, goal in ((white, target), (_normal_scores(raw), normal)):
@@ -178,16 +202,17 @@ def _predictions(raw: Array, white: Array, target: Array, normal: Array, groups:
             gram = columns[train].T @ columns[train] + 1e-9 * np.eye(columns.shape[1])
             prediction[test] = columns[test] @ np.linalg.solve(gram, columns[train].T @ goal[train])
         found.append(prediction)
-    found.append(np.interp(found[0], np.sort(target), np.sort(normal)))
+    yield from (*found, np.interp(found[0], np.sort(target), np.sort(normal)))
     if raw.shape[1] > 1:
+        from sklearn.ensemble import HistGradientBoostingRegressor
+
         prediction = np.empty(draws)
         trees = HistGradientBoostingRegressor(
             max_iter=40, learning_rate=0.2, max_leaf_nodes=12, random_state=0
         )
         for train, test in _splits(draws, groups, 2):
             prediction[test] = trees.fit(raw[train], normal[train]).predict(raw[test])
-        found.append(prediction)
-    return found
+        yield prediction
 
 
 def _regression_scores(normal: Array, prediction: Array, groups: Array | None) -> Array:
@@ -225,12 +250,16 @@ def neighbour_entropy(points: Array, groups: Array | None) -> Bracket:
     draws, size = points.shape
     method = "nearest neighbours"
     points, first = np.unique(points, axis=0, return_index=True)  # a Markov chain repeats its draws
-    spreads = np.linalg.svd(_varying(points), compute_uv=False)
+    spreads = np.linalg.svd(_varying(points), compute_uv=False) if len(points) > 1 else np.empty(0)
     atoms = groups is None and len(points) < draws
     if atoms or len(spreads) < size or spreads[-1] < 1e-10 * spreads[0]:
         return Bracket(-math.inf, -math.inf, -math.inf, method)
     white = _whitened(_varying(points))
-    volume = np.log2(points.std(axis=0)).sum() + np.log2(spreads / math.sqrt(len(points))).sum()
+    largest = np.abs(points).max(axis=0)
+    volume = (
+        np.log2((points / largest).std(axis=0) * largest).sum()
+        + np.log2(spreads / math.sqrt(len(points))).sum()
+    )
     ks = np.array([3, min(24, len(points) - 1)])
     radius = KDTree(white).query(white, ks + 1, p=np.inf)[0]
     terms = size * np.log2(2 * radius) + (special.digamma(len(points)) - special.digamma(ks)) / math.log(2)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,11 @@ class Mixture:
     def prior(self) -> Array:
         return np.asarray(self.weights.sum(axis=0))
 
+    def drawn_together(self) -> Mixture:
+        """The same channel, with gaps that no noise spans made narrower, where floats can resolve it."""
+        columns = [closed_gaps(column, law) for column, law in zip(self.signals.T, self.noise.laws)]
+        return replace(self, signals=np.column_stack(columns))
+
     def log_kernel(self, outputs: Array, tags: Array) -> Array:
         """The log density of each output, given each row."""
         kernel = self.noise.log_density(outputs, self.signals)
@@ -111,6 +116,10 @@ class Mixture:
         starts, ends, tags = map(np.concatenate, zip(*panels))
         return starts, ends, tags
 
+    def seconds(self, panels: int) -> float:
+        """The price of ``on_panels``."""
+        return float(_DENSITY_SECONDS * panels * len(_NODES) * max(self.weights.shape))
+
     def on_panels(self, starts: Array, ends: Array, tags: Array) -> Array:
         """The joint probability that each Gauss-Legendre node of each panel stands for, by secret."""
         half = (ends - starts)[:, None] / 2
@@ -119,41 +128,54 @@ class Mixture:
         return np.asarray(density * (half * _WEIGHTS).reshape(-1, 1))
 
 
+def closed_gaps(values: Array, law: Any) -> Array:
+    """The values from 0 up, with no gap wider than the whole range of the noise."""
+    distinct, codes = np.unique(values, return_inverse=True)
+    gaps = np.minimum(np.diff(distinct), 1.5 * (law.isf(1e-15) - law.ppf(1e-15)))
+    return np.asarray(np.r_[0.0, gaps.cumsum()][codes])
+
+
 def integrated(score: Score, mixture: Mixture, budget: Budget) -> tuple[float, float]:
     """The mean score for one noisy coordinate, and the error of the quadrature."""
-    prior = mixture.prior
+    prior, panels = mixture.prior, mixture.panels()
+    budget.foresee(3 * mixture.seconds(len(panels[0])), "quadrature")
 
     def on(starts: Array, ends: Array, tags: Array) -> Array:
         step = max(1, BLOCK // max(mixture.weights.shape))
         found = []
         for i in range(0, len(starts), step):
-            budget.charge(
-                _DENSITY_SECONDS * len(starts[i : i + step]) * len(_NODES) * max(mixture.weights.shape),
-                "quadrature",
-            )
+            budget.charge(mixture.seconds(len(starts[i : i + step])), "quadrature")
             joint = mixture.on_panels(starts[i : i + step], ends[i : i + step], tags[i : i + step])
-            found.append(score.expected_on_rows(joint, prior).reshape(-1, len(_NODES)).sum(axis=1))
+            joint[~np.isfinite(joint)] = 0.0
+            rows = np.column_stack([score.expected_on_rows(joint, prior), joint.sum(axis=1)])
+            found.append(rows.reshape(-1, len(_NODES), 2).sum(axis=1))
         return np.concatenate(found)
 
-    return _adaptive(on, *mixture.panels())
+    (value, mass), error = _adaptive(on, *panels)
+    # Mass that the panels missed, as where a density soars, could have scored anything.
+    return float(value), error + abs(1 - mass) * max(score.span(len(prior)), abs(score.perfect(prior)))
 
 
 def _adaptive(
     on: Callable[[Array, Array, Array], Array], starts: Array, ends: Array, tags: Array
-) -> tuple[float, float]:
-    """Divide the panels that division changes. They hold the outputs at which the best action switches."""
+) -> tuple[Array, float]:
+    """Divide the panels that division changes. They hold the outputs at which the best action switches.
+
+    ``on`` gives a score and a mass for each panel. Their totals are returned, and the error of the first.
+    """
     coarse = on(starts, ends, tags)
-    wanted = 1e-13 + 1e-11 * np.abs(coarse).sum()
+    wanted = 1e-13 + 1e-11 * np.abs(coarse[:, 0]).sum()
     most = 4 * len(starts) + 2000
-    total = error = 0.0
+    total, error = np.zeros(2), 0.0
     for _ in range(40):
         cuts = starts + 0.47 * (ends - starts)  # off centre, so that symmetry hides no kink
         starts, ends, tags = np.r_[starts, cuts], np.r_[cuts, ends], np.r_[tags, tags]
         fine = on(starts, ends, tags)
-        change = np.abs(fine.reshape(2, -1).sum(axis=0) - coarse)
-        rough = np.tile(change > wanted, 2)
-        total, error = total + fine[~rough].sum(), error + change[change <= wanted].sum()
+        change, leak = np.abs(fine.reshape(2, -1, 2).sum(axis=0) - coarse).T
+        unsettled = (change > wanted) | (leak > 1e-12)
+        rough = np.tile(unsettled, 2)
+        total, error = total + fine[~rough].sum(axis=0), error + change[~unsettled].sum()
         starts, ends, tags, coarse = starts[rough], ends[rough], tags[rough], fine[rough]
         if not 0 < len(starts) <= most:
             break
-    return float(total + coarse.sum()), float(error + change[change > wanted].sum())
+    return total + coarse.sum(axis=0), float(error + change[unsettled].sum())

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from privana.measures.bracket import RULE_OF_THREE, Bracket, standard_error
+from privana.measures.bracket import RULE_OF_THREE, Bracket, chosen_apart, standard_error
 from privana.measures.mixtures import BLOCK, Mixture, Noise
 from privana.measures.scores import Array, Score, dense
 
@@ -105,9 +105,9 @@ def noisy_densities(
 def nested_information(rows: Array) -> Bracket:
     """The mutual information, from ``Densities.information`` as independent replicates by secrets."""
     replicates = rows.mean(axis=1)
-    *lows, high, new = replicates.mean(axis=0)
-    best = int(np.argmax(lows))
-    low, stderr = lows[best], standard_error(replicates[:, best])
+    high, new = replicates[:, -2:].mean(axis=0)
+    lows = replicates[np.arange(len(replicates)), chosen_apart(replicates[:, :-2].T)]
+    low, stderr = float(lows.mean()), standard_error(lows)
     if new > 0.01:  # outputs that no other secret gave may tell any amount
         return Bracket(low, low, math.inf, "nested Monte Carlo", stderr, least=0.0)
     stderr, unseen = max(stderr, standard_error(replicates[:, -2])), 2 * RULE_OF_THREE / rows[..., 0].size

@@ -8,6 +8,7 @@ import math
 import numpy as np
 from scipy import special
 
+from privana.budget import Budget
 from privana.estimate import Tally
 from privana.joint import CUT_MASS
 from privana.measures.bracket import Bracket, folds_of
@@ -53,7 +54,7 @@ def _likeliest_absent(cells: Pairs, prior: Array) -> Array:
     return prior[order].take(np.add.reduceat(leading.astype(int), cells.starts), mode="clip")
 
 
-def mixture_epsilon(mixture: Mixture, omitted: float) -> Bracket:
+def mixture_epsilon(mixture: Mixture, omitted: float, budget: Budget | None = None) -> Bracket:
     """From a discrete signal plus noise.
 
     Under Laplace noise a ratio is monotone between signals in each coordinate, so its extremes lie on
@@ -67,6 +68,8 @@ def mixture_epsilon(mixture: Mixture, omitted: float) -> Bracket:
         points, whole = _candidates(mixture, tag)
         complete &= whole
         for chunk in np.array_split(points, 1 + len(points) * len(mixture.tags) // (1 << 21)):
+            if value and budget and budget.expired:
+                return at_least(value, "noise density")
             kernel = mixture.log_kernel(chunk, np.full(len(chunk), tag))
             spans = (slice(table.indptr[s], table.indptr[s + 1]) for s in common)
             joint = np.column_stack(

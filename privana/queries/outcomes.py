@@ -61,7 +61,8 @@ def collect(
             batches[0], batches[0].count, *shortfall(batches[0]), independent=batches[0].groups is None
         )
 
-    cost, most = source.cost(targets), _MOST_VALUES / max(sum(target.size for target in targets), 1)
+    width = max(sum(target.size for target in targets), 1)
+    cost, most = source.cost(targets), min(_MOST_VALUES, source.budget.fitting(64)) / width
     return until_precise(source, look, first_draws(cost), cost, max(most, 64))
 
 

@@ -5,7 +5,7 @@ Noise is any such element, whether the program draws it or it is another record.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,10 +17,10 @@ from privana.graph import build
 from privana.graph.analysis.affine import Linear, linear_form
 from privana.graph.analysis.continuity import real_valued
 from privana.graph.analysis.dependence import Dependence
-from privana.graph.families import LAPLACE, LOCATION_SCALE, NORMAL
+from privana.graph.families import EXPONENTIAL, LAPLACE, LOCATION_SCALE, NORMAL, UNIFORM
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.patterns import fixed_law
-from privana.graph.rewriting import Masks, fixed, origins, selected
+from privana.graph.rewriting import Masks, fixed, origins, selected, substitute
 
 MOST_COORDINATES = 1000
 
@@ -46,6 +46,18 @@ def as_one_draw(node: Node, uses: Mapping[Node, int]) -> Node | None:
             location = build.cast(signal, float) if centred else build.apply("add", signal, location)
             return Node("random", (location, scale), noise.param, node.shape, node.dtype)
     return None
+
+
+def without_null_noise(roots: Sequence[Node], kept: Container[Node]) -> list[Node]:
+    """The roots with each draw whose scale is 0 replaced by the one value that it gives, unless it is ``kept``."""
+    changes = {}
+    for node in ancestors(roots):
+        if node.op == "random" and node not in kept and node.inputs and node.inputs[-1].op == "const":
+            family, first, last = node.param.family, node.inputs[0], node.inputs[-1].param
+            flat = family is UNIFORM and first.op == "const" and (first.param == last).all()
+            if flat or (family in (*LOCATION_SCALE, EXPONENTIAL) and not last.any()):
+                changes[node] = build.broadcast(build.cast(first, node.dtype), node.shape)
+    return substitute(roots, changes) if changes else list(roots)
 
 
 @dataclass(frozen=True)
@@ -84,7 +96,7 @@ def split(outputs: Sequence[Node], others: Sequence[Node]) -> Split | None:
     if found is None:
         return None
     chosen, mixing, merged = found
-    laws = [_law(*owners[i]) for i in chosen[:size]]
+    laws = [law_of(*owners[i]) for i in chosen[:size]]
     if not merged:
         mixing = mixing / spreads[chosen] * [scale for _, scale in laws]
     masks: Masks = {}
@@ -103,6 +115,7 @@ def _free(form: Linear, others: Sequence[Node]) -> dict[Node, Array]:
     selection = {n: mask for n, mask in atoms.items() if n not in candidates} | dict.fromkeys(others, True)
     busy = Dependence(list(selection)).upstream(selection)
     free = {node: np.flatnonzero(atoms[node] & ~busy.get(node, np.False_)) for node in candidates}
+    free = {node: index[_spread(node)[index] > 0] for node, index in free.items() if len(index)}
     return {node: index for node, index in free.items() if len(index)}
 
 
@@ -118,7 +131,7 @@ def _spread(node: Node) -> Array:
     return np.asarray((family.call("ppf", 0.75, *parameters) - family.call("ppf", 0.25, *parameters)) / 1.349)
 
 
-def _law(node: Node, element: int) -> tuple[Any, float]:
+def law_of(node: Node, element: int) -> tuple[Any, float]:
     """The element's distribution, and the factor that was taken out of it. Its location tells nothing."""
     from scipy import stats
 
@@ -135,7 +148,7 @@ def _choose(reach: Array, normal: Array) -> tuple[Array, Array, bool] | None:
     Returns the elements, their effect on the outputs, and whether they were merged.
     """
     size = len(reach)
-    norms = np.linalg.norm(reach, axis=1, keepdims=True)
+    norms = np.hypot.reduce(reach, axis=1, keepdims=True, initial=0.0)
     if reach.shape[1] < size or not norms.all():
         return None
     _, triangle, pivots = linalg.qr(reach / norms, mode="economic", pivoting=True)
