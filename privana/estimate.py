@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from privana.errors import InferenceError
+from privana.errors import InferenceError, SpecificationError
 
 Z = 1.959963984540054
 """Standard errors in the half-width of a Normal 95% interval."""
@@ -39,6 +39,8 @@ class Estimate:
     """What ran, in words."""
     bound: Literal["lower", "upper"] | None = None
     """Set if only that end of the interval was measured. The other is then a trivial bound."""
+    vacuous: bool = False
+    """Whether it is the leakage of a secret that the prior already fixes. It then refuses to be compared."""
 
     @staticmethod
     def exactly(value: float, method: str) -> Estimate:
@@ -66,9 +68,23 @@ class Estimate:
     def __hash__(self) -> int:
         return hash(self.value)
 
+    @property
+    def _advice(self) -> str:
+        if self.bound:
+            return (
+                f"Only its {self.bound} end could be measured, so treat the guard as failed. For the other "
+                "end, ask the program and not a trace, let it be traced (see explain), or band the secret."
+            )
+        return "It is too close to say which is greater. Ask for a smaller tolerance, with time for it."
+
     def _below(self, other: Any, sign: int, strict: bool) -> bool:
         if not isinstance(other, Estimate | numbers.Real):
             return NotImplemented  # type: ignore[no-any-return]
+        if self.vacuous:
+            raise SpecificationError(
+                "The prior already fixes this secret, so no release could tell more, and a guard on it tests "
+                "nothing. Take it out of known=, assuming() or Constant, or guard another secret."
+            )
         theirs = other.interval if isinstance(other, Estimate) else (float(other), float(other))
         verdicts = {
             not strict if math.isclose(a, b, rel_tol=_ROUNDING) else sign * a < sign * b
@@ -76,10 +92,7 @@ class Estimate:
             for b in theirs
         }
         if len(verdicts) > 1:
-            raise InferenceError(
-                f"{self!r} is too close to {other!r} to say which is greater. "
-                "Ask for a smaller tolerance or more draws, or compare .value."
-            )
+            raise InferenceError(f"{self!r} cannot be told from {other!r}. {self._advice}")
         return bool(verdicts.pop())
 
     def __lt__(self, other: Estimate | float) -> bool:
@@ -159,6 +172,13 @@ def shares(codes: NDArray[Any], groups: NDArray[Any] | None, length: int) -> tup
     return share, effective_size(share, squares / count**2 * even / max(even - 1, 1e-9), count, even)
 
 
+def _norm(values: NDArray[Any]) -> float:
+    """The root of the sum of squares, even where the squares would overflow."""
+    with np.errstate(over="ignore"):
+        total = float(np.square(values).sum())
+    return math.sqrt(total) if total < math.inf else float(np.hypot.reduce(values, initial=0.0))
+
+
 class Tally:
     """A running summary of one number in each draw. Its memory does not grow with the draws."""
 
@@ -168,7 +188,7 @@ class Tally:
         """The independent groups so far, counting unequal ones for less (Kish's rule)."""
         self._method = ""
         self._origin = 0.0  # sums are taken about a typical value, so that nothing cancels
-        self._squares = 0.0
+        self._length = 0.0
         self._sums: NDArray[Any] = np.empty(0)
         self._sizes: NDArray[Any] = np.empty(0)
         self._extremes: NDArray[Any] = np.empty(0)
@@ -178,7 +198,7 @@ class Tally:
         if not self.count:
             self._origin = float(np.sort(values[:99])[min(len(values), 99) // 2])
         sums = values.astype(float) - self._origin
-        self._squares += float(np.square(sums).sum())
+        self._length = math.hypot(self._length, _norm(sums))
         self._extremes = np.sort(np.concatenate([self._extremes, sums]))
         if len(self._extremes) > 2 * _TAIL:
             self._extremes = np.concatenate([self._extremes[:_TAIL], self._extremes[-_TAIL:]])
@@ -203,7 +223,8 @@ class Tally:
     @property
     def deviation(self) -> float:
         """The standard deviation of one draw."""
-        return math.sqrt(max(self._squares / self.count - self._shift**2, 0.0))
+        root, shift = self._length / math.sqrt(self.count), abs(self._shift)
+        return math.sqrt(max(root - shift, 0.0)) * math.sqrt(root + shift)
 
     @property
     def constant(self) -> bool:
@@ -215,7 +236,7 @@ class Tally:
         residuals = (self._sums - self._shift * self._sizes) / self.count
         if self.groups < 1.5:
             return residuals, math.inf
-        return residuals, math.sqrt(float(np.square(residuals).sum()) * self.groups / (self.groups - 1))
+        return residuals, _norm(residuals) * math.sqrt(self.groups / (self.groups - 1))
 
     def proportion(self) -> Estimate:
         """The chance of an event, from its truth in each draw."""
@@ -227,12 +248,15 @@ class Tally:
         stderr = math.sqrt(share * (1 - share) / size) if size and not self.constant else (high - low) / Z
         return Estimate(share, stderr, (low, high), False, self._method)
 
-    def mean(self, bounds: tuple[float, float] = UNBOUNDED) -> Estimate:
+    def mean(
+        self, bounds: tuple[float, float] = UNBOUNDED, extent: tuple[float, float] | None = None
+    ) -> Estimate:
         """The mean of a quantity that is known to lie within ``bounds``.
 
         Student's interval is too short on the side of a long tail, whose largest values are usually
         missing from the draws. That side gets room for three more groups like the most extreme, and
-        more as the tail gets heavier. Where the mean may not exist, the end is the bound.
+        more as the tail gets heavier. Where the mean may not exist, the end is the bound. With an ``extent``
+        there is also room for an event that no draw met, in which the quantity goes that far.
         """
         value = self._origin + self._shift
         if self.constant:
@@ -248,6 +272,9 @@ class Tally:
                 missing = (
                     3 * max(way * lopsided, 0.0) / (1 - heaviness) if heaviness < _HEAVIEST else math.inf
                 )
+                if extent and self.deviation:
+                    draws = max(self.groups, min((self.deviation / (stderr or math.inf)) ** 2, self.count))
+                    missing = max(missing, 3 / draws * way * (extent[way > 0] - value))
                 reach.append(student(self.groups) * stderr + missing)
         low, high = max(value - reach[0], bounds[0]), min(value + reach[1], bounds[1])
         open_below, open_above = (far == math.inf for far in reach)

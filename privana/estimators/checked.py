@@ -39,7 +39,7 @@ class SimplerProgram(Estimator):
         source, question, goal = problem.source, problem.question, problem.goal
         boxes = [node for node in ancestors(question.outputs) if node.op == "blackbox"]
         seconds, _ = source.cost(question.targets).seconds, source.conditions
-        if any(box.param.noisy for box in boxes) or 200 * seconds > source.budget.seconds / 4:
+        if any(box.param.noisy for box in boxes) or source.pilot(question.targets, 0.25) < 200:
             raise Declined(
                 "the black box draws noise of its own, or is too slow to check a surrogate against"
             )
@@ -66,6 +66,8 @@ class AlikeRecords(Estimator):
     def average(self, problem: Problem) -> Bracket:
         source, question = problem.source, problem.question
         problem.require(continuous=False)
+        if source.pilot(question.targets, 0.25) < 200:
+            raise Declined("runs are too slow to check that records are alike")
         if source.cost(question.targets).seconds <= SLOW or is_continuous(source, question.outputs):
             raise Declined("runs are quick, or the output is continuous")
         if (alike := exchangeable(source, question)) is None:

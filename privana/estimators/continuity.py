@@ -15,10 +15,14 @@ from privana.graph.analysis.continuity import (
     folds_nothing,
     real_valued,
 )
+from privana.graph.analysis.noise import law_of
+from privana.graph.families import BETA, GAMMA, WEIBULL
 from privana.graph.kernels import snap
 from privana.graph.node import Array, Node, ancestors
+from privana.graph.patterns import fixed_law
 from privana.graph.plan import Plan
 from privana.inference.source import Source
+from privana.measures.convolution import soars
 from privana.measures.learning import ranks
 
 BLUR_DRAWS = 2000
@@ -32,7 +36,8 @@ def is_continuous(source: Source, nodes: Sequence[Node], samples: Samples | None
         return False
     if folds_nothing(nodes):
         return True
-    samples = samples or draw(source, nodes, np.clip(0.2 / max(source.cost(nodes).seconds, 1e-4), 100, 2000))
+    count = np.clip(0.2 / max(source.cost(nodes).seconds, 1e-4), 100, 2000)
+    samples = samples or draw(source, nodes, min(count, source.pilot(nodes)))
     groups = np.arange(samples.count) if samples.groups is None else samples.groups
     return any(_keeps_changing(snap(column), groups) for column in Features(nodes).of(samples).T)
 
@@ -66,6 +71,17 @@ def is_blurred(axis: Node, rng: np.random.Generator, held: Mapping[Node, Array] 
         np.count_nonzero((shift > 0) & (shift < reach)) for reach in (1, 1 / 256, 1 / 3000)
     )
     return bool(moved and near < 0.1 * draws and nearer <= 5 + near / 4)
+
+
+def any_soars(nodes: Sequence[Node]) -> bool:
+    """Whether some continuous draw under the nodes has a density that soars."""
+    draws = (node for node in ancestors(nodes) if fixed_law(node) and node.size)
+    shaped = (node for node in draws if node.param.family in (GAMMA, BETA, WEIBULL))
+    return any(soars(law_of(node, element)[0]) for node in shaped for element in _least_shapes(node))
+
+
+def _least_shapes(node: Node) -> set[int]:
+    return {int(np.broadcast_to(parameter.param, node.shape).argmin()) for parameter in node.inputs}
 
 
 def bin_edges(values: Array, count: int) -> Array:

@@ -7,34 +7,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from privana.budget import BATCH_VALUES
 from privana.estimators import selection
 from privana.estimators.problem import Capacity, Question, information_goal
 from privana.estimators.rewrites import (
     simplest,
 )
 from privana.estimators.samples import (
-    Fingerprints,
-    Samples,
     draw,
 )
+from privana.estimators.scan import scan
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
-from privana.graph.analysis.continuity import (
-    breaks,
-)
 from privana.graph.families import DISCRETE_UNIFORM
-from privana.graph.node import Array, Node, ancestors
+from privana.graph.node import Array, Node
 from privana.graph.patterns import fixed_law
-from privana.graph.plan import Plan
 from privana.graph.rewriting import fixed, origins
 from privana.inference.source import Source
 from privana.values.layouts import Value
 
 GRIDS = (9, 17, 33, 65, 129, 257, 513)
-MOST_STRETCHES = 128
-SCAN_POINTS = 1 << 18
-SCAN_SECONDS = 1.0
+MOST_COMPARED = 24
 
 
 def lone_source(source: Source, question: Question) -> Node | None:
@@ -42,27 +34,6 @@ def lone_source(source: Source, question: Question) -> Node | None:
     nodes = list(origins(question.secret))
     alone = sum(node.size for node in question.secret) == 1 and nodes and fixed_law(nodes[0])
     return nodes[0] if alone and not source.conditions else None
-
-
-def stretches(source: Source, question: Question, low: float, high: float) -> Array:
-    """A value of the secret in each stretch over which the program takes the same branches and steps.
-
-    They come from a fine scan, with the other inputs held. An even grid can step over a narrow one.
-    """
-    slot = build.placeholder("secret", (1,), float)
-    nodes = breaks(fixed(question.outputs, origins(question.secret), slot))
-    if not nodes:
-        return np.empty(0)
-    inputs = [node for node in ancestors(nodes) if node.op == "random"]
-    width = sum(node.size for node in [*inputs, *nodes])
-    count = np.clip(min(SCAN_SECONDS / source.cost(nodes).seconds, BATCH_VALUES / width), 600, SCAN_POINTS)
-    points = np.sort(source.rng.uniform(low, high, (int(count), 1)), axis=0)
-    context = Plan(inputs, given=[slot]).run(1, source.rng, {slot: points[:1]})
-    given = {slot: points} | {node: np.repeat(x, len(points), axis=0) for node, x in zip(inputs, context)}
-    found = Plan(nodes, given=list(given)).run(len(points), source.rng, given)
-    prints = Fingerprints().of(Samples(dict(zip(nodes, found)), len(points)), nodes)
-    ends = np.r_[0, np.flatnonzero(prints[1:] != prints[:-1]) + 1, len(points)]
-    return np.asarray(points[(ends[:-1] + ends[1:]) // 2, 0])
 
 
 def on_grid(question: Question, grid: Array) -> Question:
@@ -86,9 +57,9 @@ def capacity_between(
         posed_on_grid = on_grid(question, np.arange(math.ceil(low), math.floor(high) + 1))
         return posed_on_grid, capacity(source, posed_on_grid, shannon)
     gains: list[float] = []
-    previous, marks = 0.0, stretches(source, question, low, high)
+    previous, scanned = 0.0, scan(source, question.outputs, origins(question.secret), low, high)
     for size in GRIDS:
-        grid = np.union1d(np.linspace(low, high, size), marks[:MOST_STRETCHES])
+        grid = scanned.grid(size)
         posed_on_grid = on_grid(question, grid)
         found = capacity(source, posed_on_grid, shannon)
         gains.append(max(found.leakage.value - previous, 0.0))
@@ -98,7 +69,7 @@ def capacity_between(
         if converged or size >= 33 and not found.leakage.exact or source.exhausted:
             break
     # While each halving of the step gains at most about half of the last, the rest is no more than their sum.
-    settled = len(gains) > 2 and max(gains[-2:]) < wanted and len(marks) <= MOST_STRETCHES
+    settled = len(gains) > 2 and max(gains[-2:]) < wanted and scanned.complete
     leakage = found.leakage
     high = leakage.high + 2 * sum(gains[-2:]) if settled else math.inf
     method = f"a grid of {len(grid)} values"
@@ -108,8 +79,24 @@ def capacity_between(
 
 
 def extremes(source: Source, question: Question) -> Question:
-    """The secret's two ends and its middle. The values farthest apart likely give the largest ratio."""
+    """The secret's ends and its middle, a value in each stretch between thresholds, and each turn."""
     (values,) = draw(source, question.secret, 20_000).matrix(question.secret).T
     ends = np.nan_to_num(bounds(question.secret[0]), neginf=values.min(), posinf=values.max())
     ends += 1e-9 * (ends[::-1] - ends)  # the very ends never occur, and may act like nothing that does
-    return on_grid(question, np.unique([*ends, np.median(values)]))
+    ((node, mask),) = origins(question.secret).items()
+    wide = ends
+    if node.param.family.scipy:  # a threshold may lie beyond the draws
+        law = [np.broadcast_to(parameter.param, node.shape)[mask] for parameter in node.inputs]
+        wide = np.concatenate([node.param.family.call(name, 1e-12, *law) for name in ("ppf", "isf")])
+        ends = np.clip(ends, *wide)
+    marks = [*ends, np.median(values)]
+    if wide[0] < wide[1]:
+        scanned = scan(source, question.outputs, {node: mask}, *wide)
+        stretches = scanned.stretches[~np.isin(scanned.stretches, scanned.thresholds)]
+        turns = scanned.turns[(scanned.turns > ends[0]) & (scanned.turns < ends[1])]
+        marks += (
+            [*stretches, *turns[~np.isin(turns, scanned.thresholds)]]
+            if len(stretches) > 1 or len(turns)
+            else []
+        )
+    return on_grid(question, np.unique(marks[:MOST_COMPARED]))

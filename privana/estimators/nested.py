@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -10,8 +11,17 @@ import numpy as np
 
 from privana.budget import BATCH_VALUES
 from privana.errors import Declined
-from privana.estimators.continuity import BLUR_DRAWS, atoms, bin_edges, binned, is_blurred, is_continuous
-from privana.estimators.counting import MOST_ROWS
+from privana.estimators.continuity import (
+    BLUR_DRAWS,
+    any_soars,
+    atoms,
+    bin_edges,
+    binned,
+    is_blurred,
+    is_continuous,
+)
+from privana.estimators.counting import affordable
+from privana.estimators.exposure import may_show
 from privana.estimators.pooling import grown
 from privana.estimators.problem import Estimator, Problem
 from privana.estimators.quadrature import signals_of, tags_of
@@ -42,6 +52,7 @@ REPLICATES = 16
 TESTS = 16
 """Outputs for each secret at which a noise density is evaluated."""
 MANY_KINDS = 2000
+FEWEST_RUNS = 800
 
 
 class FixedSecret(Estimator):
@@ -57,6 +68,8 @@ class FixedSecret(Estimator):
         if not question.continuous and not _seldom_repeats(problem):
             raise Declined("the secret's values can be counted")
         fixing = _Runs(source, sources, noise.signals + noise.tags if noise else question.outputs)
+        if source.cost(question.outputs).calls and source.pilot(question.outputs, 0.5) < FEWEST_RUNS:
+            raise Declined("the black box is too slow to run many times for each secret")
         first = 256, int(np.clip(2e-4 / (fixing.cost.seconds + bool(noise) * TESTS * 4e-8), 8, 200))
         if noise:
             cost = fixing.cost._replace(traced=fixing.cost.traced + TESTS * 4e-8)
@@ -64,14 +77,24 @@ class FixedSecret(Estimator):
         axis = None
         if is_continuous(source, question.outputs):
             if _reveals(fixing):
-                low = (
-                    math.inf if is_traced(question.outputs) else 0.0
-                )  # a black box may round to very many digits
+                # A black box may round to very many digits.
+                low = math.inf if is_traced(question.outputs) else 0.0
                 return Bracket(math.inf, low, math.inf, "the output repeats the secret", least=0)
             axis = lone_axis(question.outputs, question.secret)
             if axis is None or not fixing.blurs(axis):
                 raise Declined("the continuous output is not one number whose density can be binned")
-        return grown(problem, partial(_counted, fixing, axis), first, fixing.cost, power=1.2, most=MOST_ROWS)
+            if may_show(problem):
+                raise Declined("a path too rare to be drawn may show the secret")
+            if any_soars([axis]):
+                raise Declined("a density soars, which no bins resolve")
+        return grown(
+            problem,
+            partial(_counted, fixing, axis),
+            first,
+            fixing.cost,
+            power=1.2,
+            most=affordable(source, 0),
+        )
 
 
 def _seldom_repeats(problem: Problem) -> bool:
@@ -106,11 +129,13 @@ class _Runs:
     def replicates(self, count: int, runs: int) -> Iterator[Array]:
         """Independent sets of secrets, each with one from every stratum. Time may cut them short."""
         strata, spare = math.ceil(count / REPLICATES), min(runs, 30)
+        started = time.monotonic()
         for done in range(1, REPLICATES + 1):
             secrets = self.secrets(strata * spare)
             order, share = np.argsort(secrets.sum(axis=1)), len(secrets) / strata
             yield secrets[order[((np.arange(strata) + self.source.rng.random(strata)) * share).astype(int)]]
-            if done >= 3 and self.source.exhausted:
+            # The next would take as long as each of these did.
+            if done >= 3 and self.source.budget.left < (time.monotonic() - started) / done:
                 return
 
     def run(self, secrets: Array, runs: int) -> Samples:

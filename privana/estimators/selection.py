@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeVar
@@ -23,6 +24,7 @@ from privana.estimators.exact import (
     known_prior,
     limited,
 )
+from privana.estimators.exposure import ShownSecret
 from privana.estimators.learning import NearestNeighbours, TrainedAttacker
 from privana.estimators.nested import FixedSecret
 from privana.estimators.pooling import SignalPool
@@ -49,10 +51,14 @@ def average(problem: Problem) -> Bracket:
     source, asked, goal = problem.source, problem.question, problem.goal
     problem = replace(problem, question=simplest(source, asked, band=goal.information))
     found, answered = None, False
-    wanted = (estimator for estimator in _candidates(problem) if estimator.tightens or not answered)
+    wanted = (
+        estimator
+        for estimator in _candidates(problem)
+        if not answered or (estimator.tightens and not source.budget.with_grace().expired)
+    )
     with _refusing():
         for estimator, bracket in _decision(problem, "the average").answers(
-            wanted, lambda e: e.average(problem)
+            wanted, lambda e: _sound(e.average(problem))
         ):
             found = bracket if found is None else found.cut(bracket)
             answered = not (estimator.final and bracket.bound == "upper")
@@ -77,6 +83,7 @@ ESTIMATORS: tuple[Estimator, ...] = (
     Independence(),
     TextbookEntropy(),
     ExactJoint(),
+    ShownSecret(),
     Quadrature(),
     NoisyPosterior(),
     RecordCounts(),
@@ -91,6 +98,12 @@ ESTIMATORS: tuple[Estimator, ...] = (
     NearestNeighbours(),
     TrainedAttacker(),
 )
+
+
+def _sound(bracket: Bracket) -> Bracket:
+    if any(map(math.isnan, (bracket.value, bracket.low, bracket.high, bracket.stderr))):
+        raise Declined("the values are too large or too small for its arithmetic")
+    return bracket
 
 
 def _candidates(problem: Problem) -> list[Estimator]:

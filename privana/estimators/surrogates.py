@@ -83,7 +83,7 @@ def stepwise(source: Source, question: Question, scanned: Sequence[Node], second
     inputs = [node for node in ancestors(question.outputs) if node.op == "random"]
     changes = {}
     for node in [node for node in scanned if node in inputs and fixed_law(node)][:MOST_SCANS]:
-        if node.param.family is not CATEGORICAL:
+        if node.param.family is not CATEGORICAL and source.pilot(question.outputs, 0.5) > 16 * MOST_BANDS:
             values = np.sort(Plan([node]).run(1 + 40_000 // node.size, source.rng)[0].ravel())
             distinct = len(np.unique(values))
             edges = _steps(source, question.outputs, inputs, node, values, seconds) if distinct > 6 else None

@@ -80,7 +80,9 @@ class Call(Protocol):
     noisy: bool
     """True if it may draw noise that the graph cannot see. Each run is then a fresh draw."""
     seconds: float
-    """The measured cost of one draw."""
+    """The cost of one draw, rounded so that it is the same on every run."""
+    measured: float
+    """The seconds that one draw really took."""
 
     def run(
         self, arguments: Sequence[Array], draws: int, rng: np.random.Generator, cores: int

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -20,10 +21,10 @@ from privana.engines.decision import Decision
 from privana.engines.request import Request
 from privana.engines.sampling import Sampling, inexact
 from privana.engines.selection import Selection, Task
-from privana.errors import Declined, InferenceError, SpecificationError
+from privana.errors import Declined, InferenceError, SpecificationError, TooLarge
 from privana.estimate import Estimate
 from privana.graph.cost import Cost
-from privana.graph.node import Node
+from privana.graph.node import Node, ancestors
 from privana.graph.plan import Plan
 from privana.inference.progress import interruptible
 from privana.inference.settings import Options, Settings
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 K = TypeVar("K")
 T = TypeVar("T")
 
+BLACK_BOX = "a black box may hide rare behaviour"
 _ROW_SECONDS = 3e-7
 """What a query spends on each draw, besides making it."""
 
@@ -58,6 +60,8 @@ class Source:
     output_name: str
     complete: bool
     """Whether the variables' layouts allow all that can happen, and not just what a black box has shown."""
+    has_graph = False
+    """Whether the steps from the priors to the output can be read."""
     decisions: list[Decision]
     """Which engine or estimator answered each request, and why the others did not."""
 
@@ -119,8 +123,19 @@ class Source:
         """Of making and using one draw."""
         return Cost(_ROW_SECONDS, 0.0, 0)
 
+    def pilot(self, targets: Sequence[Node], share: float = 0.1) -> float:
+        """The draws for which black boxes leave time, in a share of what is left."""
+        return self.budget.calls(_timed(targets), share)
+
+
+def _timed(nodes: Sequence[Node]) -> float:
+    """The seconds that the black boxes of one draw really took. Their cost is rounded, to be steady."""
+    return sum(node.param.measured for node in ancestors(nodes) if node.op == "blackbox")
+
 
 class ProgramSource(Source):
+    has_graph = True
+
     def __init__(self, model: Model, conditions: tuple[Node, ...], settings: Settings, budget: Budget):
         self.scope = self.model = model
         self._conditions, self.settings, self.budget = conditions, settings, budget
@@ -179,7 +194,14 @@ class ProgramSource(Source):
             request = Request(tuple(targets), self.conditions)
             return Selection(method, self.budget, self.decisions).sampling(request, self.rng.spawn(1)[0])
 
-        return _recent(self._samplings, tuple(targets), start).batches(count, self.budget)
+        sampling, seconds = _recent(self._samplings, tuple(targets), start), _timed(targets)
+        while count > 0:
+            # A slow black box is asked for no more than fits in the time that is left.
+            size = math.ceil(min(count, self.budget.calls(seconds, 0.5)))
+            for batch in sampling.batches(size, self.budget):
+                count -= batch.count
+                yield batch
+            count = 0 if self.budget.expired else count
 
     def cost(self, targets: Sequence[Node]) -> Cost:
         request = Request(tuple(targets), self.conditions)
@@ -223,7 +245,9 @@ def ask(source: Any, work: Callable[[Source], T], options: Options, worst_case: 
     budget = Budget(settings.time_limit, settings.cores)
     if isinstance(source, Program):
         return analyse_closely(
-            source, lambda model: work(ProgramSource(model, model.conditions, settings, budget)), worst_case
+            source,
+            lambda model: _done(work, ProgramSource(model, model.conditions, settings, budget)),
+            worst_case,
         )
     from privana.inference.stored import Stored  # it brings in pandas, which a program may not need
 
@@ -235,5 +259,22 @@ def ask(source: Any, work: Callable[[Source], T], options: Options, worst_case: 
             "A trace has been sampled already. Pass method= to infer, or ask the program."
         )
     return analyse_draws(
-        stored.variables, stored, lambda scope: work(TraceSource(scope, stored, settings, budget))
+        stored.variables, stored, lambda scope: _done(work, TraceSource(scope, stored, settings, budget))
     )
+
+
+def _done(work: Callable[[Source], T], source: Source) -> T:
+    try:
+        found = work(source)
+    except MemoryError:  # other processes may have taken what was there at the start
+        raise TooLarge("The memory ran out. Ask about less at once, or for a larger tolerance.") from None
+    return noted(source, found)
+
+
+def noted(source: Source, result: T) -> T:
+    """A sampled result, saying so if it rests on code that could only be run."""
+    found: Any = result
+    sampled = is_dataclass(found) and {"method", "exact"} <= vars(found).keys() and not vars(found)["exact"]
+    if sampled and any(code.black_boxes for code in source.scope.lifted):
+        found = replace(found, method=f"{found.method}; {BLACK_BOX}")
+    return cast(T, found)

@@ -134,7 +134,7 @@ class BlackBox:
     def __init__(self, job: Job, found: Reach, seconds: float, measured: float):
         self.name = getattr(job.call.function, "__name__", "function")
         self.noisy, self.layout = job.noisy, job.layout
-        self.seconds = seconds
+        self.seconds, self.measured = seconds, measured
         self._workers = Workers(job, found.modules, measured)
 
     def run(

@@ -41,7 +41,7 @@ class Noise:
             return np.asarray(-self._times(2) - cdist(outputs, signals, "cityblock"))
         with np.errstate(all="ignore"):
             terms = (law.logpdf(outputs[:, i, None] - signals[:, i]) for i, law in enumerate(self.laws))
-            return np.asarray(sum(terms))
+            return np.asarray(sum(np.minimum(term, 700.0) for term in terms))
 
     def _times(self, factor: float) -> float:
         return len(self.laws) * math.log(factor)

@@ -86,11 +86,15 @@ def noisy_densities(
 ) -> Densities:
     """From signals (secrets by runs by coordinates) and their tags, and a pool of independent ones."""
     secrets, runs, _ = signals.shape
-    outputs = signals[:, :tests] + noise.sample(secrets * tests, rng).reshape(secrets, tests, -1)
+    added = noise.sample(secrets * tests, rng)
+    exact = noise.log_density(added, np.zeros((1, added.shape[1]))).reshape(secrets, tests)
+    added = added.reshape(secrets, tests, -1)
     own, same, others = np.empty((3, secrets, tests))
     tagged = (pool[1] != tags[0, 0]).any() or (tags != tags[0, 0]).any()
     for i in range(secrets):
-        kernel = noise.log_density(outputs[i], np.concatenate([signals[i], pool[0]]))
+        near = np.concatenate([signals[i], pool[0]]) - signals[i, 0]  # or tiny noise would be rounded away
+        kernel = noise.log_density(near[:tests] + added[i], near)
+        np.fill_diagonal(kernel, exact[i])
         if tagged:
             kernel[tags[i, :tests, None] != np.r_[tags[i], pool[1]]] = -np.inf
         kernel -= kernel.max(axis=1, keepdims=True)

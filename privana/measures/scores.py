@@ -173,6 +173,8 @@ class Gain(Score):
 
     matrix: Array
     """Actions by secrets."""
+    extent: tuple[float, float] = (math.inf, -math.inf)
+    """The least and greatest gain, counting the secrets that have no column here."""
 
     def earned(self, cells: Pairs, weights: Array, prior: Array, caution: float = 0.0) -> Array:
         gains = self.matrix[:, : len(prior)].T
@@ -188,7 +190,7 @@ class Gain(Score):
         return float(self.matrix.max(axis=0) @ prior)
 
     def limits(self, secrets: float = math.inf) -> tuple[float, float]:
-        return float(self.matrix.min()), float(self.matrix.max())
+        return min(float(self.matrix.min()), self.extent[0]), max(float(self.matrix.max()), self.extent[1])
 
 
 def entropy(probability: Array) -> float:

@@ -20,7 +20,7 @@ from privana.graph.node import Array, Node
 from privana.inference.settings import Options
 from privana.inference.source import Source, ask
 from privana.joint import Draws, Gaussian, Joint, Table
-from privana.queries.moments import MEAN_TOLERANCE, PROBABILITY_TOLERANCE, checked_finite
+from privana.queries.moments import MEAN_TOLERANCE, PROBABILITY_TOLERANCE, cautious_mean, checked_finite
 from privana.queries.outcomes import Outcomes, collect
 from privana.spec.expressions import Expression, describe
 from privana.values.equality import equal_key
@@ -86,7 +86,7 @@ def belief(source: Any, secret: Expression | Sequence[Expression], **options: Un
             return _by_element(sources, value, text)
         joints = [_joint(opened, value) for opened in sources]
         if isinstance(value.layout, Tensor) and any(map(_spread_out, joints)):
-            rows, curves = zip(*(_summary(joint, value.nodes[0], text) for joint in joints))
+            rows, curves = zip(*(_summary(*pair, value.nodes[0], text) for pair in zip(sources, joints)))
             index = pd.Index(["mean", "sd", *(f"{level:.1%}".replace(".0", "") for level in _LEVELS)])
             return _assemble(
                 text, "summary", index, rows, joints, {"prior": curves[0], "posterior": curves[-1]}
@@ -158,7 +158,7 @@ def _spread_out(joint: Joint) -> bool:
     return isinstance(joint, Gaussian)
 
 
-def _summary(joint: Joint, node: Node, text: str) -> tuple[Array, Array]:
+def _summary(source: Source, joint: Joint, node: Node, text: str) -> tuple[Array, Array]:
     """The mean, standard deviation and quantiles above the ends of their intervals, and a curve to plot."""
     levels = np.r_[_LEVELS, _CURVE]
     if isinstance(joint, Gaussian):
@@ -172,9 +172,10 @@ def _summary(joint: Joint, node: Node, text: str) -> tuple[Array, Array]:
     def quantile(level: Any) -> Any:
         return numbers[order].take(np.cumsum(weights).searchsorted(np.asarray(level) - 1e-12), mode="clip")
 
-    average = outcomes.mean(numbers, bounds(node))
-    variance = outcomes.mean((numbers - average.value) ** 2, (0.0, math.inf if np.ptp(numbers) else 0.0))
-    rows = [(average.value, *average.interval), np.sqrt([variance.value, *variance.interval])]
+    average = outcomes.mean(numbers, cautious_mean(source, node))
+    unit = float(np.ptp(numbers))  # in which no square overflows
+    variance = outcomes.mean(((numbers - average.value) / (unit or 1)) ** 2, (0.0, math.inf if unit else 0.0))
+    rows = [(average.value, *average.interval), unit * np.sqrt([variance.value, *variance.interval])]
     for level, cut in zip(_LEVELS, quantile(_LEVELS)):  # Woodruff's interval: that of a share, read back
         reach = outcomes.chance(numbers <= cut).half_width
         rows.append((cut, *quantile([level - reach, level + reach])))
@@ -235,14 +236,13 @@ def _by_element(sources: Sequence[Source], value: Value, text: str) -> Belief:
 
 def _elements(source: Source, node: Node, labels: int, text: str) -> tuple[Array, Joint]:
     """The mean of each element, or the chance of each of its labels."""
+    cautious = cautious_mean(source, node)
 
     def row(outcomes: Outcomes, column: Array) -> Array:
         if labels:
             return np.array(outcomes.frequencies(column, labels))
         bit = node.dtype.kind != "f" and bounds(node) == (0, 1)
-        mean = (
-            outcomes.chance(column > 0) if bit else outcomes.mean(checked_finite(column, text), bounds(node))
-        )
+        mean = outcomes.chance(column > 0) if bit else outcomes.mean(checked_finite(column, text), cautious)
         return np.array([mean.value, *mean.interval])[:, None]
 
     with source.exact_if_possible():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, Unpack
@@ -13,8 +14,10 @@ from privana.errors import SpecificationError
 from privana.estimate import UNBOUNDED, Estimate, Tally
 from privana.estimators.refinement import Look, until_precise
 from privana.graph.analysis.bounds import bounds
+from privana.graph.analysis.extent import extent, has_switch
 from privana.graph.cost import Cost
-from privana.graph.node import Array, Node
+from privana.graph.node import Array, Node, ancestors
+from privana.graph.plan import Plan
 from privana.inference.settings import Options
 from privana.inference.source import Source, ask
 from privana.spec.expressions import Expression, describe
@@ -83,6 +86,8 @@ def mean_shortfall(tally: Tally, estimate: Estimate, tolerance: float | None) ->
     ratio = estimate.half_width / (tolerance or MEAN_TOLERANCE * tally.deviation)
     if ratio == math.inf and tally.groups > 1e6:  # the tail is truly heavy, and more draws will not bound it
         ratio = 0.0
+    if tally.groups > 4e6 and ratio > 10:  # nor will they meet a value that is so rare
+        ratio = 0.0
     return ratio, ratio
 
 
@@ -91,11 +96,43 @@ def mean_of(source: Source, quantity: Node, text: str) -> Estimate:
         return probability_of(source, quantity)
     with source.exact_if_possible():
         return source.mean(quantity)
-    limits, tolerance = bounds(quantity), source.settings.tolerance
-    tally = _tallied(
-        source, quantity, lambda tally: mean_shortfall(tally, tally.mean(limits), tolerance), text
-    )
-    return tally.mean(_reach(source, quantity, tally.mean().value) if tally.constant else limits)
+    tolerance = source.settings.tolerance
+    mean = cautious_mean(source, quantity)
+    tally = _tallied(source, quantity, lambda tally: mean_shortfall(tally, mean(tally), tolerance), text)
+    return tally.mean(_reach(source, quantity, tally.mean().value)) if tally.constant else mean(tally)
+
+
+def cautious_mean(source: Source, quantity: Node) -> Callable[[Tally], Estimate]:
+    """A mean from draws, with room for a large value that the graph can give and the draws missed."""
+    limits, far = bounds(quantity), functools.cache(lambda: extent_of(source, quantity))
+
+    def mean(tally: Tally) -> Estimate:
+        plain = tally.mean(limits)
+        if tally.constant or not source.has_graph:
+            return plain
+        safe = tally.mean(limits, limits)  # where the bounds cost little, nothing sharper is needed
+        return safe if safe.half_width < 1.25 * plain.half_width else tally.mean(limits, far())
+
+    return mean
+
+
+def extent_of(source: Source, quantity: Node) -> tuple[float, float] | None:
+    """The range of a number over all its branches and discrete values, if it has any."""
+    if not has_switch(quantity):
+        return None
+    given = {node for node in ancestors([quantity]) if node.op in ("random", "part", "input")}
+    steps = [node for node in ancestors([quantity]) if node.op != "const"]
+    steps = [node for node in steps if node.op != "blackbox" and node.dtype != object]
+    leaves = [node for node in steps if node in given]
+    count = min(np.clip(2e6 / sum(node.size for node in steps), 8, 1000), source.pilot(leaves))
+    count = min(count, 64) if source.cost(leaves).calls else count
+    first = next(source.batches(leaves, count), None) if leaves else None
+    if first is None:
+        return None
+    rows = slice(None, None, max(first.count // int(count), 1))
+    values = {node: drawn[rows] for node, drawn in zip(leaves, first.values)}
+    found = Plan(steps, given=leaves).run(len(values[leaves[0]]), source.rng, values)
+    return extent(quantity, dict(zip(steps, found)))
 
 
 def checked_finite(values: Array, text: str) -> Array:

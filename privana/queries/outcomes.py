@@ -33,10 +33,14 @@ class Outcomes:
             return self.joint.chance(rows)
         return Tally().add(rows, self.joint.groups, self.joint.method).proportion()
 
-    def mean(self, numbers: Array, bounds: tuple[float, float] = UNBOUNDED) -> Estimate:
+    def mean(
+        self, numbers: Array, bounds: tuple[float, float] | Callable[[Tally], Estimate] = UNBOUNDED
+    ) -> Estimate:
+        """``bounds`` are those of the numbers, or a way from their tally to their mean."""
         if isinstance(self.joint, Table):
             return Estimate.exactly(numbers @ self.joint.probability, self.joint.method)
-        return Tally().add(numbers, self.joint.groups, self.joint.method).mean(bounds)
+        tally = Tally().add(numbers, self.joint.groups, self.joint.method)
+        return bounds(tally) if callable(bounds) else tally.mean(bounds)
 
     def frequencies(self, codes: Array, length: int) -> tuple[Array, Array, Array]:
         """The probability of each code below ``length``, and the two ends of its interval."""

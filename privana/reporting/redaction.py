@@ -7,12 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from privana.errors import ProgramError
+import numpy as np
+
+from privana.errors import Declined, InferenceError, ProgramError
 from privana.estimate import Estimate
+from privana.estimators.samples import Fingerprints
 from privana.graph.analysis.dependence import Dependence
-from privana.graph.node import Node
+from privana.graph.analysis.support import uniform
+from privana.graph.kernels import kernel_of
+from privana.graph.node import Array, Node, ancestors
 from privana.inference.settings import Options
+from privana.inference.source import ProgramSource
 from privana.lifting.model import analyse
+from privana.measures.scores import dense
 from privana.queries.belief import belief
 from privana.queries.leakage.question import Secret
 from privana.reporting.study import Subject, entry, limited
@@ -52,6 +59,50 @@ def rarity(program: Program, secret: Secret, nodes: Sequence[Node]) -> float:
     drawn = sum(read[node].sum() / size for node, size in pools if node in read)
     pinned = max((1 / size for node, size in pools if node.op == "const"), default=0.0)
     return FEWEST_PEOPLE * float(drawn + pinned)
+
+
+def singles_out(source: ProgramSource) -> bool:
+    """Whether what is assumed or given may narrow some record down to too few real rows."""
+    pools = [pool for records in records_of(source.model.program) for pool in records.source.pools]
+    steps = ancestors(source.conditions)
+    for draw, size in pools:
+        if draw.op == "const" or draw not in steps:
+            continue
+        people = size * draw.inputs[0].param.ravel()  # behind each distinct row
+        kinds = _kinds(draw, steps, source.conditions)
+        if np.bincount(kinds, people).min() >= FEWEST_PEOPLE:
+            continue
+        try:
+            tables = source.changed(method="auto").marginals(draw)
+        except (Declined, InferenceError):
+            return True
+        assert isinstance(tables, list)
+        for table in {id(table): table for table in tables}.values():
+            if (table.probability / people[table.values[0].ravel()]).max() > (1 + 1e-9) / FEWEST_PEOPLE:
+                return True
+    return False
+
+
+def _kinds(draw: Node, steps: Sequence[Node], conditions: Sequence[Node]) -> Array:
+    """A code for each distinct row, shared by those that the conditions cannot tell apart."""
+    rows = np.arange(draw.inputs[0].size)
+    tables, read = {draw: rows}, set(conditions)
+    for node in steps:
+        known = [tables[x] for x in node.inputs if x in tables]
+        others = [uniform(x) for x in node.inputs if x not in tables]
+        if not known:
+            continue
+        if node.op == "gather" or (node.op == "concat" and all(table is known[0] for table in known)):
+            tables[node] = known[0]
+        elif (
+            node.op in ("lookup", "bucket", "map") and len(known) == 1 and all(x is not None for x in others)
+        ):
+            with np.errstate(all="ignore"):
+                tables[node] = kernel_of(node)(*(tables.get(x, uniform(x)) for x in node.inputs))
+        else:
+            read.update(node.inputs)
+    columns = [tables[node][:, None] for node in read if node in tables]
+    return dense(Fingerprints().of_columns([np.empty((len(rows), 0)), *columns]))
 
 
 def _variables(program: Program, secret: Secret) -> set[str]:

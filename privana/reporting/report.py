@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import html
+import math
 import os
 import reprlib
 import textwrap
@@ -176,9 +177,11 @@ def _opened(source: Source, named: Mapping[str, Secret]) -> tuple[tuple[Lifted, 
     """Lift everything once before any time is spent, so that a mistake is raised and not reported."""
     assert isinstance(source, ProgramSource)
     lifted, subjects = tuple(source.model.lifted), []
+    singled_out = redaction.singles_out(source)
     for name, secret in named.items():
         question = posed(source.before(), secret, None, "report")
         assert question.named is not None
         rare = redaction.rarity(source.model.program, secret, question.named.nodes)
+        rare = math.inf if rare and singled_out else rare
         subjects.append(Subject(name, secret, question.continuous, rare))
     return lifted, tuple(subjects)

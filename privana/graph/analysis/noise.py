@@ -49,7 +49,7 @@ def as_one_draw(node: Node, uses: Mapping[Node, int]) -> Node | None:
 
 
 def without_null_noise(roots: Sequence[Node], kept: Container[Node]) -> list[Node]:
-    """The roots with each draw whose scale is 0 replaced by the one value that it gives, unless it is ``kept``."""
+    """The roots with each draw of scale 0 replaced by its one value, unless the draw is ``kept``."""
     changes = {}
     for node in ancestors(roots):
         if node.op == "random" and node not in kept and node.inputs and node.inputs[-1].op == "const":

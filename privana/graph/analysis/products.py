@@ -27,7 +27,7 @@ _NEVER = 1e-15
 
 @dataclass(frozen=True)
 class _Logarithm:
-    """The law of ``log(offset + slope * x)``, with the methods of a frozen SciPy one. The slope is positive."""
+    """The law of ``log(offset + slope * x)`` for a positive slope, with a frozen SciPy law's methods."""
 
     law: Any
     offset: float
@@ -75,6 +75,7 @@ def split_product(outputs: Sequence[Node], others: Sequence[Node]) -> Split | No
         for factor, rest, power in _factors(node):
             signal = build.gather(rest, index)
             if found := _noise(factor, index, [*beside, signal]):
+                scales += [power * scale for _, scale in found]
                 break
         else:
             return None
@@ -82,7 +83,6 @@ def split_product(outputs: Sequence[Node], others: Sequence[Node]) -> Split | No
         signals.append(build.apply("log", build.apply("absolute", build.cast(signal, float))))
         tags += [build.apply("less", signal, 0)] if bounds(signal)[0] < 0 else []
         laws += [law for law, _ in found]
-        scales += [power * scale for _, scale in found]
     return Split(tuple(signals), tuple(tags), np.diag(1 / np.array(scales)), tuple(laws))
 
 
@@ -99,7 +99,7 @@ def _factors(node: Node, depth: int = 3) -> Iterator[tuple[Node, Node, int]]:
 
 
 def _noise(factor: Node, index: Array, others: Sequence[Node]) -> list[tuple[Any, float]] | None:
-    """The law and the scale of each element's logarithm, if each is made of one draw that nothing else reads."""
+    """The law and the scale of each element's logarithm, if each has one draw that nothing else reads."""
     exponential = factor.applies("exp")
     try:
         form = linear_form([build.gather(factor.inputs[0] if exponential else factor, index)])

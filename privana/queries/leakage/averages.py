@@ -21,7 +21,7 @@ from privana.inference.source import Source, ask
 from privana.measures.bracket import Bracket, summed
 from privana.measures.scores import FewGuesses, OneGuess
 from privana.queries.leakage.gains import gain_goal
-from privana.queries.leakage.question import Secret, posed, require_discrete
+from privana.queries.leakage.question import Secret, guarded, posed, require_discrete
 
 
 def mutual_information(
@@ -33,9 +33,10 @@ def mutual_information(
     """
 
     def work(source: Source) -> Estimate:
-        parts = parts_of(source, posed(source, secret, of, "mutual_information"))
+        parts = parts_of(source, question := posed(source, secret, of, "mutual_information"))
         goal = information_goal(source).tightened(len(parts) ** -0.5)
-        return summed([selection.average(Problem(source, part, goal)) for part in parts]).estimate()
+        found = summed([selection.average(Problem(source, part, goal)) for part in parts])
+        return guarded(source, question, found.estimate())
 
     return ask(source, work, options)
 
@@ -98,8 +99,9 @@ def min_entropy_leakage(
         return total.within(0.0, math.log2(question.kinds))
 
     def work(source: Source) -> Estimate:
-        parts = parts_of(source, _guessing(source, secret, of, "min_entropy_leakage"))
-        return summed([leakage(source, part, 1 / len(parts)) for part in parts]).estimate()
+        parts = parts_of(source, question := _guessing(source, secret, of, "min_entropy_leakage"))
+        found = summed([leakage(source, part, 1 / len(parts)) for part in parts])
+        return guarded(source, question, found.estimate())
 
     return ask(source, work, options)
 

@@ -26,7 +26,7 @@ from privana.inference.settings import Options
 from privana.inference.source import Source, ask
 from privana.measures import ratios
 from privana.measures.bracket import Bracket, summed
-from privana.queries.leakage.question import Secret, posed, require_discrete
+from privana.queries.leakage.question import Secret, guarded, posed, require_discrete
 from privana.spec.expressions import describe
 from privana.values.equality import is_number, is_pandas
 from privana.values.layouts import Value, objects
@@ -45,8 +45,10 @@ def epsilon(source: Any, secret: Secret, *, of: Secret | None = None, **options:
     """
 
     def work(source: Source) -> Estimate:
-        parts = parts_of(source, posed(source, secret, of, "epsilon"))
-        return summed([_epsilon(source, part, secret) for part in parts]).estimate()
+        parts = parts_of(source, question := posed(source, secret, of, "epsilon"))
+        return guarded(
+            source, question, summed([_epsilon(source, part, secret) for part in parts]).estimate()
+        )
 
     return ask(source, work, options, worst_case=True)
 
@@ -59,7 +61,7 @@ def _epsilon(source: Source, question: Question, secret: Secret) -> Bracket:
             return (
                 found
                 if found.value == math.inf
-                else ratios.at_least(found.value, "three values of the secret")
+                else ratios.at_least(found.value, "some values of the secret")
             )
         require_discrete(question, secret, "epsilon")
     return selection.first(source, question, "epsilon", lambda estimator, problem: estimator.epsilon(problem))

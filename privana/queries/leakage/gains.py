@@ -17,16 +17,20 @@ from privana.estimators.samples import (
     Samples,
     draw,
 )
+from privana.graph import build
 from privana.graph.node import Array
 from privana.inference.source import Source
 from privana.measures.counting import lonely_share
 from privana.measures.scores import Gain
 from privana.queries.leakage.question import Secret, require_discrete
+from privana.queries.moments import extent_of
 from privana.values.canonical import canonical
 from privana.values.equality import equal_key, is_pandas
+from privana.values.layouts import Value
 from privana.values.written import by_value
 
 MOST_GAINS = 4_000_000
+MOST_TRACED = 32
 
 
 def gain_goal(
@@ -69,11 +73,34 @@ def gain_goal(
                 columns[equal_key(value)] = column_of(value)
         return np.column_stack([columns[equal_key(value)] for value in secrets])
 
-    def score_for(examples: Samples) -> Gain:
-        return Gain(matrix(examples.decoded(named)))
+    table = matrix(values)
+    ends = [table.min(), table.max()]
+    if not prior and source.has_graph:
+        ends += _unseen_gains(source, named, gain, guesses or values, bool(guesses))
 
-    tolerance = source.settings.tolerance or 0.02 * float(np.ptp(matrix(values))) or 0.02
+    def score_for(examples: Samples) -> Gain:
+        return Gain(matrix(examples.decoded(named)), (float(min(ends)), float(max(ends))))
+
+    tolerance = source.settings.tolerance or 0.02 * float(np.ptp(table)) or 0.02
     return question, Goal(score_for, lambda _: tolerance)
+
+
+def _unseen_gains(source: Source, secret: Value, gain: Any, guesses: list[Any], listed: bool) -> list[float]:
+    """The extent of the gains, over values of the secret that were never drawn too."""
+    if not callable(gain):
+        return [_numbers(gain).min(), _numbers(gain).max()]
+    some = guesses[:: -max(len(guesses) // MOST_TRACED, 1)]
+
+    def gains(value: Any) -> list[Any]:
+        return [gain(guess, value) for guess in (some if listed else [*some, value])]
+
+    nodes = [
+        node
+        for node in by_value(source.scope.apply(gains, secret, text="gain")).nodes
+        if node.dtype != object
+    ]
+    found = extent_of(source, build.concat(nodes)) if nodes else None
+    return list(found) if found and found[0] <= found[1] else []
 
 
 def _numbers(gains: Any) -> Array:

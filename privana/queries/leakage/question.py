@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
-from privana.errors import SpecificationError
+import numpy as np
+
+from privana.errors import Declined, SpecificationError
+from privana.estimate import Estimate
 from privana.estimators.continuity import is_continuous
 from privana.estimators.problem import Question
+from privana.estimators.samples import Samples, draw, targets_of
+from privana.graph.analysis.continuity import Continuity
 from privana.inference.source import Source
+from privana.joint import Table
 from privana.spec.expressions import Expression, describe
 from privana.values.canonical import canonical
 from privana.values.written import by_value
@@ -38,3 +46,26 @@ def require_discrete(question: Question, secret: Secret, query: str) -> None:
             f"{query} needs a secret with separate values, but {describe(secret)!r} is continuous. "
             f"Band it, as in '{text} // 10' or '{text} > 50'."
         )
+
+
+def guarded(source: Source, question: Question, leakage: Estimate) -> Estimate:
+    """The leakage, marked if it is nothing only because the prior leaves the secret one value."""
+    if leakage.interval[0] > 1e-9 or not source.has_graph:
+        return leakage
+    return replace(leakage, vacuous=_is_fixed(source.before() if source.observed else source, question))
+
+
+def _is_fixed(source: Source, question: Question) -> bool:
+    nodes = targets_of(question.secret)
+    if not nodes:
+        return True
+    with contextlib.suppress(Declined):
+        joint = source.changed(method="auto").joint(nodes)
+        if isinstance(joint, Table):
+            return not joint.truncated and not Samples.of(nodes, joint).codes(nodes).any()
+        return bool(np.all(np.linalg.norm(joint.root, axis=0) <= 1e-9 * np.abs(joint.mean)))
+    # A number with a density repeats itself only where an assumption fixes it.
+    if source.conditions and Continuity(nodes).certain.issuperset(nodes):
+        samples = draw(source, nodes, 16)
+        return samples.count > 1 and not samples.codes(nodes).any()
+    return False

@@ -18,7 +18,7 @@ from privana.estimators.rewrites import (
 from privana.inference.settings import Options
 from privana.inference.source import Source, ask
 from privana.measures.bracket import summed
-from privana.queries.leakage.question import Secret, posed
+from privana.queries.leakage.question import Secret, guarded, posed
 from privana.values.canonical import canonical
 
 
@@ -50,10 +50,14 @@ def kl_divergence(source: Any, secret: Secret, **options: Unpack[Options]) -> Es
     def work(source: Source) -> Estimate:
         nodes = tuple(canonical(source.scope.express(secret), written=False))
         if not source.observed or not nodes:
-            return Estimate.exactly(0.0, "nothing was given" if nodes else "constant")
-        question = Question(nodes, (), is_continuous(source.before(), nodes))
-        question = simplest(source, question, band=True)
+            return (
+                Estimate.exactly(0.0, "nothing was given")
+                if nodes
+                else replace(Estimate.exactly(0.0, "constant"), vacuous=source.has_graph)
+            )
+        asked = Question(nodes, (), is_continuous(source.before(), nodes))
+        question = simplest(source, asked, band=True)
         found = selection.first(source, question, "the divergence", lambda e, problem: e.divergence(problem))
-        return found.within(0.0, math.inf).estimate()
+        return guarded(source, asked, found.within(0.0, math.inf).estimate())
 
     return ask(source, work, options)
