@@ -25,6 +25,10 @@ class TooLarge(InferenceError):
     """A stated limit would be passed. Raised before the memory is taken."""
 
 
+class OutOfTime(InferenceError):
+    """The time limit passed before there was any answer."""
+
+
 class NotFound(InferenceError):
     """No draw met the observations, which does not prove that none can."""
 

@@ -8,7 +8,7 @@ import math
 from privana.errors import Declined
 from privana.estimators.problem import Estimator, Problem
 from privana.estimators.samples import draw
-from privana.graph.analysis.continuity import Continuity
+from privana.graph.analysis.continuity import Continuity, is_traced
 from privana.graph.analysis.exposure import exposure
 from privana.graph.analysis.sources import independent_sources
 from privana.graph.node import Node, ancestors
@@ -42,6 +42,15 @@ def may_show(problem: Problem) -> bool:
     """Whether the graph leaves open that some path shows the secret."""
     sources = independent_sources(problem.question.secret)
     return not sources or _exact_chance(problem, exposure(problem.question.outputs, sources).event) != 0
+
+
+def never_shows(problem: Problem) -> bool:
+    """Whether the graph rules that out, so that draws which repeat the secret only rounded the noise away."""
+    source, outputs = problem.source, problem.question.outputs
+    if problem.noise or not source.has_graph:
+        return bool(problem.noise)
+    lone = sum(node.size for node in outputs) == 1 and is_traced(outputs)
+    return lone and not _has_equality(source.conditions) and not may_show(problem)
 
 
 def _exact_chance(problem: Problem, event: Node) -> float | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -57,17 +58,21 @@ def capacity_between(
         posed_on_grid = on_grid(question, np.arange(math.ceil(low), math.floor(high) + 1))
         return posed_on_grid, capacity(source, posed_on_grid, shannon)
     gains: list[float] = []
-    previous, scanned = 0.0, scan(source, question.outputs, origins(question.secret), low, high)
+    scanned, found = scan(source, question.outputs, origins(question.secret), low, high), None
     for size in GRIDS:
-        grid = scanned.grid(size)
-        posed_on_grid = on_grid(question, grid)
-        found = capacity(source, posed_on_grid, shannon)
+        started, finer = time.monotonic(), scanned.grid(size)
+        better = capacity(source, posed := on_grid(question, finer), shannon)
+        previous = found.leakage.value if found else 0.0
+        if found and found.leakage.exact and not better.leakage.exact and better.leakage.value < previous:
+            break  # the grid has outgrown the exact methods
+        grid, posed_on_grid, found = finer, posed, better
         gains.append(max(found.leakage.value - previous, 0.0))
-        previous = found.leakage.value
         wanted = information_goal(source).wanted(found.leakage)
         converged = size >= 65 and max(gains[-2:]) < wanted / 8
-        if converged or size >= 33 and not found.leakage.exact or source.exhausted:
+        late = source.budget.left < 2 * (time.monotonic() - started)
+        if converged or size >= 33 and not found.leakage.exact or late:
             break
+    assert found is not None
     # While each halving of the step gains at most about half of the last, the rest is no more than their sum.
     settled = len(gains) > 2 and max(gains[-2:]) < wanted and scanned.complete
     leakage = found.leakage

@@ -10,6 +10,7 @@ import numpy as np
 from privana.errors import SpecificationError
 from privana.estimators.continuity import bin_edges, is_continuous
 from privana.estimators.counting import affordable
+from privana.estimators.exposure import never_shows
 from privana.estimators.problem import Estimator, Problem
 from privana.estimators.samples import (
     Features,
@@ -41,7 +42,10 @@ class TrainedAttacker(Estimator):
             score = goal.score_for(samples.examples(secrets))
             return learning.learnt_score(score, features, secrets, samples.groups, source.rng, source.budget)
         values = Features(question.secret).of(samples)
-        bound = learning.learnt_information(features, values, samples.groups, source.rng, source.budget)
+        finite = never_shows(problem)
+        bound = learning.learnt_information(
+            features, values, samples.groups, source.rng, source.budget, finite
+        )
         if bound.low == math.inf:
             return bound
         # Counting bands of the secret needs no order among the outputs, and so serves labels and hashes.

@@ -21,7 +21,7 @@ from privana.estimators.continuity import (
     is_continuous,
 )
 from privana.estimators.counting import affordable
-from privana.estimators.exposure import may_show
+from privana.estimators.exposure import may_show, never_shows
 from privana.estimators.pooling import grown
 from privana.estimators.problem import Estimator, Problem
 from privana.estimators.quadrature import signals_of, tags_of
@@ -77,6 +77,8 @@ class FixedSecret(Estimator):
         axis = None
         if is_continuous(source, question.outputs):
             if _reveals(fixing):
+                if never_shows(problem):
+                    raise Declined("the noise is often too small for floats to hold")
                 # A black box may round to very many digits.
                 low = math.inf if is_traced(question.outputs) else 0.0
                 return Bracket(math.inf, low, math.inf, "the output repeats the secret", least=0)

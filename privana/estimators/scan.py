@@ -17,6 +17,7 @@ from privana.graph import build
 from privana.graph.analysis.continuity import real_valued
 from privana.graph.analysis.dependence import Dependence
 from privana.graph.families import CATEGORICAL, Family
+from privana.graph.kernels import snap
 from privana.graph.node import Array, Node, Shape, ancestors
 from privana.graph.operations import COMPARISONS
 from privana.graph.plan import Plan
@@ -51,9 +52,11 @@ class Scan:
 
     def grid(self, size: int) -> Array:
         """Values between which the program moves equally far, and those that mark its thresholds."""
-        marks = [self.stretches, self.turns, self.thresholds.ravel()]
+        sides = self.thresholds + 1e-10 * np.abs(self.thresholds) * [-1, 1]  # clear of any rounding
+        marks = np.concatenate([self.stretches, self.turns, sides.ravel()])[: 2 * MOST_THRESHOLDS]
         even = np.interp(np.linspace(0, 1, size), self.progress, self.points)
-        return np.unique(np.r_[even, self.points[[0, -1]], np.concatenate(marks)[: 2 * MOST_THRESHOLDS]])
+        grid = np.r_[marks, self.points[[0, -1]], even].clip(*self.points[[0, -1]])
+        return np.asarray(grid[np.unique(snap(grid), return_index=True)[1]])
 
 
 def scan(source: Source, outputs: Sequence[Node], element: Masks, low: float, high: float) -> Scan:
@@ -87,7 +90,8 @@ def scan(source: Source, outputs: Sequence[Node], element: Masks, low: float, hi
     turns = points[np.r_[np.nanargmin(known, axis=0), np.nanargmax(known, axis=0)]]
     progress = np.r_[0.0, measure.cumsum()] / measure.sum()
     thresholds = np.column_stack([points[cells], points[cells + 1]])
-    return Scan(points, progress, thresholds, np.unique(turns)[:16], complete)
+    resolved = high - low > 1e-8 * max(abs(low), abs(high))  # values that agree to 12 digits are one secret
+    return Scan(points, progress, thresholds, np.unique(turns)[:16], complete and resolved)
 
 
 class _Watch:
@@ -150,8 +154,9 @@ class _Level:
         return np.broadcast_to(self._rng.random((*size[:-1], 1)), size)
 
 
-def _held(family: Family) -> Family:
+def _held(node: Node) -> Family:
     """A family whose draws differ from point to point only as their parameters do."""
+    family: Family = node.param.family
 
     def sample(rng: Any, size: Shape, *parameters: Any) -> Array:
         if family is CATEGORICAL:

@@ -198,7 +198,8 @@ def _slack(outputs: Array) -> Array:
 
 
 def _within(numbers: Features, guesses: Sequence[Node], slack: Array, samples: Samples) -> Array:
-    return np.asarray((np.abs(samples.matrix(guesses) - numbers.of(samples)) <= slack).all(axis=1))
+    with np.errstate(all="ignore"):
+        return np.asarray((np.abs(samples.matrix(guesses) - numbers.of(samples)) <= slack).all(axis=1))
 
 
 def _term_sets(source: Source, arguments: Sequence[Node]) -> Iterator[Node]:

@@ -80,9 +80,7 @@ class Call(Protocol):
     noisy: bool
     """True if it may draw noise that the graph cannot see. Each run is then a fresh draw."""
     seconds: float
-    """The cost of one draw, rounded so that it is the same on every run."""
-    measured: float
-    """The seconds that one draw really took."""
+    """The measured cost of one draw."""
 
     def run(
         self, arguments: Sequence[Array], draws: int, rng: np.random.Generator, cores: int

@@ -23,6 +23,7 @@ from privana.inference.unverified import analyse_closely
 from privana.joint import Draws
 from privana.lifting.model import Model
 from privana.spec.program import Program
+from privana.spec.records import Records
 
 _OBJECT_BYTES = 1000
 """A guess at the memory behind one irregular result."""
@@ -58,7 +59,8 @@ def infer(
 
 
 def _trace(model: Model, chains: int, draws: int, settings: Settings, report: Callable[[float], None]) -> Any:
-    encoding = Encoding(model.variables)
+    inputs = model.program.inputs.values()
+    encoding = Encoding(model.variables, any(isinstance(x, Records) and bool(x.source.pools) for x in inputs))
     beliefs = {"posterior": model.conditions} | ({"prior": model.assumptions} if model.observations else {})
     each = sum(
         node.size * (_OBJECT_BYTES if node.dtype == object else node.dtype.itemsize)

@@ -130,7 +130,8 @@ class Source:
 
 def _timed(nodes: Sequence[Node]) -> float:
     """The seconds that the black boxes of one draw really took. Their cost is rounded, to be steady."""
-    return sum(node.param.measured for node in ancestors(nodes) if node.op == "blackbox")
+    calls = (node.param for node in ancestors(nodes) if node.op == "blackbox")
+    return sum(getattr(call, "measured", call.seconds) for call in calls)
 
 
 class ProgramSource(Source):
@@ -223,7 +224,7 @@ class TraceSource(Source):
         self.rng = np.random.default_rng(settings.seed)
         self.observed = stored.observed
         self.output_name = stored.output_name
-        self.complete = stored.traced
+        self.complete = stored.complete
         self.decisions = []
 
     def before(self) -> TraceSource:
@@ -248,6 +249,7 @@ def ask(source: Any, work: Callable[[Source], T], options: Options, worst_case: 
             source,
             lambda model: _done(work, ProgramSource(model, model.conditions, settings, budget)),
             worst_case,
+            budget,
         )
     from privana.inference.stored import Stored  # it brings in pandas, which a program may not need
 

@@ -18,6 +18,7 @@ from privana.graph.analysis.zeros import signed
 from privana.graph.node import Array, Node
 from privana.inference import codec, versions
 from privana.inference.trace import FORMAT, STATISTICS
+from privana.inference.withholding import relabelled
 from privana.values.equality import equal_key
 from privana.values.layouts import Labelled, Value, objects
 from privana.values.written import AsEquals
@@ -39,13 +40,16 @@ class Stored(Mapping[Node, Array]):
             attrs.get("observed", groups.keys() & {"observed_data", "prior"})
         )
         self.output_name = str(attrs.get("output_name", "output"))
-        self.traced = bool(attrs.get("traced", False))
+        self._real = bool(attrs.get("real_records"))
+        self.complete = bool(attrs.get("traced")) and not self._real
+        """Whether the layouts allow all that can happen, and not just what was drawn."""
         self.variables: dict[str, Value] = {}
         self._readers: dict[Node, Callable[[Stored], Array]] = {}
         claimed = set()
         try:
-            for variable, entry in json.loads(attrs.get("privana_variables", "{}")).items():
-                claimed |= self._declare(variable, entry)
+            for holder in (self._dataset, *self._dataset.variables.values()):
+                for variable, entry in json.loads(holder.attrs.get("privana_variables", "{}")).items():
+                    claimed |= self._declare(variable, entry)
         except (KeyError, TypeError, ValueError, IndexError) as error:
             raise SpecificationError(
                 f"The trace's attribute privana_variables is damaged ({error!r}). Run infer again."
@@ -125,6 +129,8 @@ class Stored(Mapping[Node, Array]):
         if any(self._shape(name) != shape for name, shape in entry["shapes"].items()):
             return set()
         layout = codec.decode(entry["layout"])
+        if self._real:
+            layout = relabelled(layout, entry["leaves"], self._labels)
         nodes = []
         for (shape, dtype), leaf in zip(layout.leaves, entry["leaves"], strict=True):
             if "constant" in leaf:
@@ -132,6 +138,8 @@ class Stored(Mapping[Node, Array]):
                 continue
             node = build.placeholder(leaf["name"], shape, dtype)
             node.bounds = float(leaf["bounds"][0]), float(leaf["bounds"][1])
+            if self._real and "codes" in self._dataset[leaf["name"]].attrs:
+                node.bounds = 0, len(self._labels(leaf)) - 1
             self._readers[node] = partial(Stored._leaf, name=leaf["name"], at=leaf["at"], node=node)
             nodes.append(signed(node) if leaf.get("signed") else node)
         if self._dataset.attrs.get("privana_format") == 1 and any(node.dtype == object for node in nodes):
@@ -142,12 +150,26 @@ class Stored(Mapping[Node, Array]):
         self.variables[variable] = Value(layout, tuple(nodes))
         return set(entry["shapes"])
 
+    def _labels(self, leaf: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Those that an array of real records holds."""
+        if "name" not in leaf:
+            return (None,)
+        return tuple(codec.decode(json.loads(self._dataset[leaf["name"]].attrs["labels"])))
+
     def _leaf(self, name: str, at: Sequence[int], node: Node) -> Array:
         index: tuple[Any, ...] = (slice(None), *at)
         values: Array = self._array(name)[index]
         if node.dtype == object:
             distinct = json.loads(self._dataset[name].attrs["values"])
             return objects([codec.decode(value) for value in distinct])[values]
+        if self._real and "codes" in (attrs := self._dataset[name].attrs):
+            codes, values = np.array(json.loads(attrs["codes"])), values.clip(0, attrs["last_code"])
+            if not np.isin(values, codes).all():
+                raise SpecificationError(
+                    f"{name!r} holds codes that have no label, as when traces of Records are joined. "
+                    "Ask infer for more draws instead."
+                )
+            values = codes.searchsorted(values)
         return values.astype(node.dtype, copy=False)
 
     def _first_equal(self, node: Node) -> Array:

@@ -20,6 +20,7 @@ from privana.graph.analysis.support import uniform
 from privana.graph.analysis.zeros import negative_zeros
 from privana.graph.node import Array, Node
 from privana.inference import codec
+from privana.inference.withholding import relabelled, without_absent
 from privana.joint import Draws
 from privana.values.layouts import Frame, Items, Keyed, Labelled, Layout, OneOf, Ragged, Tensor, Value, split
 from privana.values.written import Ordered, Wrapper, by_value
@@ -120,11 +121,13 @@ def _parts(name: str, layout: Layout, nodes: Sequence[Node]) -> Iterator[_Part]:
 class Encoding:
     """The arrays that hold some variables: the nodes to draw, and the way from draws to a Dataset."""
 
-    def __init__(self, variables: Mapping[str, Value]):
+    def __init__(self, variables: Mapping[str, Value], real: bool = False):
+        """If they are made of ``real`` records, each value is written only with an array that holds it."""
+        self._variables, self._real = variables, real
         self._arrays: dict[str, tuple[Node, _Part]] = {}
         self._taken = set(variables)
-        entries = {name: self._add(name, value) for name, value in variables.items()}
-        self._description = json.dumps(entries, separators=(",", ":"))
+        self._places: dict[Node, dict[str, Any]] = {}
+        self._entries = {name: self._add(name, value) for name, value in variables.items()}
         nodes = dict.fromkeys(node for node, _ in self._arrays.values() if node.op != "const")
         # The parts of a joined input are views of it, so they cost no memory of their own.
         self._within = {
@@ -161,9 +164,13 @@ class Encoding:
                 else:
                     leaves.append({"name": name, "at": at, "bounds": [*map(float, bounds(leaf))]})
                     leaves[-1] |= {"signed": True} if signs.get(leaf) else {}
+                if self._real and name:
+                    leaves[-1] = _unrevealing(leaves[-1], part) | {"name": name, "at": at}
                 places[leaf] = leaves[-1]
         leaves = [places.get(node, leaf) for node, leaf in zip(value.nodes, leaves, strict=True)]
-        return {"layout": codec.encode(value.layout), "leaves": leaves, "shapes": shapes}
+        self._places |= dict(zip(value.nodes, leaves))
+        layout = relabelled(value.layout, leaves, lambda _: ()) if self._real else value.layout
+        return {"layout": codec.encode(layout), "leaves": leaves, "shapes": shapes}
 
     def _free_name(self, wanted: str) -> str:
         name = re.sub(r"[/\x00-\x1f]", "_", wanted)  # netCDF forbids these
@@ -174,8 +181,42 @@ class Encoding:
 
     def datasets(self, groups: Mapping[str, Draws], chains: int, draws: int) -> dict[str, Any]:
         """A Dataset for each group of draws, and one more for each whose draws are not independent."""
+        if not self._real:
+            return self._datasets(groups, chains, draws)
+        flags = [self._flags(sample) for sample in groups.values()]
+        present = {name: without_absent(value, flags) for name, value in self._variables.items()}
+        return Encoding(present, real=True)._datasets(groups, chains, draws)
+
+    def _flags(self, sample: Draws) -> dict[Node, Array]:
+        """The draws of each Boolean leaf."""
+        drawn = dict(zip(self.targets, sample.values))
+        return {
+            leaf: self._values(self._arrays[place["name"]][0], drawn, sample.count)[:, *place["at"]]
+            for leaf, place in self._places.items()
+            if leaf.dtype == bool and leaf.op != "const" and "name" in place
+        }
+
+    def _own_attributes(self, groups: Mapping[str, Draws]) -> dict[str, dict[str, Any]]:
+        """What goes with each array of real records, and so is dropped with it: labels and descriptions."""
+        own: dict[str, dict[str, Any]] = {name: {} for name in self._arrays}
+        drawn = [(dict(zip(self.targets, sample.values)), sample.count) for sample in groups.values()]
+        for name, (node, part) in self._arrays.items():
+            if part.labels is not None:
+                found = np.concatenate([np.unique(self._values(node, *group)) for group in drawn])
+                held = np.unique(found.clip(0, len(part.labels) - 1)).tolist()
+                own[name]["labels"] = json.dumps(codec.encode([part.labels[code] for code in held]))
+                own[name]["codes"] = json.dumps(held)
+                own[name]["last_code"] = len(part.labels) - 1
+        for variable, entry in self._entries.items():
+            if entry["shapes"]:
+                own[next(iter(entry["shapes"]))]["privana_variables"] = _written({variable: entry})
+        return own
+
+    def _datasets(self, groups: Mapping[str, Draws], chains: int, draws: int) -> dict[str, Any]:
         import xarray as xr
 
+        own = self._own_attributes(groups) if self._real else {}
+        entries = {name: entry for name, entry in self._entries.items() if not (own and entry["shapes"])}
         places = {"chain": np.arange(chains), "draw": np.arange(draws)}
         distinct: dict[str, dict[str, int]] = {name: {} for name in self._arrays}
         datasets = {}
@@ -185,6 +226,7 @@ class Encoding:
             arrays = {}
             for name, (node, part) in self._arrays.items():
                 values, attrs = _numeric(self._values(node, drawn, chains * draws), part, distinct[name])
+                attrs |= own.get(name, {})
                 axes = [f"{name}_dim_{i}" for i in range(node.ndim)]
                 coords |= {axis: np.arange(size) for axis, size in zip(axes, node.shape)}
                 if part.index is not None and part.index.dtype.kind not in "iu":
@@ -193,7 +235,8 @@ class Encoding:
                 arrays[name] = (("chain", "draw", *axes), values.reshape(chains, draws, *node.shape), attrs)
             attrs = {"sampler": sample.method, "independent": int(sample.groups is None)}
             attrs |= {} if sample.window is None else {"window": float(sample.window)}
-            attrs |= {"privana_format": FORMAT, "privana_variables": self._description}
+            attrs |= {"privana_format": FORMAT, "privana_variables": _written(entries)}
+            attrs |= {"real_records": 1} if self._real else {}
             datasets[group] = xr.Dataset(arrays, coords, attrs)
             if sample.groups is not None:
                 numbers = (("chain", "draw"), sample.groups.reshape(chains, draws))
@@ -207,6 +250,19 @@ class Encoding:
             return drawn[node]
         whole, start = self._within[node]
         return drawn[whole][:, start : start + node.size]
+
+
+def _written(entries: Mapping[str, Any]) -> str:
+    return json.dumps(entries, separators=(",", ":"))
+
+
+def _unrevealing(leaf: dict[str, Any], part: _Part) -> dict[str, Any]:
+    """A leaf's entry without its constant, or bounds that are the population's extreme values."""
+    if part.structural:
+        return leaf
+    low, high = leaf.get("bounds", (-np.inf, np.inf))
+    ends = [low if low in (0, 1) else -np.inf, high if high in (0, 1) else np.inf]
+    return {"bounds": ends} | ({"signed": True} if leaf.get("signed") else {})
 
 
 def _numeric(values: Array, part: _Part, distinct: dict[str, int]) -> tuple[Array, dict[str, Any]]:

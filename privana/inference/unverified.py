@@ -11,7 +11,7 @@ import numpy as np
 
 from privana.budget import Budget
 from privana.engines.request import Request
-from privana.errors import Declined, ImpossibleObservation, InferenceError, PrivanaError
+from privana.errors import Declined, ImpossibleObservation, InferenceError, OutOfTime, PrivanaError
 from privana.graph.analysis.bounds import decided
 from privana.graph.analysis.zeros import has_density
 from privana.graph.node import Node
@@ -32,7 +32,9 @@ _AS_WRITTEN = (
 )
 
 
-def analyse_closely(program: Program, work: Callable[[Model], T], worst_case: bool = False) -> T:
+def analyse_closely(
+    program: Program, work: Callable[[Model], T], worst_case: bool = False, budget: Budget | None = None
+) -> T:
     """``analyse``, with the function's unverified branches tried first, and those of the question after.
 
     A ``worst_case`` measure can rest on any input however unlikely, so no failure is too rare to matter.
@@ -50,7 +52,7 @@ def analyse_closely(program: Program, work: Callable[[Model], T], worst_case: bo
             )
         return result
 
-    return analyse(program, checked)
+    return analyse(program, checked, budget)
 
 
 def _has_upper_end(result: Any) -> bool:
@@ -105,6 +107,8 @@ def _try(model: Model, branch: Unverified, setting: Setting, budget: float, stri
             branch.trial(dict(zip(branch.nodes, draws.values)), row)
         except Untraceable as mismatch:
             raise LayoutMismatch(setting.site, (mismatch,)) from None
+        except OutOfTime:
+            raise
         except PrivanaError:
             beliefs = (model.assumptions, model.conditions)
             if strict or any(_chance(branch.event, known) > NEGLIGIBLE for known in beliefs):

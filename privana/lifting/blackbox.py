@@ -166,12 +166,13 @@ def black_box(
     nodes = [node for value in arguments.values() for node in value.nodes]
     inputs = [*nodes, reached or build.TRUE, setting.relevant]
     rows = _example_rows(inputs, setting)
+    seconds = min(_EXAMPLE_SECONDS, max(setting.probes.budget.seconds / 10, 0.1))
     generators, state, export = generators_of(found), Snapshot(found), sandbox.exporter
     with real_calls(generators):
         generators.seed(0)
         states = generators.states()
         try:
-            examples, row, measured = _try(call, rows, state, export)
+            examples, row, measured = _try(call, rows, state, export, seconds)
             again, steps = _counted(call, row)
             repeats = key(export(again)) == key(examples[-1])
         finally:
@@ -206,7 +207,7 @@ def _example_rows(inputs: list[Node], setting: Setting) -> list[tuple[list[Any],
 
 
 def _try(
-    call: RealCall, rows: list[tuple[list[Any], bool]], state: Snapshot, export: Exporter
+    call: RealCall, rows: list[tuple[list[Any], bool]], state: Snapshot, export: Exporter, seconds: float
 ) -> tuple[list[Any], list[Any], float]:
     """Example results, the row of the last, and the time that a call takes."""
     examples, times, last = [], [], None
@@ -226,7 +227,7 @@ def _try(
         last = row
         if not call.whole and (changed or not all(map(_unchanged, arguments, before))):
             raise Untraceable(_SIDE_EFFECT)
-        if len(examples) > 2 and sum(times) > _EXAMPLE_SECONDS:
+        if len(examples) > 2 and sum(times) > seconds:
             break
     if last is None:
         raise Untraceable("it runs too seldom to be tried")

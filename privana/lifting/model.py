@@ -11,6 +11,7 @@ import reprlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from privana.budget import Budget
 from privana.errors import ImpossibleObservation, InferenceError, SpecificationError
 from privana.graph import build
 from privana.graph.node import Array, Node
@@ -127,9 +128,11 @@ class Scope:
 class Model(Scope):
     """The graph of a program: its variables, and the conditions on them."""
 
-    def __init__(self, program: Program, counterexamples: Counterexamples):
+    def __init__(self, program: Program, counterexamples: Counterexamples, budget: Budget | None = None):
         super().__init__(
-            {name: item.value for name, item in program.inputs.items()}, Probes(), counterexamples
+            {name: item.value for name, item in program.inputs.items()},
+            Probes(budget=budget),
+            counterexamples,
         )
         self.program, self._secret_seeds = program, program.secret_seeds
         self.as_written: list[Hashable] = []
@@ -217,7 +220,7 @@ def _until_settled(work: Callable[[Counterexamples], T]) -> T:
                 ) from None
 
 
-def analyse(program: Program, work: Callable[[Model], T]) -> T:
+def analyse(program: Program, work: Callable[[Model], T], budget: Budget | None = None) -> T:
     """Lift the program and do some work with it.
 
     The work may be started again, so it must make its random generator itself, and evaluate graphs
@@ -225,7 +228,7 @@ def analyse(program: Program, work: Callable[[Model], T]) -> T:
     """
     if not isinstance(program, Program):
         raise SpecificationError(f"Expected a Program, not {reprlib.repr(program)}.")
-    return _until_settled(lambda counterexamples: work(Model(program, counterexamples)))
+    return _until_settled(lambda counterexamples: work(Model(program, counterexamples, budget)))
 
 
 def analyse_draws(

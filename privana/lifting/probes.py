@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from privana.budget import Budget
 from privana.graph.analysis.bounds import bounds
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.plan import Plan
@@ -18,7 +19,8 @@ from privana.values.layouts import Value
 class Probes:
     """Draws from the prior or, with ``data``, from the rows of a trace."""
 
-    def __init__(self, data: Mapping[Node, Array] | None = None):
+    def __init__(self, data: Mapping[Node, Array] | None = None, budget: Budget | None = None):
+        self.budget = budget or Budget()
         self._data = data or {}
 
     def sample(self, plan: Plan, count: int, seed: int = 0) -> list[Array]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import reprlib
+import time
 import types
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -13,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from privana.errors import PrivanaError
+from privana.errors import OutOfTime, PrivanaError
 from privana.graph import build
 from privana.graph.analysis.zeros import picks_a_zero
 from privana.graph.node import Array, Node, ancestors
@@ -44,6 +45,8 @@ POOL = 1_000
 NEGLIGIBLE = 1e-9
 """A failure that is this unlikely, both before and after the release, is let pass but by a worst case."""
 _POOL_VALUES = 500_000
+_SLOW = 0.02
+"""Trials of fewer seconds each are made however late it is."""
 _MOST_TIES = 24
 _FEW_INPUTS = 64
 _SUMS = ("sum", "add", "subtract", "multiply", "divide", "sqrt")
@@ -222,6 +225,8 @@ def verify(
         else call
     )
 
+    times: list[float] = []
+
     def trial(batch: Batch, row: int) -> None:
         def decoded(value: Value) -> Any:
             return value.layout.decode([batch[node][row] for node in value.nodes])
@@ -231,6 +236,12 @@ def verify(
             if batch[event.reached][row]:
                 replay.noise[event.site].append((decoded(event.result), decoded(event.arguments)))
         leaves = [batch[node][row] for node in inputs]
+        if len(times) > 2 and min(times) > _SLOW and setting.probes.budget.expired:
+            raise OutOfTime(
+                f"The time limit passed while the function, at {min(times):.2g} s a call, was checked "
+                "against its traced form. Raise time_limit."
+            )
+        started = time.perf_counter()
         try:
             real = run.on(call.arguments(leaves))
         except Exception as error:
@@ -241,6 +252,7 @@ def verify(
                     f"on a trial it returns {reprlib.repr(real)}, but the graph gives {reprlib.repr(traced)}"
                 )
         finally:
+            times.append(time.perf_counter() - started)
             state.restore()
 
     def later_trial(batch: Batch, row: int) -> None:
@@ -259,7 +271,7 @@ def verify(
         try:
             trial(batch, row)
         except PrivanaError as error:
-            if likely and batch[setting.relevant][row]:
+            if isinstance(error, OutOfTime) or likely and batch[setting.relevant][row]:
                 raise
             if batch[setting.relevant][row] and not failures:
                 failures.append(Unverified(build.TRUE, (), later_trial, failure=error, retry=setting.retry))

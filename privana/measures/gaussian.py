@@ -18,7 +18,7 @@ ROUNDING = 1e-12
 
 def _whitening(root: Array) -> tuple[Array, Array, float]:
     """An orthonormal basis of the root's columns, the map from them to it, and that map's rounding error."""
-    scale = np.linalg.norm(root, axis=0)
+    scale = np.hypot.reduce(root, axis=0, initial=0.0)
     inverse = np.divide(1.0, scale, out=np.zeros_like(scale), where=scale > 0)
     basis, spreads, directions = np.linalg.svd(root * inverse, full_matrices=False)
     largest = spreads.max(initial=1.0)

@@ -153,8 +153,12 @@ def learnt_information(
     groups: Array | None,
     rng: np.random.Generator,
     budget: Budget | None = None,
+    finite: bool = False,
 ) -> Bracket:
-    """A lower bound on the mutual information, for a continuous secret of one or more coordinates."""
+    """A lower bound on the mutual information, for a continuous secret of one or more coordinates.
+
+    If it is known to be ``finite``, outputs that repeat the secret have only had their noise rounded away.
+    """
     raw, secret = _varying(features), _varying(secrets)
     if not raw.size or not secret.size or len(raw) < FEWEST_DRAWS or _one_group(groups):
         return Bracket(0.0, 0.0, math.inf, METHOD, least=0.0)
@@ -163,7 +167,8 @@ def learnt_information(
     target = secret @ directions[:, 0]  # the combination of the secret that the output tells most about
     residual = target - white @ (white.T @ target) / len(white)
     distinct = len(np.unique(target))
-    if distinct > 2 * (white.shape[1] + 10) and residual.std() < 1e-9 or _copied(features, secrets):
+    linear = distinct > 2 * (white.shape[1] + 10) and residual.std() < 1e-9
+    if not finite and (linear or _copied(features, secrets)):
         return Bracket(math.inf, math.inf, math.inf, "the output repeats the secret", least=0.0)
     # Spread evenly over its ranks, the target is a standard Normal even where it has ties.
     order = np.lexsort((rng.random(len(target)), target))

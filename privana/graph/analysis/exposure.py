@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from privana.graph.node import Node, ancestors
 from privana.graph.rewriting import Masks
 
 _MOVES, _NOISY = 0, 1
+_MOST_TERMS = 32
 Flags = tuple[Node, Node]
 """For each element in each draw: whether it moves with the secret, and with other continuous draws."""
 
@@ -29,6 +31,7 @@ class Exposure(NamedTuple):
 def exposure(outputs: Sequence[Node], secret: Masks) -> Exposure:
     """Follow each continuous value along the branches that a draw takes."""
     real, flags, certain = real_valued(outputs), dict[Node, Flags](), True
+    terms: dict[Node, frozenset[Node]] = {}
     for node in ancestors(outputs):
         if node not in real:
             flags[node] = _all(False, node), _all(False, node)
@@ -43,11 +46,22 @@ def exposure(outputs: Sequence[Node], secret: Masks) -> Exposure:
                 moves = _either(*(_somewhere(pair[_MOVES]) for pair in operands))
                 noisy = _all(all(_is(flags[x][_NOISY], True) for x in node.inputs if x in real), node)
                 certain &= _is(moves, False)
+            if _may_cancel(node, terms, flags):
+                noisy, certain = build.FALSE, False
             selects = node.op != "map" or node.applies("where", "maximum", "minimum")
             certain &= selects or sum(not _is(pair[_MOVES], False) for pair in operands) < 2
             flags[node] = build.broadcast(moves, node.shape), build.broadcast(noisy, node.shape)
     shown = (_both(flags[node][_MOVES], build.negate(flags[node][_NOISY])) for node in outputs)
     return Exposure(_either(*map(_somewhere, shown)), certain)
+
+
+def _may_cancel(node: Node, terms: dict[Node, frozenset[Node]], flags: dict[Node, Flags]) -> bool:
+    """Whether the same noise stands on both sides of a difference. ``terms`` keeps that of each step."""
+    if node.op != "map":
+        return False
+    sides = [terms.get(x, frozenset([x] * (not _is(flags[x][_NOISY], False)))) for x in node.inputs]
+    terms[node] = frozenset(itertools.islice(frozenset().union(*sides), _MOST_TERMS))
+    return node.applies("subtract", "divide") and not sides[0].isdisjoint(sides[1])
 
 
 def _all(value: bool, node: Node) -> Node:

@@ -63,7 +63,7 @@ def _is_fixed(source: Source, question: Question) -> bool:
         joint = source.changed(method="auto").joint(nodes)
         if isinstance(joint, Table):
             return not joint.truncated and not Samples.of(nodes, joint).codes(nodes).any()
-        return bool(np.all(np.linalg.norm(joint.root, axis=0) <= 1e-9 * np.abs(joint.mean)))
+        return bool(np.all(np.abs(joint.root).max(axis=0, initial=0.0) <= 1e-9 * np.abs(joint.mean)))
     # A number with a density repeats itself only where an assumption fixes it.
     if source.conditions and Continuity(nodes).certain.issuperset(nodes):
         samples = draw(source, nodes, 16)
