@@ -20,7 +20,7 @@ from privana.estimators.scan import scan
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
 from privana.graph.families import DISCRETE_UNIFORM
-from privana.graph.node import Array, Node
+from privana.graph.node import Array, Node, ancestors
 from privana.graph.patterns import fixed_law
 from privana.graph.rewriting import fixed, origins
 from privana.inference.source import Source
@@ -76,7 +76,9 @@ def capacity_between(
     # While each halving of the step gains at most about half of the last, the rest is no more than their sum.
     settled = len(gains) > 2 and max(gains[-2:]) < wanted and scanned.complete
     leakage = found.leakage
-    high = leakage.high + 2 * sum(gains[-2:]) if settled else math.inf
+    # Under noise the best value may lie between two that did equally well.
+    noisy = sum(node.size for node in ancestors(question.outputs) if node.stochastic) > 1
+    high = leakage.high + max(2 * sum(gains[-2:]), noisy * wanted / 8) if settled else math.inf
     method = f"a grid of {len(grid)} values"
     return posed_on_grid, found._replace(
         leakage=replace(leakage, high=high, most=math.inf, exact=False, method=method)

@@ -57,7 +57,7 @@ def _blanked(labels: Any, present: Any, levels: int = 0) -> list[Any]:
     return [label if there else blank for label, there, blank in zip(labels, present, blanks)]
 
 
-def _index(index: Any, present: Array) -> Any:
+def _index(index: Any, present: Any) -> Any:
     import pandas as pd
 
     if isinstance(index, pd.MultiIndex):  # its levels, too, list every value

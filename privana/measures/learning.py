@@ -104,7 +104,7 @@ def learnt_score(
             max_iter=40, learning_rate=0.2, max_leaf_nodes=12, early_stopping=False, random_state=0
         )
         learners.append((trees, ranked if ranked.size else raw, 2))
-    scores = []
+    scores: list[Array] = []
     for learner, columns, folds in learners:
         if scores and budget and budget.expired:
             return _best(scores, groups)

@@ -64,3 +64,20 @@ def test_conditions_go_without_their_values():
     assert "output == [withheld]" in page(
         "people['pay'][0]", change=lambda program: program.given(output=seen)
     )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda program: program.assuming("people['name'][0] == 'Zed3'"),
+        lambda program: program.assuming("people['pay'][0] < 777_002"),
+        lambda program: program.given("output['pay'][0] + output['pay'][1] == 1_554_000"),
+    ],
+)
+def test_a_row_that_is_singled_out_in_any_way_is_withheld(change):
+    assert "flu" not in page("people['illness'][0]", change=change)
+
+
+def test_an_assumption_that_fits_many_withholds_nothing_more():
+    text = page("people['illness'][0]", change=lambda program: program.assuming("people['town'][0] == 'Aby'"))
+    assert "<th>flu</th>" in text
