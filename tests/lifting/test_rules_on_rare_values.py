@@ -47,11 +47,12 @@ np.sum([v for v in ints if v > 0]), np.max([0 if b else 1.0 for b in bits[:2]]),
 [None if v < 1 else v for v in counts if v < 4], sorted([1 if b else 1.0 for b in bits]), statistics.mean(counts.tolist()), statistics.median(counts[bits == 1].tolist() + [1])
 np.where(bits, ints, 300), np.isclose(reals, reals[::-1]), math.isclose(reals[0], reals[1]), np.nanmin(reals), np.nanstd(reals), np.argmax(reals[bits == 1]), np.unique(reals), np.isin(reals, [np.nan, 0.5])
 np.histogram(reals, [-1, 0, 1])[0], np.digitize(reals, [0, 1]), np.searchsorted([0, 1], reals), np.sign(reals), np.argsort(reals), np.trapezoid(reals), np.linalg.norm(ints), np.average(ints, weights=counts + 1)
+{len(t): t for t in {t: 1 for t in towns}}, {b: 1 for b in [bits[0] == 1, bits[1]]}, np.pad([0 if bits[0] else 1.0], 1), np.fmax(reals, 0), int(n) * 100 + ints, sum(ints, 0.5), np.trapezoid(ints)
 math.sin(reals[0]), math.exp(reals[0]), math.floor(reals[0]), math.fsum(reals), float(reals[0]) // 2, float(reals[0]) % 2, float(reals[0]) ** 2, round(float(reals[0]), 1), reals[0] in reals.tolist()[1:]
 """
 MORE_PANDAS = """
 df.pay.mask(df.kids > 1), df.pay.where(df.kids > 1), df.age.where(df.ill).fillna(0), df.age.where(df.ill).sum(), df.age.where(df.ill, 0.0), df.age.where(df.ill, 0.5), df.age.where(df.ill, df.pay)
-df.age.clip(20.5), df.pay.clip(0, 5), df.pay.round().clip(lower=0), df.age.replace(25, np.nan).max(), df.town.map({"york": 1}).fillna(0), df.town.map({"york": 1, "bath": 2.0}), df.age.mask(df.ill).fillna("*")
+df.kids.clip(1), df.groupby("town").pay.mean(), df.age.clip(20.5), df.pay.clip(0, 5), df.pay.round().clip(lower=0), df.age.replace(25, np.nan).max(), df.town.map({"york": 1}).fillna(0), df.town.map({"york": 1, "bath": 2.0}), df.age.mask(df.ill).fillna("*")
 g = df.groupby("town").pay; g.median(), g.quantile(0.25), g.var(), g.sum(), df.pay.quantile(0.5), df.pay.cumsum(), df.groupby("town").age.sum() * 2, df.age.cumsum(), df.pay.idxmax(), df.pay.nlargest(2)
 n = df.town.value_counts(); n.drop("ely"), n.drop("ely", errors="ignore"), n.loc[["york"]], n.reindex(["york", "ely"]).fillna(0), n.reindex(["york", "ely"], fill_value=0.0), n.to_dict(), dict(n), n.add(df.job.value_counts(), fill_value=0)
 df.apply(lambda r: r.job == r.job, axis=1), df.apply(lambda r: r["job"] != r["town"], axis=1), df.age.apply(lambda a: 0 if a < 30 else a / 2), df.age.map(lambda a: a * 100), sum(df.age), df.job.values == df.job.values[::-1]

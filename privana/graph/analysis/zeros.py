@@ -101,7 +101,7 @@ def picks_a_zero(nodes: Sequence[Node]) -> bool:
     """Whether the sign of a zero comes from sorting, or from an extreme. Libraries break ties freely."""
     tests = ancestors(test for test in negative_zeros(nodes) if test is not None)
     picked = (step.inputs[0] for step in tests if step.applies("signbit"))
-    return any(node.op == "sort" or node.applies("max", "min") for node in picked)
+    return any(node.op == "sort" or node.applies("max", "min", "fmax", "fmin") for node in picked)
 
 
 def _zero(node: Node) -> Node:

@@ -14,6 +14,7 @@ from privana.lifting.proxies.arrays import numeric
 from privana.lifting.proxies.base import is_traced
 from privana.lifting.proxies.selections import Selection
 from privana.lifting.proxies.tracer import Untraceable
+from privana.lifting.proxies.widths import is_narrow
 
 MAX_LINEAR_INPUTS = 2_000
 
@@ -56,7 +57,7 @@ def _linear(function: Callable[..., Any], position: int, *args: Any, **options: 
     before, x, after = args[:position], dense(args[position]), args[position + 1 :]
     if is_traced((before, after, options)) or x.size > MAX_LINEAR_INPUTS:
         raise Untraceable(f"{function.__name__} is traced only for one random array of moderate size")
-    if x.dtype.kind == "f" and x.dtype != float or not is_finite(numeric(x).node):
+    if is_narrow(x.dtype) or not is_finite(numeric(x).node):
         raise Untraceable(
             f"{function.__name__} is traced only for numbers that are finite, in full precision"
         )

@@ -16,7 +16,7 @@ from privana.graph.analysis.support import is_finite
 from privana.graph.analysis.zeros import second_wins
 from privana.graph.node import Node
 from privana.lifting.numpy.registry import array, dense, few_pairs, rule, types_of
-from privana.lifting.proxies.arrays import Numeric, numeric, within_width
+from privana.lifting.proxies.arrays import Numeric, numeric
 from privana.lifting.proxies.base import Traced, is_traced, operate
 from privana.lifting.proxies.labels import Labels, from_table, relabelled
 from privana.lifting.proxies.promotion import (
@@ -24,6 +24,7 @@ from privana.lifting.proxies.promotion import (
 )
 from privana.lifting.proxies.selections import Selection
 from privana.lifting.proxies.tracer import Untraceable, tracer
+from privana.lifting.proxies.widths import within_width
 from privana.values.layouts import Labelled
 from privana.values.unify import unify
 from privana.values.written import INT

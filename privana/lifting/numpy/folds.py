@@ -24,7 +24,7 @@ from privana.lifting.numpy.ordering import in_label_order
 from privana.lifting.numpy.reductions import extreme, filled
 from privana.lifting.numpy.registry import array, masked, rule, types_of, types_of_list
 from privana.lifting.proxies import containers
-from privana.lifting.proxies.arrays import Numeric, is_narrow, numeric, plain
+from privana.lifting.proxies.arrays import Numeric, numeric, plain
 from privana.lifting.proxies.base import Entry, is_traced, present
 from privana.lifting.proxies.cases import select
 from privana.lifting.proxies.containers import ABSENT, certain, collect, entries, truth
@@ -38,6 +38,7 @@ from privana.lifting.proxies.promotion import (
 )
 from privana.lifting.proxies.selections import Selection, node_of
 from privana.lifting.proxies.tracer import Untraceable, tracer
+from privana.lifting.proxies.widths import is_narrow
 from privana.values.canonical import first_slots, order_by
 from privana.values.layouts import Tensor
 from privana.values.written import FLOAT, INT, type_code
@@ -86,6 +87,8 @@ def _total(function: Any, reduce: Any, neutral: int, source: Any, start: Any = A
             entries(source)  # refuses
         return _fold(function, numbers, neutral if start is ABSENT else start)
     values, native = numbers
+    if start is not ABSENT and is_narrow(values.dtype):  # the start decides the width of each step
+        return _fold(function, list(entries(values)), start)
     found = reduce(values)
     small = values.dtype.kind in "iu"  # NumPy's sum widens small integers, and Python's does not
     total = Numeric(build.cast(found.node, values.dtype) if small else found.node, native, found.types)

@@ -89,15 +89,21 @@ def _append(arr: Any, values: Any, axis: int | None = None) -> Any:
     )
 
 
+def _of_one_dtype(value: Any) -> Dense:
+    if types_of(x := dense(value)):
+        raise Untraceable("numbers are converted to a dtype that is random")
+    return x
+
+
 @rule(np.insert)
 def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
-    first = dense(arr)
+    first = _of_one_dtype(arr)
     return joined([first, _asarray(values, first.dtype)], lambda pair: np.insert(pair[0], obj, pair[1], axis))
 
 
 @rule(np.pad)
 def _pad(values: Any, pad_width: Any, constant_values: Any = 0) -> Any:
-    first = dense(values)
+    first = _of_one_dtype(values)
     parts = [first, _asarray(constant_values, first.dtype).reshape(())]
     return joined(parts, lambda pair: np.pad(pair[0], pad_width, constant_values=pair[1]))
 

@@ -187,7 +187,8 @@ def _limited(table: Table, limit: Any, beyond: Callable[..., Any], extreme: Any)
         if type(limit) is int or all(x.code is CODES[FLOAT] for x in table.data):
             sides = [limit, table] if second_wins(extreme.__name__) else [table, limit]
             return operated(extreme, sides)
-    return tracer().call(table.mask, operated(beyond, [table, limit]), limit)  # type: ignore[no-any-return]
+    outside = operated(beyond, [table, limit]).each(lambda test: Column(test.flags()))  # NA is not outside
+    return tracer().call(table.mask, outside, limit)  # type: ignore[no-any-return]
 
 
 @method("clip")

@@ -26,7 +26,7 @@ from privana.graph.analysis.zeros import (
 from privana.graph.node import Array, Node
 from privana.lifting.pandas.dtypes import by_trial, floats_if, inferred, somewhere
 from privana.lifting.pandas.masks import meet
-from privana.lifting.proxies.arrays import Numeric, is_narrow, plain
+from privana.lifting.proxies.arrays import Numeric, plain
 from privana.lifting.proxies.cases import select
 from privana.lifting.proxies.labels import Labels
 from privana.lifting.proxies.promotion import (
@@ -38,6 +38,7 @@ from privana.lifting.proxies.promotion import (
 )
 from privana.lifting.proxies.selections import Dense
 from privana.lifting.proxies.tracer import Untraceable, tracer
+from privana.lifting.proxies.widths import is_narrow
 from privana.values.columns import Coded, is_plain
 from privana.values.equality import is_missing, is_number
 from privana.values.layouts import Labelled, Tensor, Value, objects

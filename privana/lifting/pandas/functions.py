@@ -27,6 +27,7 @@ from privana.lifting.pandas.tables import DataFrame, Series, Table, axis_number,
 from privana.lifting.proxies.base import is_traced
 from privana.lifting.proxies.cases import possibilities
 from privana.lifting.proxies.merge import Either
+from privana.lifting.proxies.promotion import varying
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.equality import is_number, spelling
 
@@ -116,7 +117,19 @@ def _applied(table: Table, function: Any, /, *args: Any, **options: Any) -> Tabl
             raise Untraceable("only a function is applied, and not to categories")
         if column.labels is not None and pd.api.types.is_numeric_dtype(column.dtype):
             raise Untraceable("a function is applied to a nullable column")
-        return row_by_row(lambda row: tracer().call(function, *row, *args, **options), [column], table.rows)
+        rows = table.rows
+        found = row_by_row(lambda row: tracer().call(function, *row, *args, **options), [column], rows)
+        if (
+            rows.mask is None
+            or found.labels
+            or column.labels
+            or found.dtype == bool
+            or found.code is column.code
+        ):
+            return found
+        code = build.where(rows.occupied(), found.code, column.code)  # an empty column keeps its dtype
+        types = varying(code, found.dtype, evident=not found.types)
+        return Column(found.node, types=types and types._replace(rows=rows.mask))
 
     return table.each(one)
 

@@ -18,8 +18,8 @@ from privana.lifting.pandas.masks import meet
 from privana.lifting.pandas.sorting import sort_key
 from privana.lifting.pandas.statistics import NAMES, Whole, statistic, summary
 from privana.lifting.pandas.tables import DataFrame, Series, Table, axis_number, method, real_only
-from privana.lifting.proxies.arrays import is_narrow
 from privana.lifting.proxies.tracer import Untraceable, tracer
+from privana.lifting.proxies.widths import is_narrow
 
 
 def numeric_columns(frame: DataFrame) -> DataFrame:

@@ -12,6 +12,7 @@ from privana.graph import build
 from privana.graph.analysis.support import fused, is_finite
 from privana.graph.analysis.zeros import (
     has_density,
+    negative_zeros,
 )
 from privana.graph.node import Node
 from privana.lifting.numpy import ordering, reductions
@@ -22,12 +23,12 @@ from privana.lifting.pandas.dtypes import floats_if
 from privana.lifting.pandas.groups import Groups
 from privana.lifting.pandas.masks import meet
 from privana.lifting.pandas.tables import real_only
-from privana.lifting.proxies.arrays import is_narrow
 from privana.lifting.proxies.promotion import (
     code_of,
     varying,
 )
 from privana.lifting.proxies.tracer import Untraceable, tracer
+from privana.lifting.proxies.widths import is_narrow
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,8 @@ def statistic(name: Any, over: Over, column: Column, *args: Any, **options: Any)
         in_full_precision(node)
     if name == "quantile" and node.dtype.itemsize < 8:
         raise Untraceable("quantiles of flags and narrow integers are not traced")
+    if name in ("sum", "mean") and isinstance(over, Groups) and negative_zeros([node])[0]:
+        raise Untraceable("whether a group of -0.0 adds up to -0.0 depends on the version of pandas")
     found = _OF_NUMBERS[name](over, node, valid, *args, **options)
     if node.dtype.kind == found.dtype.kind == "f":
         found = build.cast(found, node.dtype)

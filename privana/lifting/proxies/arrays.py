@@ -14,6 +14,7 @@ from privana.graph.analysis.bounds import bounds, decided
 from privana.graph.kernels import MAPS
 from privana.graph.node import Array, Node, Shape
 from privana.lifting.proxies.base import Entry, Traced, is_traced, root_of
+from privana.lifting.proxies.buffers import Buffer
 from privana.lifting.proxies.promotion import (
     Types,
     code_of,
@@ -22,6 +23,7 @@ from privana.lifting.proxies.promotion import (
     widest,
 )
 from privana.lifting.proxies.tracer import Untraceable, tracer
+from privana.lifting.proxies.widths import as_python, is_narrow, within_width
 from privana.values.layouts import Tensor, Value
 from privana.values.written import BOOL, FLOAT, TYPES
 
@@ -85,40 +87,6 @@ class ArrayLike(Traced):
 
     def item(self) -> Any:
         return self.reshape(()).tolist()
-
-
-class Buffer:
-    """The memory that an array and its views share. Single writes wait, so that a loop of them is linear."""
-
-    def __init__(self, node: Node):
-        self._node = node
-        self._written: dict[int, Node] = {}
-        self.dtype = node.dtype
-        self.stale = False
-        """Whether the table that the array was taken from has been written to since."""
-        tracer().born(self)
-
-    def element(self, position: int) -> Node:
-        if self.stale:
-            self.whole()
-        return self._written.get(position) or build.gather(self._node, position)
-
-    def whole(self) -> Node:
-        if self.stale:
-            raise Untraceable("it reads an array that may share the memory of a table that has changed")
-        if self._written:
-            written, self._written = self._written, {}
-            self.write(np.array(list(written)), build.concat(list(written.values())))
-        return self._node
-
-    def write(self, positions: Array, values: Node) -> None:
-        if positions.ndim == 0:
-            self._written[int(positions)] = values
-            return
-        old = self.whole()
-        index = np.arange(old.size)
-        index[positions.ravel()] = old.size + np.arange(positions.size)
-        self._node = build.gather(build.concat([old, values]), index.reshape(old.shape))
 
 
 class Numeric(ArrayLike):
@@ -218,14 +186,14 @@ class Numeric(ArrayLike):
                 raise Untraceable("it repeats a sequence a random number of times")
             operand = numeric(operand)
             native = native and operand.native
-            if operand.native and not native and (narrow := _narrow_dtypes(operands)):
+            if operand.native and (narrow := _narrow_dtypes(operands)):
                 operand = _weak(operand, narrow[0], name)
             if operand.types:
                 typed_inputs[len(inputs)] = operand.code
             inputs.append(operand.node)
         if (name in _LOGICAL or name == "invert") and all(build.as_node(x).dtype == bool for x in inputs):
             name = _LOGICAL.get(name) or (name if native else "logical_not")
-        node = _as_python(name, inputs) if native else build.apply(name, *inputs)
+        node = as_python(name, inputs) if native else build.apply(name, *inputs)
         if node.dtype.kind in "iu":
             within_width(inputs)
         if name in ("equal", "not_equal"):
@@ -266,21 +234,6 @@ class Numeric(ArrayLike):
 
     def __repr__(self) -> str:
         return "a random array" if self.shape else "a random number"
-
-
-def is_narrow(dtype: np.dtype[Any]) -> bool:
-    """Whether numbers of this dtype wrap round, or are rounded, where Python's own are not."""
-    return dtype.kind == "u" or (dtype.kind != "b" and dtype.itemsize < 8)
-
-
-def within_width(operands: Sequence[Any]) -> None:
-    """NumPy does not widen narrow integers for a Python integer that they cannot hold."""
-    narrow = [
-        x.dtype for x in operands if isinstance(x, Node) and x.dtype.kind in "iu" and is_narrow(x.dtype)
-    ]
-    for limits in map(np.iinfo, narrow):
-        if any(type(x) is int and not limits.min <= x <= limits.max for x in operands):
-            raise Untraceable(f"an integer does not fit in {limits.dtype}")
 
 
 def _narrow_dtypes(operands: Sequence[Any]) -> list[np.dtype[Any]]:
@@ -325,28 +278,6 @@ def _with_types(name: str, node: Node, codes: list[Node], native: bool) -> Numer
         whole = build.apply("less", types.code, FLOAT)
         node = build.apply("add", node, build.where(whole, 0.0, -0.0))  # an integer has no negative zero
     return Numeric(node, native, types)
-
-
-def _as_python(name: str, inputs: list[Any]) -> Node:
-    """Python's own numbers differ from NumPy's: bools count, division by 0 raises, ints never overflow."""
-    nodes = [build.as_node(x) for x in inputs]
-    if not name.startswith("logical"):
-        nodes = [build.cast(node, build.INT) if node.dtype == bool else node for node in nodes]
-    result = build.apply(name, *nodes)
-    if name in ("divide", "floor_divide", "remainder"):
-        tracer().fault(build.apply("equal", nodes[1], 0))
-    elif name == "power" and result.dtype.kind == "f" and not (type(inputs[1]) is int and inputs[1] >= 0):
-        tracer().fault(build.negate(build.apply("isfinite", result)), raises=False)
-    elif result.dtype.kind == "i" and name in ("multiply", "power", "left_shift"):
-        if name == "power" and bounds(nodes[1])[0] < 0:
-            raise Untraceable("a whole number is raised to a power that may be negative")
-        sizes = [max(map(abs, bounds(node))) for node in nodes]
-        with np.errstate(all="ignore"):
-            bits = np.log2(sizes[0]) * (sizes[1] if name == "power" else 1)
-            bits += {"multiply": np.log2(sizes[1]), "left_shift": sizes[1]}.get(name, 0)
-        if bits >= 63 and (name != "multiply" or np.isfinite(bits)) and np.isfinite(sizes[0]):
-            raise Untraceable("a whole number may need more than 64 bits")
-    return result
 
 
 def shadowed(array: Array, create: bool = False) -> Any:

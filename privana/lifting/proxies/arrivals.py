@@ -72,6 +72,20 @@ def arrive(container: Any, key: Hashable, condition: Node | None, before: Node |
     log[key] = Arrival(condition or build.TRUE, next(state.clock), turns, earlier)
 
 
+def note_read(mapping: dict[Any, Any], key: Hashable) -> None:
+    if (state := tracer()).turns:
+        state.last_reads[id(mapping), key] = state.turns[-1]
+
+
+def refuse_overwriting(mapping: dict[Any, Any], key: Hashable) -> None:
+    """Of two rounds that set one key, the last wins. A round that reads the item first only adds to it."""
+    state, last = tracer(), _log(mapping).get(key)
+    turn = state.turns[-1]
+    earlier = last and any(other.start == turn.start and other is not turn for other in last.turns)
+    if earlier and state.last_reads.get((id(mapping), key)) is not turn:
+        raise Untraceable("a key is set in several rounds of a loop whose order is random")
+
+
 def _from_the_start(container: Any, key: Hashable, condition: Node) -> Arrival:
     return Arrival(condition, list(container).index(key) - 2**30, (), None)
 

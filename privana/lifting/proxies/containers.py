@@ -23,7 +23,7 @@ from privana.lifting.proxies.merge import each_option, kind, merge
 from privana.lifting.proxies.paths import Path
 from privana.lifting.proxies.tracer import Raises, Untraceable, tracer
 from privana.values.canonical import compacted
-from privana.values.equality import is_number
+from privana.values.equality import is_number, spelling
 from privana.values.layouts import Ragged
 
 ABSENT: Any = object()
@@ -212,6 +212,10 @@ def store(mapping: dict[Any, Any], key: Any, value: Any) -> None:
     state = tracer()
     guard, old = state.guard(mapping), dict.get(mapping, key, ABSENT)
     doubtful = isinstance(old, Maybe)
+    if is_number(key):
+        _refuse_equal_keys(mapping, key, doubtful)
+    if state.turns and old is not ABSENT and present(old)[0] is not value:
+        arrivals.refuse_overwriting(mapping, key)
     if old is ABSENT or (doubtful and not state.path.implies(old.path)) or state.turns:
         before = None if old is ABSENT else old.path.condition if doubtful else build.TRUE
         _note_arrival(mapping, key, guard, before)
@@ -240,6 +244,14 @@ def store(mapping: dict[Any, Any], key: Any, value: Any) -> None:
         state.uncertain[id(mapping)] = state.uncertain.get(id(mapping), 0) + (-1 if doubtful else 1)
 
 
+def _refuse_equal_keys(mapping: dict[Any, Any], key: Any, doubtful: bool) -> None:
+    """Of keys that are equal, such as 1 and 1.0, a dict keeps the first."""
+    seen = tracer().spellings.setdefault(id(tracer().born(mapping, tracer().root)), set())
+    seen.add(spelling(key))
+    if doubtful and len(seen) > 1:
+        raise Untraceable("keys that are equal may be written differently, as 0 and 0.0 are")
+
+
 def _note_arrival(mapping: dict[Any, Any], key: Any, guard: Node | None, before: Node | None) -> None:
     state = tracer()
     if before is build.TRUE and not is_unordered(mapping):
@@ -263,6 +275,7 @@ def fetch(mapping: dict[Any, Any], key: Any, default: Any = ABSENT) -> Any:
     if filling:
         return set_default(mapping, key, tracer().call(filling))
     entry = dict.get(mapping, key, ABSENT)
+    arrivals.note_read(mapping, key)
     if entry is ABSENT:
         if default is ABSENT:
             raise Raises(f"the key {key!r} is missing")

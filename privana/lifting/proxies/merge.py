@@ -12,7 +12,7 @@ from privana.graph import build
 from privana.graph.analysis.zeros import never_whole
 from privana.graph.node import Node
 from privana.lifting.proxies import arrivals
-from privana.lifting.proxies.arrays import Numeric, is_narrow, numeric, plain, shadowed
+from privana.lifting.proxies.arrays import Numeric, numeric, plain, shadowed
 from privana.lifting.proxies.base import Maybe, Traced, optional
 from privana.lifting.proxies.labels import Labels, as_labels
 from privana.lifting.proxies.promotion import (
@@ -21,6 +21,7 @@ from privana.lifting.proxies.promotion import (
 )
 from privana.lifting.proxies.selections import Selection
 from privana.lifting.proxies.tracer import Raises, Untraceable, tracer
+from privana.lifting.proxies.widths import is_narrow
 from privana.values.equality import hashes_by_value, is_number
 from privana.values.layouts import Labelled
 from privana.values.unify import unify

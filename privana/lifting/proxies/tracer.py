@@ -78,6 +78,10 @@ class Tracer:
         """The rounds under way of loops whose order is random."""
         self.exposed: dict[Node, list[Any]] = {}
         """For a column of a table, the buffers of the arrays that were made of it."""
+        self.last_reads: dict[tuple[int, Any], Any] = {}
+        """For the id of a dict and a key, the rounds in which the item was last read."""
+        self.spellings: dict[int, set[str]] = {}
+        """By id, the types of the numbers that have been stored as keys of a dict."""
         self.clock = itertools.count(1)
         self.orders: dict[Node, Node] = {}
         """For the length of a table whose rows are in a random order, the slot at each position."""
