@@ -26,7 +26,8 @@ RARE = 0.015
 SWITCH = 4
 """Up to this many like tests are each followed alone. Of more, the question is whether any holds."""
 _MOST_BINS = 32
-_VALUES = 1 << 24
+_VALUES, _FEW_VALUES = 1 << 24, 256
+_SCRAMBLING = ("remainder", "fmod", "bitwise_and", "bitwise_xor")
 _SATURATING = ("tanh", "expit", "ndtr", "erf", "erfc")
 
 Listed = tuple[Hashable, Node, Array]
@@ -61,6 +62,9 @@ class Explanations:
         """For each element, whether its whole class is rare under the prior."""
         self.unseen = self.shares(held) == 0
         self.class_sizes = np.bincount(self._classes)[self._classes]
+        scrambled = _scrambled(self._tests)
+        self.scrambled = np.repeat([test in scrambled for test in self._tests], sizes).astype(bool)
+        """Whether the test reads low-order digits, so that no slope leads to where it holds."""
         # A run of a black box is dear, and a value that most draws have in some record was not overlooked.
         crowded = (np.bincount(group)[group] > SWITCH) & ~self.unlikely & bool(latent.results)
         self.eligible = (self.parts >= 0) & ~crowded
@@ -102,6 +106,19 @@ class Explanations:
             return build.reduce("any", table), parts
         count = build.reduce("sum", build.apply("multiply", table, filled))
         return build.apply("greater", count, more_than[index[first]].astype(np.int64)), parts
+
+
+def _scrambled(tests: Sequence[Node]) -> set[Node]:
+    """The nodes that read a wide remainder, or many bits of a number, with no comparison in between."""
+    found: set[Node] = set()
+    for node in ancestors(tests):
+        scrambles = node.applies(*_SCRAMBLING) and node.dtype != bool
+        if (scrambles and not np.ptp(bounds(node)) < _FEW_VALUES) or (
+            not node.applies("logical_and", "logical_or", "all", "any")
+            and any(x in found and (x.dtype != bool or node.dtype == bool) for x in node.inputs)
+        ):
+            found.add(node)
+    return found
 
 
 def _numbered(*keys: Array) -> Array:

@@ -68,7 +68,7 @@ class Kernel:
 
     def __init__(self, target: Target, seconds: float, kinds_of_value: list[Kinds] | None = None):
         self.target, self.prior = target, Prior(target.latent, target.effort)
-        self.kinds_of_value = kinds_of_value or kinds_of(self.prior, target.pilot)
+        self.kinds_of_value = kinds_of(self.prior, target.pilot) if kinds_of_value is None else kinds_of_value
         self.moves = [Tuned(move) for move in dict.fromkeys(_offered(target, self.kinds_of_value))]
         self.eager: bool | None = None
         """Whether rare values are proposed in every sweep or in none. ``None`` leaves it to the tuning."""

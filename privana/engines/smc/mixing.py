@@ -117,6 +117,5 @@ def islands_agree(features: Array, log_evidence: Array, pooled: bool = False) ->
     islands = log_evidence.shape[1]
     z = squashed(features)
     worth = 1 / (z.reshape(len(z), islands, -1).mean(axis=2).var(axis=1, ddof=1) + 1e-12)
-    needed = islands * np.clip((z**3).mean(axis=1) ** 2, 1, 8)
-    slack = 2 if pooled else 1
-    return bool((worth * slack**2 >= needed).all() and (log_evidence.std(axis=1) < 0.5 * slack).all())
+    needed = islands / 4 if pooled else islands * np.clip((z**3).mean(axis=1) ** 2, 1, 8)
+    return bool((worth >= needed).all() and (log_evidence.std(axis=1) < (1.0 if pooled else 0.5)).all())

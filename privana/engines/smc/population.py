@@ -74,7 +74,8 @@ def sample(
         exact = joined(exact, more)
     first = exact or latent.draw(islands * size, effort)
     pilot = latent.draw(128, effort) if exact else first
-    kernel = Kernel(Target(latent, pilot, effort), WORK_SECONDS * max(1, chains * draws / 10_000))
+    seconds = WORK_SECONDS * max(1, chains * draws / 10_000)
+    kernel = Kernel(Target(latent, pilot, effort), seconds, [] if exact else None)  # exact draws lack nothing
     try:
         if exact:
             # Independent draws from the posterior need no settling, and can be split into more groups.

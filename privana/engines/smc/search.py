@@ -17,6 +17,7 @@ from privana.engines.smc.explanations import RARE, Explanations
 from privana.engines.smc.kernel import Kernel
 from privana.engines.smc.target import WINDOW, Population
 from privana.engines.smc.tempering import Goal, enter, resampled, temper
+from privana.errors import InferenceError
 from privana.graph.node import Array, Node
 
 NEGLIGIBLE = 1e-4
@@ -70,6 +71,12 @@ class Search:
                 if key not in self._wanted:
                     scout = _Stratum(kernel, event, parts, SCOUT_ISLANDS, SCOUT_SIZE, goal, 0)
                     covered = chosen if counting else self._covered(chosen, scout)
+                    unmet = covered & listed.scrambled & listed.unseen & (not path and not counting)
+                    if unmet.any() and not listed.hold(scout.entered)[unmet].any():
+                        raise InferenceError(
+                            "A branch that tests a remainder or the bits of a number could not be searched, "
+                            "and may explain the observations. Give that test a Bernoulli input of its own."
+                        )
                     if not (promising := scout.outweighs(population, evidence, floor, thorough)).any():
                         done |= covered
                         dismissed |= covered

@@ -11,11 +11,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from privana.graph import build
+from privana.graph.analysis.bounds import bounds
 from privana.graph.analysis.continuity import Continuity
-from privana.graph.node import Array, Node
+from privana.graph.families import LOCATION_SCALE
+from privana.graph.node import Array, Node, ancestors
 
 STEP = 0.02
 """The violation of a comparison that fails by a tie, in standard deviations of what is compared."""
+_SPIKE = 3e3
+"""A finished window is then a thirtieth of the narrowest noise."""
 _ORDERS = {"less": (-1, True), "less_equal": (-1, False), "greater": (1, True), "greater_equal": (1, False)}
 _CONNECTIVES = {"logical_and": "all", "bitwise_and": "all", "logical_or": "any", "bitwise_or": "any"}
 _OFFSETS = {"rint": 0.0, "floor": -0.5, "ceil": 0.5}
@@ -92,11 +96,13 @@ class Violations:
         margins = np.where(
             finite, margins, np.sum(margins, axis=0, where=finite) / np.maximum(finite.sum(axis=0), 1)
         )
-        scale = margins.std(axis=0)
+        unit = np.abs(margins).max(axis=0, initial=1e-300)
+        scale = (margins / unit).std(axis=0) * unit
         if self._continuity.windowed(test):  # a window must be narrow beside a skewed or tiny value too
             for size in (
                 np.median(np.abs(margins), axis=0),
                 *(np.abs(s.param) for s in test.inputs if s.op == "const"),
+                _SPIKE * _finest_noise(test),
             ):
                 scale = np.where(size > 1e-12 * scale, np.minimum(scale, size), scale)
         fallback = np.abs(margins).mean(axis=0)
@@ -143,6 +149,14 @@ class Violations:
             return build.where(build.apply("greater", scaled, 0.0), scaled, STEP)
         whole = all(side.dtype.kind != "f" for side in test.inputs)
         return build.apply("add", scaled, np.minimum(STEP, 0.5 / scale) if whole else STEP)
+
+
+def _finest_noise(test: Node) -> float:
+    """The least fixed scale among the draws that a test reads. A rare branch may have a spike that narrow."""
+    draws = [
+        node for node in ancestors([test]) if node.op == "random" and node.param.family in LOCATION_SCALE
+    ]
+    return min((low for node in draws if (low := bounds(node.inputs[1])[0]) > 0), default=np.inf)
 
 
 def _needs(test: Node, wanted: bool) -> list[_Goal]:
