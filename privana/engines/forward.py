@@ -60,7 +60,7 @@ class RejectionSampling(Engine):
             tries = max(each * chains * draws, REJECTION_SECONDS[task.method] / rejection.seconds)
             if state := rejection.draw(chains * draws, tries, task.effort.budget.progress):
                 return Draws(tuple(latent.targets(state, task.effort)), None, "rejection")
-            if alone:
+            if alone and not task.effort.budget.expired:
                 raise NotFound(
                     "Too few simulated releases match the observations for method='forward'. "
                     "Use method='auto', which moves draws towards them."

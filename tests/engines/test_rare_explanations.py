@@ -138,19 +138,22 @@ def test_a_slow_black_box_is_not_called_past_the_limit(method, monkeypatch):
     """The clock is one that only the box moves, by a twentieth of a second for each call."""
     now = [0.0]
 
-    def slow(x):
-        now[0] += 0.05
-        return float(x.max())
+    def slowed(run):
+        def timed(arguments, draws, *rest):
+            now[0] += 0.05 * draws
+            return run(arguments, draws, *rest)
+
+        return timed
 
     def work(model):
         request = Request((model.number("x[0]"),), model.conditions)
         for box in (node for node in ancestors(request.conditions) if node.op == "blackbox"):
             monkeypatch.setattr(box.param, "seconds", 0.05)
+            monkeypatch.setattr(box.param, "run", slowed(box.param.run))
         monkeypatch.setattr(Budget, "left", property(lambda budget: budget.seconds - now[0]))
-        now[0] = 0.0
         with pytest.raises(pv.InferenceError) as refusal:
             calls.batches(request, method, 1e6, Budget(2))
         return str(refusal.value)
 
-    assert "time_limit" in analyse(seen(normals(3), opaque(slow), 2.5), work)
+    assert "time_limit" in analyse(seen(normals(3), opaque(max), 2.5), work)
     assert 1.5 < now[0] <= 2 * 1.2 + 0.05
