@@ -42,6 +42,7 @@ QUESTIONS = "item,answer,count|Diet,Yes,15|Diet,No,35|Gout,Yes,x|Gout,No,47"
         ("area,count|N,20|M,n/a|S,x|Total,22", {}, "'n/a' may mean zero"),
         ("area,count|N,20|M,|S,x|Total,22", {}, "a blank may mean zero"),
         ("age,count|16-24,41|18-24,40|25-64,70", {}, "overlap"),
+        ("age,count|Under 18,41|0-16,40|18-64,70", {}, "overlap"),
         ("school,entered,passed|A,40,39|B,30,20", {}, "'entered' may take in 'passed'"),
         ("Survey of 2010 adults||ward,count|N,2008|M,x", {"totals": []}, "went unused"),
         ("ward,count|N,38|M,x||Cases this quarter 40", {"totals": []}, "went unused"),
@@ -93,6 +94,7 @@ def test_an_unused_number_is_a_doubt_until_it_is_declared_harmless(printed, tabl
         "ward,n|N,20 (43%)|M,x|W,x|S,18 (38%)|Total,47 (100%)",
         "Level 2 pupils in Year 11, 2022/23||" + GRID + "||1 Provisional|Tel: +44 (0)20 7946 0123|CC BY 4.0",
         "Adults (18+)||" + GRID + "||Note: each is in only one ward. Shares may not sum to 100%.",
+        "age,count|0-27 days,21|1-11 months,20|1-4 years,19|5+,18",
         "month,count|Jan,45|Feb,43|Mar,x|Apr,x|Total,140",
         "ward,count|North,45|South,43|Mid,<20|West,<20|Total,110",
         "area,count|North,20|South,x|Total,47|West,x|York,18",
@@ -151,6 +153,7 @@ def test_two_groupings_that_differ_by_one_person(printed):
         ("ward,count|Abbey,21|Cray,30|Bridge,20|Dale,60", "parish,count|St Mary,40|St John,91", 2),
         ("beat,count|Abbey,41|Bridge,50", "patch,count|St Mary,40|St John,51", 2),
         ("beat \\ sex,M,F|Abbey,21,30|Bridge,50,45", "patch \\ sex,M,F|St Mary,20,25|St John,51,50", 2),
+        ("school,count|Oak,38|Elm,x|Ash,25|Yew,x|Total,71", "area,count|North,40|East,31", 2),
         ("firm,count|Acme,38|Bolt,x|Cog,25|Dial,x|Total,71", "trade,count|Tools,40|Toys,31", 2),
     ],
 )

@@ -22,10 +22,9 @@ _SUBJECTS = {
     "time": r"year|quarter|month|week|day|date|period|jan|january|(19|20)\d\d",
     "place": r"area|region|ward|parish|district|county|town|city|borough|state|country|(post|zip) ?(code)?",
     "work": r"job|occupation|profession|employment",
-    "unit": r"site|department|school|hospital|clinic|centre|center",
     "health": r"cause|diagnosis|disease|condition|outcome",
     "origin": r"race|ethnic|ethnicity|nationality",
-    **{name: name for name in ("education", "income", "industry", "marital", "religion", "tenure")},
+    **{name: name for name in "department education income industry marital religion tenure".split()},
 }
 # These show in the labels of any other grouping of them.
 _EVIDENT = {"sex", "age", "time", "answer"}
@@ -38,8 +37,8 @@ _COMMON = set("group band type status category name other others unknown missing
 def regroupings(known: Known, threshold: int) -> Iterator[str]:
     """The pairs of variables whose difference could be a small count or a suppressed one."""
     for pair in combinations(range(len(known.names)), 2):
-        own, other = ([m for m in known.margins if axis in m.axes and m.reading] for axis in pair)
-        if not (own and other) or any(set(pair) <= margin.axes for margin in known.margins):
+        own, other = ([m for m in known.margins if axis in m.axes] for axis in pair)
+        if not any(m.reading for m in own + other) or any(set(pair) <= m.axes for m in own):
             continue
         (traits, subjects), (other_traits, other_subjects) = (_about(known, axis) for axis in pair)
         is_alike = bool(traits & other_traits or (subjects & other_subjects) - {"answer"})
@@ -82,7 +81,10 @@ def _may_differ(
 ) -> bool:
     """Whether some labels of one could be those of the other, but for a few people or a suppressed cell."""
     if is_alike and max(known.release.shape[axis] for axis in pair) > _MOST_LABELS:
-        return True
+        # Rounded counts have no exact difference.
+        return any(np.equal(*known.interval(frozenset([axis]))).any() for axis in pair) or any(
+            margin.suppressed.any() for margin in known.margins
+        )
     few, (low, high, hidden) = sorted((_groups(known, a, shared, is_alike) for a in pair), key=np.size)
     if is_alike and (few[2].any() or hidden.any()):
         return True

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
-from itertools import permutations
 
 import numpy as np
 
@@ -27,8 +26,9 @@ _BAND = re.compile(
     r"(?i)(?:aged? )?(?:(?:under|up to|[<≤]=?) ?(?P<below>\d+)|(?:over|at least|[>≥]=?) ?(?P<above>\d+)"
     r"|(?P<start>\d+) ?(?:(?:-|–|to) ?(?P<end>\d+)|\+|plus|\D*(?:and|or) (?:over|more|(?P<down>under))))\D*"
 )
+_UNIT, _MOST_WITHIN = re.compile(r"(?i)minute|hour|day|week|month"), 30
 _DENOMINATOR = re.compile(r"(?i)(number |n_)?(denominator|population|cohort|eligible|entered|invited|tested)")
-_PAIRS = [{"male", "female"}, {"men", "women"}, {"boy", "girl"}, {"ye", "no"}]
+_PAIRS = [{"male", "female"}, {"males", "females"}, {"men", "women"}, {"boys", "girls"}, {"yes", "no"}]
 _RESIDUAL = re.compile(r"other|know|missing|not|non|sure|refused")
 
 
@@ -105,11 +105,12 @@ def _names_sum(head: str, members: list[str]) -> bool:
 def _nested(labels: list[str], low: Floats, high: Floats, threshold: int, reading: Reading) -> str | None:
     """Those aged "16 and over" include those aged "18 and over", so the difference is a count too."""
     bands = {at: band for at, label in enumerate(labels) if (band := _band(label))}
-    pairs = [
-        (outer, inner)
-        for (outer, (start, end)), (inner, (first, last)) in permutations(bands.items(), 2)
-        if start <= first <= last <= end and _form(labels[outer]) == _form(labels[inner])
-    ]
+    order, pairs = sorted(bands, key=lambda at: (bands[at][0], -bands[at][1])), []
+    for place, outer in enumerate(order):
+        for inner in order[place + 1 : place + _MOST_WITHIN]:
+            is_within = bands[inner][0] <= bands[inner][1] <= bands[outer][1]
+            if is_within and _UNIT.findall(labels[outer]) == _UNIT.findall(labels[inner]):
+                pairs.append((outer, inner))
     for outer, label in enumerate(labels):
         if _DENOMINATOR.fullmatch(label) and not reading.states_totals:
             pairs += [(outer, inner) for inner in range(len(labels)) if inner != outer]
@@ -133,7 +134,7 @@ def _band(label: str) -> tuple[float, float] | None:
 
 def _blocks(labels: list[str], low: Floats, high: Floats, is_hidden: Mask) -> str | None:
     """Blocks show in their sums, or in a pair such as yes and no that stands among other labels."""
-    words = [plain(label).removesuffix("s") for label in labels]
+    words = list(map(plain, labels))
     pairs = [at for at in range(len(words) - 1) if {*words[at : at + 2]} in _PAIRS]
     others = sum(not _RESIDUAL.search(word) for word in words) - 2
     if not (starts := find_blocks(low, high, is_hidden) or (pairs[:1] if others > 1 else None)):
