@@ -132,9 +132,14 @@ class Script:
     def makings(self, source: Any) -> Iterator[str]:
         """Where a name of the module is given this generator, made or seeded with constants."""
         names = [name for name in self._values if self._space.get(name) is source]
-        calls = [self._values[name] for name in names]
-        for call in self._top:
-            if isinstance(call, ast.Call) and ast.unparse(call.func) in [f"{name}.seed" for name in names]:
+        calls: list[ast.AST] = [self._values[name] for name in names]
+        for call in self._top if names else ():
+            method = call.func if isinstance(call, ast.Call) else None
+            if (
+                isinstance(method, ast.Attribute)
+                and method.attr == "seed"
+                and self._value(method.value) is source
+            ):
                 calls.append(call)
         for call in calls:
             if not isinstance(call, ast.Call) or not is_library(package_of(self._value(call.func))):

@@ -45,11 +45,11 @@ class Mutability:
             if id(item) in kept and (remembers or any(item is x for x in found.iterators)):
                 name = getattr(item, "__name__", type(item).__name__)
                 raise Refusal(f"it reaches {name} through a library or a class that cannot be copied")
+        changing = [item for item in everything if id(item) not in kept and self._may_change(item)]
         holders = collections.defaultdict(list)
-        for holder, parts in found.edges.items():
+        for holder, parts in found.edges.items() if changing else ():
             for part in parts:
                 holders[id(part)].append(found.objects[holder])
-        changing = [item for item in everything if id(item) not in kept and self._may_change(item)]
         return _closure(changing, lambda x: holders.get(id(x), ())) | self._private
 
     def _can_copy(self, item: Any) -> bool:

@@ -105,7 +105,7 @@ class Sandbox:
         root = (function, *held.values())
         self._original = found = Reach(root, self.package)
         labels = [x.labels for x in layouts if isinstance(x, Labelled)]
-        shared = list(Reach(labels).objects.values())
+        shared = list(Reach(labels).objects.values()) if labels else []
         shared += [item for item in found.objects.values() if keep_classes and isinstance(item, type)]
         crowded = other_threads_run_user_code()
         with refusals():

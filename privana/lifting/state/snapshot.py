@@ -54,7 +54,8 @@ class Snapshot:
 
     def _watch(self, found: Reach) -> None:
         stores = found.names.stored or found.reflects
-        containers: list[Any] = [namespace_of(item) for item in (*found.instances, *found.functions)]
+        containers: list[Any] = [namespace_of(item) for item in found.instances]
+        containers += [vars(function) for function in found.functions if stores]
         for item in found.objects.values():
             if isinstance(item, CONTAINERS):
                 containers.append(item)
@@ -83,7 +84,7 @@ class Snapshot:
         if found.names.assigned or found.reflects:
             containers += {id(each.__globals__): each.__globals__ for each in found.functions}.values()
         self._quick += [_slots(item) for item in found.instances if objects.slots_of(type(item))]
-        batches = _batches(containers)
+        batches = _batches(containers) if len(containers) > 1 else [containers] * len(containers)
         (self._slow if len(batches) > 1 or sum(map(len, containers)) > _SMALL else self._quick).extend(
             map(_containers, batches)
         )
