@@ -98,7 +98,11 @@ class Sampling:
         return min(least, most), most
 
     def batches(self, count: float, budget: Budget) -> Iterator[Draws]:
-        """At least so many draws, in independent batches of bounded size, or as many as there is time for."""
+        """At least so many draws, in independent batches of bounded size, or as many as there is time for.
+
+        There is always one batch, or an error.
+        """
+        wanted = count
         while count > 0:
             started = self._sampler is not None
             if started and self._left[0].chained:
@@ -110,7 +114,7 @@ class Sampling:
             try:
                 batch = self.draw(chains, int(np.ceil(size / chains)))
             except InferenceError:
-                if started and budget.expired:
+                if count < wanted and budget.expired:
                     return
                 raise
             yield batch

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from privana.errors import InferenceError
 from privana.graph.cost import Cost
 from privana.inference.source import Source
 
@@ -66,4 +67,9 @@ def until_precise(
         size = min(max(1.15 * needed, _LEAST_GROWTH * seen.draws), _MOST_GROWTH * seen.draws, most)
         if max(needed, foretold) <= seen.draws or seen.final or source.exhausted or size < 1.1 * seen.draws:
             return seen.answer
-        seen, foretold = look(size), needed
+        try:
+            seen, foretold = look(size), needed
+        except InferenceError:
+            if not source.exhausted:
+                raise
+            return seen.answer  # the time ran out inside a sampler

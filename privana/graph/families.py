@@ -59,7 +59,9 @@ class Family:
             return np.asarray(logp)
         low, high = self.support(*parameters)
         inside = (x >= low) & (x <= high)
-        return np.where(inside & (x == np.floor(x)) if self.discrete else inside, logp, -np.inf)
+        return np.where(
+            inside & (x == np.floor(x)) & (x < np.inf) if self.discrete else inside, logp, -np.inf
+        )
 
 
 @dataclass(frozen=True)

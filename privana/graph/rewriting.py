@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from privana.errors import SpecificationError
 from privana.graph import build
 from privana.graph.families import CATEGORICAL
 from privana.graph.node import Array, Node, Shape
@@ -127,12 +128,21 @@ def patched(node: Node, mask: Array, patch: Node) -> Node:
 
 
 def fixed(roots: Sequence[Node], elements: Masks, values: Any) -> list[Node]:
-    """The roots with some elements of their inputs set, in order, to a vector of values.
+    """The roots with some elements of their inputs set to a vector of values, which may be a node.
 
-    This is an intervention: the elements' own law plays no further part. ``values`` may be a node.
+    The values follow the nodes of ``elements``, and each mask in flat order. This is an intervention: the
+    elements' own law plays no further part.
     """
     changes, start, vector = {}, 0, build.as_node(values)
+    if vector.size != (count := sum(mask.sum() for mask in elements.values())):
+        raise SpecificationError(f"{count} elements are to be fixed, but there are {vector.size} values.")
     for node, mask in elements.items():
         piece = build.gather(vector, np.arange(start, start := start + mask.sum()))
+        if (
+            piece.op == "const"
+            and node.dtype.kind != "f"
+            and (piece.param.astype(node.dtype) != piece.param).any()
+        ):
+            raise SpecificationError(f"An input of type {node.dtype} cannot be fixed at {piece.param}.")
         changes[node] = patched(node, mask, build.cast(piece, node.dtype))
     return build.replace(roots, changes)

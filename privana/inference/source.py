@@ -241,6 +241,8 @@ class TraceSource(Source):
 def ask(source: Any, work: Callable[[Source], T], options: Options, worst_case: bool = False) -> T:
     """Check the options, open the program or the trace, and do the work, which may be started again."""
     if isinstance(source, Source):  # opened already, by explain
+        if options:
+            raise SpecificationError(f"Pass {', '.join(options)} to explain itself, and not to its query.")
         return work(source)
     settings = Settings.of(options)
     budget = Budget(settings.time_limit, settings.cores)

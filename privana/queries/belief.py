@@ -174,7 +174,10 @@ def _summary(source: Source, joint: Joint, node: Node, text: str) -> tuple[Array
 
     average = outcomes.mean(numbers, cautious_mean(source, node))
     unit = float(np.ptp(numbers))  # in which no square overflows
-    variance = outcomes.mean(((numbers - average.value) / (unit or 1)) ** 2, (0.0, math.inf if unit else 0.0))
+    farthest = min(max(abs(end - average.value) for end in bounds(node)) / unit, 1e150) if unit else 0.0
+    variance = outcomes.mean(
+        ((numbers - average.value) / (unit or 1)) ** 2, (0.0, farthest**2 if farthest < 1e150 else math.inf)
+    )
     rows = [(average.value, *average.interval), unit * np.sqrt([variance.value, *variance.interval])]
     for level, cut in zip(_LEVELS, quantile(_LEVELS)):  # Woodruff's interval: that of a share, read back
         reach = outcomes.chance(numbers <= cut).half_width

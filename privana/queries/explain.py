@@ -19,6 +19,13 @@ from privana.spec.program import Program
 from privana.values.canonical import canonical
 
 _MOST_DECISIONS = 8
+_SAMPLERS = {
+    "auto": "rejection if matches are common, and otherwise MCMC",
+    "exact": "none",
+    "forward": "rejection",
+    "mcmc": "MCMC",
+    "pymc": "PyMC's step methods",
+}
 
 
 @dataclass(frozen=True)
@@ -143,8 +150,7 @@ def _foreseen(source: Source, secret: Expression | None) -> Decision:
             or [build.TRUE]
         )
     asked = source.decisions[-1] if source.decisions else Decision("")
-    sampler = (
-        "rejection if matches are common, and otherwise MCMC" if source.conditions else "forward simulation"
-    )
+    sampler = _SAMPLERS[source.settings.method]
+    sampler = sampler if source.conditions or source.settings.method == "exact" else "forward simulation"
     question = "draws given the observations" if secret is None else f"the distribution of {describe(secret)}"
     return Decision(question, [f"{name} (exact)" for name in asked.chosen] or [sampler], asked.reasons)

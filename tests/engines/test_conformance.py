@@ -205,3 +205,12 @@ def test_the_evidence_with_an_input_free_and_fixed(prior, function, seen, free, 
     found = analyse(program(function, prior).given(output=seen), work)
     assert [evidence.log for evidence in found] == pytest.approx([free, fixed])
     assert found[0].dimensions == dimensions
+
+
+@pytest.mark.parametrize("values", [[1.9], [1, 0]])
+def test_an_input_is_not_fixed_at_values_that_do_not_fit(values):
+    def work(model):
+        return Request((), model.conditions).fixing(origins([model.number("x[0]")]), values)
+
+    with pytest.raises(pv.SpecificationError, match="fixed"):
+        analyse(program(np.sum, BITS).given(output=1), work)

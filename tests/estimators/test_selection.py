@@ -1,6 +1,7 @@
 """Which estimator answers, what ``explain`` says of the others, and when the one loop stops."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -63,3 +64,22 @@ def test_a_lower_bound_and_a_cap_make_a_two_sided_answer():
     lower, cap = Bracket(1, 1, math.inf, "a", 0.1), Bracket(2, -math.inf, 2, "b", 0.2)
     assert (lower.bound, cap.bound, lower.cut(cap).bound) == ("lower", "upper", None)
     assert lower.cut(cap).interval == pytest.approx((lower.interval[0], cap.interval[1]))
+
+
+def test_time_that_runs_out_inside_a_later_look_leaves_the_earlier_answer():
+    def work(source):
+        def look(size):
+            if size > 1000:
+                source.budget.seconds = 0
+                raise pv.InferenceError("out of time")
+            return Look("first", size, 5.0)
+
+        return until_precise(source, look, 1000, Cost(1e-9, 0.0, 0))
+
+    assert ask(TOTAL, work, {}) == "first"
+
+
+def test_explain_follows_the_method_and_takes_the_options_itself():
+    assert pv.explain(TOTAL.given("output > 1"), method="pymc").engine == "PyMC's step methods"
+    with pytest.raises(pv.SpecificationError, match="to explain itself"):
+        pv.explain(TOTAL, "x[0]", partial(pv.mutual_information, method="forward"))

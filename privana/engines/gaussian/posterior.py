@@ -43,14 +43,14 @@ def means(request: Request) -> Gaussian:
 
 
 def evidence(request: Request) -> Evidence:
-    """The density of the observed values. Redundant ones lie in a subspace, and it is the density on that."""
+    """The joint density of the observed values."""
     means(request)  # a contradiction is raised here
     prior = joint(Request(tuple(_gaps(request.conditions))))
-    scale = np.linalg.norm(prior.root, axis=0)
-    rank = np.linalg.matrix_rank(prior.root / np.where(scale > 0, scale, 1), rtol=1e-11) if scale.any() else 0
-    _, spreads, directions = np.linalg.svd(prior.root, full_matrices=False)
-    z = directions[:rank] @ prior.mean / spreads[:rank]
-    return Evidence(float(-z @ z / 2 - np.log(spreads[:rank] * np.sqrt(2 * np.pi)).sum()), int(rank))
+    size, scale = len(prior.mean), np.linalg.norm(prior.root, axis=0)
+    if size and (not scale.all() or np.linalg.matrix_rank(prior.root / scale, rtol=1e-11) < size):
+        raise Declined("some observed values follow from the others, so they have no joint density")
+    z = np.linalg.solve(prior.root.T, prior.mean)
+    return Evidence(float(-z @ z / 2 - np.linalg.slogdet(prior.root * np.sqrt(2 * np.pi))[1]), size)
 
 
 def _gaps(equalities: Sequence[Node]) -> list[Node]:

@@ -19,7 +19,7 @@ from privana.engines.likelihood import Weighted
 from privana.engines.pymc import diagnostics, modes
 from privana.engines.pymc.model import Export
 from privana.engines.request import Effort, Request
-from privana.errors import Declined
+from privana.errors import Declined, ProgramError
 from privana.graph.node import Array, Node
 from privana.spec.pymc_versions import sampler
 
@@ -95,7 +95,16 @@ def stock(
         )
     except SamplingError:
         raise Declined("the model's density is zero or undefined at a draw from the posterior") from None
-    return [trace.get_values(name) for name in names]
+    except ProgramError:  # the pilot has run it on inputs that are possible
+        raise Declined("its proposals run the black box on inputs where it fails") from None
+
+    def constant(value: Array) -> Array:
+        return np.broadcast_to(value, (len(starts) * draws, *value.shape))
+
+    return [
+        trace.get_values(name) if name in trace.varnames else constant(export.model[name].get_value())
+        for name in names
+    ]
 
 
 @_quietly()

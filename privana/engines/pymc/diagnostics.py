@@ -48,7 +48,8 @@ def converged(variables: Sequence[Array], chains: int) -> Array:
         if chains > 1
         else suspects[: length // 2 * 2].reshape(2, length // 2, -1)
     )
-    r_hat = az.rhat(xr.Dataset({"x": (("chain", "draw", "number"), split)}))["x"].values
+    with np.errstate(all="ignore"):  # the spread of a fair bit never changes, and its R-hat is NaN
+        r_hat = az.rhat(xr.Dataset({"x": (("chain", "draw", "number"), split)}))["x"].values
     if (r_hat > LARGEST_R_HAT).any():
         raise Declined(f"its chains disagree (R-hat is {np.nanmax(r_hat):.3g})")
     groups = autocorrelation.blocks([places, spreads, *(x[:, 0] for x in scores)], chains, length)

@@ -17,6 +17,7 @@ from privana.engines.pymc.operations import PythonStep, constant, pt, translate
 from privana.engines.request import Request
 from privana.errors import InferenceError
 from privana.graph import build
+from privana.graph.analysis.bounds import bounds
 from privana.graph.analysis.continuity import Continuity
 from privana.graph.families import LOCATION_SCALE
 from privana.graph.kernels import Kernel, kernel_of
@@ -95,6 +96,7 @@ class Export:
             if node.op == "random" and node.param.name == name
         }
         order = ancestors(list(flat.values()))
+        self._boxed = set(ancestors(node for node in order if node.op == "blackbox"))
         self._parts: dict[Node, list[Node]] = {}
         for node in order:
             if node.op == "part":
@@ -147,7 +149,10 @@ class Export:
             else:
                 keywords["observed"] = constant(data.astype(node.dtype))
                 self.conditions += [] if node.param.family in LOCATION_SCALE else [build.same(node, data)]
-            return law(name, **keywords, shape=node.shape)
+            variable, (low, high) = law(name, **keywords, shape=node.shape), bounds(node)
+            if node in self._boxed and node.param.family.discrete:  # Metropolis proposes values out of range
+                return pt.clip(variable, int(max(low, -(2**62))), int(min(high, 2**62)))
+            return variable
         if node.op == "blackbox":
             call, parts = node.param, self._parts[node]
             # With its seed as a variable of the model, a noisy black box is a function, as an Op must be.

@@ -19,6 +19,8 @@ from privana.joint import Draws
 PILOT_DRAWS = 1000
 _TUNE = 1000
 _STANDARD_ERRORS = 5.0
+_MOST_GROUPS = 32
+"""The chains may never reach a part too small for the pilot to show. Few groups leave room for it."""
 
 
 class PyMCSteps(Engine):
@@ -41,8 +43,8 @@ class PyMCSteps(Engine):
             return replace(task, request=request, method="auto", for_trace=True).draw(1, draws)
 
         pilot = by_other_engines(task.request, PILOT_DRAWS)
-        targets = {f"target_{i}": node for i, node in enumerate(task.request.targets) if node.op != "const"}
-        export = lifted(replace(task.request, targets=tuple(targets.values())), list(targets))
+        targets = {f"target_{i}": node for i, node in enumerate(task.request.targets)}
+        export = lifted(task.request, list(targets))
         pilots = dict(zip(task.request.targets, pilot.values))
         allowed = Request(tuple(export.free.values()), tuple(conjuncts(export.conditions)))
 
@@ -70,15 +72,10 @@ class PyMCSteps(Engine):
             kept = diagnostics.thinned(chains, length, draws)
 
             def drawn(node: Node) -> Array:
-                if node.op == "const":
-                    return np.broadcast_to(node.param, (len(kept), *node.shape))
                 return export.objects.at(values[node][kept]) if node.dtype == object else values[node][kept]
 
-            return Draws(
-                tuple(map(drawn, task.request.targets)),
-                np.unique(groups[kept], return_inverse=True)[1],
-                "pymc",
-            )
+            each = max(min(int(groups.max()) + 1, _MOST_GROUPS) // chains, 1)
+            return Draws(tuple(map(drawn, task.request.targets)), kept * each // length, "pymc")
 
         return sampler
 
@@ -91,7 +88,7 @@ def _require_moving(pairs: list[tuple[Array, Array]], chains: int) -> None:
     for own, pilot in pairs:
         by_chain = own.reshape(chains, -1, own.shape[1])
         still = (np.ptp(by_chain, axis=1) == 0).all(axis=0)
-        if (still & ((pilot != own[0]).mean(axis=0) > 0.01)).any():
+        if (still & ((pilot != own[0]).sum(axis=0) >= 5)).any():
             raise Declined("its chains are frozen: a value that the observations leave open never changes")
 
 
