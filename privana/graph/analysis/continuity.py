@@ -50,6 +50,19 @@ def real_valued(roots: Sequence[Node]) -> set[Node]:
     return Continuity(roots).possible
 
 
+def has_density(node: Node) -> bool:
+    """Whether a continuous draw reaches a float unrounded. It stops at the first, so a loop may ask often."""
+    stack, seen = [node], {node}
+    while stack:
+        step = stack.pop()
+        if step.dtype.kind == "f" and not step.applies(*STEPS):
+            if step.op == "random":
+                return True
+            stack += (parent for parent in step.inputs if parent not in seen)
+            seen.update(step.inputs)
+    return False
+
+
 def any_real(nodes: Sequence[Node]) -> bool:
     return not real_valued(nodes).isdisjoint(nodes)
 

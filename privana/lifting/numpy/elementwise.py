@@ -12,6 +12,7 @@ import numpy as np
 
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
+from privana.graph.analysis.continuity import has_density
 from privana.graph.analysis.support import is_finite
 from privana.graph.analysis.zeros import second_wins
 from privana.graph.node import Node
@@ -231,7 +232,7 @@ def _builtin_round(number: Any, ndigits: int | None = None) -> Any:
         return _to_whole("rint", number)
     node, native, digits = scalar(number), numeric(number).native, operator.index(ndigits)
     types = numeric(number).types and promoted([numeric(number).code], node.dtype, INT)
-    if native and node.dtype.kind == "f" and digits > 0 and not _has_density(node):
+    if native and node.dtype.kind == "f" and digits > 0 and not has_density(node):
         # Python rounds the exact value, so that round(0.15, 1) is 0.1. NumPy multiplies first, and gives 0.2.
         scale = 10.0**digits
         return Numeric(build.apply("divide", build.apply("rint_product", node, scale), scale), native, types)
@@ -239,15 +240,4 @@ def _builtin_round(number: Any, ndigits: int | None = None) -> Any:
         rounded(build.cast(node, build.INT) if node.dtype == bool else node, digits), native, types
     )
 
-
-def _has_density(node: Node) -> bool:
-    """Whether a continuous draw reaches a float unrounded, so that it is never half-way between two steps."""
-    stack, seen = [node], {node}
-    while stack:
-        step = stack.pop()
-        if step.dtype.kind == "f" and not step.applies("rint", "rint_product", "floor", "ceil", "trunc"):
-            if step.op == "random":
-                return True
-            stack += (parent for parent in step.inputs if parent not in seen)
-            seen.update(step.inputs)
     return False
