@@ -102,18 +102,14 @@ def _try(model: Model, branch: Unverified, setting: Setting, budget: float, stri
 
     request = Request(branch.nodes, tuple(conjuncts([setting.relevant, branch.event])))
     draws = elimination.sample(request, RARE_TRIALS, np.random.default_rng(0), Budget(allowed=budget))
-    for row in range(RARE_TRIALS):
-        try:
-            branch.trial(dict(zip(branch.nodes, draws.values)), row)
-        except Untraceable as mismatch:
-            raise LayoutMismatch(setting.site, (mismatch,)) from None
-        except OutOfTime:
+    try:
+        branch.trial(dict(zip(branch.nodes, draws.values)), RARE_TRIALS)
+    except Untraceable as mismatch:
+        raise LayoutMismatch(setting.site, (mismatch,)) from None
+    except PrivanaError:
+        beliefs = (model.assumptions, model.conditions)
+        if strict or any(_chance(branch.event, known) > NEGLIGIBLE for known in beliefs):
             raise
-        except PrivanaError:
-            beliefs = (model.assumptions, model.conditions)
-            if strict or any(_chance(branch.event, known) > NEGLIGIBLE for known in beliefs):
-                raise
-            return
 
 
 def _chance(event: Node, conditions: tuple[Node, ...]) -> float:

@@ -59,9 +59,12 @@ class Replay:
 
     def __init__(self, trace: Dispatcher):
         self._trace = trace
-        self._check = NoiseCheck(functools.partial(agree, written=False))
+        self.start_afresh()
         self._copies: dict[Any, Callable[..., Any]] = {}
         self.noise: dict[Hashable, deque[tuple[Any, Any]]] = {}
+
+    def start_afresh(self) -> None:
+        self._check = NoiseCheck(functools.partial(agree, written=False))
 
     def _was_traced(self, function: Any) -> bool:
         return isinstance(function, types.FunctionType) and function.__code__ in self._trace.interpreted
@@ -102,7 +105,7 @@ class Unverified:
     event: Node
     nodes: tuple[Node, ...]
     trial: Callable[[Batch, int], None]
-    """Compares one draw of the nodes with the real code. Raises ``Untraceable``, or the user's error."""
+    """Compares so many draws of the nodes with the real code. Raises ``Untraceable``, or the user's error."""
     raises: bool = False
     """Whether the real code is expected to raise."""
     where: str = ""
@@ -255,9 +258,11 @@ def verify(
             times.append(time.perf_counter() - started)
             state.restore()
 
-    def later_trial(batch: Batch, row: int) -> None:
+    def later_trial(batch: Batch, rows: int) -> None:
+        replay.start_afresh()  # the generators have been put back since the earlier trials
         with real_calls(generators):
-            trial(batch, row)
+            for row in range(rows):
+                trial(batch, row)
 
     unmet = _risks(trace)
     wanted = dict.fromkeys(unmet, RARE_TRIALS) | {_ties(result): _MOST_TIES}

@@ -82,6 +82,13 @@ def test_a_generated_program_of_each_kind(seed):
     assert abs(errors_off(draw(case.program, case.event, seed=seed), case.truth)[0]) < 4
 
 
+def test_noise_on_a_rare_branch_stays_traced():
+    def release(x):
+        return x + (np.random.normal(0, 100) if np.random.random() < 1e-6 else np.random.normal())
+
+    assert "Black box" not in str(pv.explain(seen([pv.Normal("x")], release, 10.0)))
+
+
 def test_point_masses_that_exclude_each_other_are_refused():
     def release(side, x):
         return (0.0 if side else x[0] + x[1] ** 2), (x[2] + x[3] ** 2 if side else 0.0)
