@@ -104,6 +104,8 @@ def _try(model: Model, branch: Unverified, setting: Setting, budget: float, stri
     draws = elimination.sample(request, RARE_TRIALS, np.random.default_rng(0), Budget(allowed=budget))
     try:
         branch.trial(dict(zip(branch.nodes, draws.values)), RARE_TRIALS)
+    except OutOfTime:
+        raise
     except Untraceable as mismatch:
         raise LayoutMismatch(setting.site, (mismatch,)) from None
     except PrivanaError:
