@@ -54,9 +54,7 @@ def _rule(node: Node, operands: list[Atoms]) -> Atoms:
     if node.applies("where"):
         return Atoms(_either_way(build.truth(x), a.when, b.when), _union(operands))
     if node.applies(*_CHOICES):
-        first = build.apply("greater_equal" if _CHOICES[node.param] > 0 else "less_equal", x, y)
-        second = build.apply("greater_equal" if _CHOICES[node.param] > 0 else "less_equal", y, x)
-        return Atoms(build.either(build.both(first, a.when), build.both(second, b.when)), _union(operands))
+        return _extreme(x, y, a, b, _CHOICES[node.param])
     if node.op == "map":
         when, values = build.both(*(operand.when for operand in operands)), _mapped(node, operands)
         if node.applies("multiply", "divide"):
@@ -82,6 +80,16 @@ def _rule(node: Node, operands: list[Atoms]) -> Atoms:
         chosen = Atoms(build.TRUE, a.values)
         return Atoms(build.either(*(_is(node, chosen, value) for value in a.values)), a.values)
     return _NONE
+
+
+def _extreme(x: Node, y: Node, a: Atoms, b: Atoms, sign: int) -> Atoms:
+    """A maximum or minimum. A clip at the end of a range, which only rounding reaches, is no atom."""
+    cases = [Atoms(build.both(a.when, b.when), _union([a, b]))] if a is not _NONE and b is not _NONE else []
+    for winner, loser, atoms in ((x, y, a), (y, x, b)):
+        high, low = (winner, loser)[::sign]
+        if atoms is not _NONE and bounds(high)[1] > bounds(low)[0]:
+            cases.append(Atoms(build.both(build.apply("greater", high, low), atoms.when), atoms.values))
+    return Atoms(build.either(*(case.when for case in cases)), _union(cases)) if cases else _NONE
 
 
 def _is(node: Node, atoms: Atoms, value: float) -> Node:

@@ -61,6 +61,11 @@ CASES = {
         "x[0] > 5",
         1,
     ),
+    "a clip that never bites has no point mass": (
+        seen([pv.Uniform("x", 0, 100, num_elements=2)], lambda x: np.clip(x, 0, 100).sum(), 100.0),
+        "x[0] < 25",
+        1 / 4,
+    ),
     "a rare value is observed": (seen([RARE_BITS], np.sum, 1), "flag[1]", 1 / 4),
     "a point mass that shows once an equality is solved": (
         seen([pv.Normal("x"), pv.Uniform("u")], sometimes_bare, (1.0, 1.0)),
