@@ -239,5 +239,3 @@ def _builtin_round(number: Any, ndigits: int | None = None) -> Any:
     return Numeric(
         rounded(build.cast(node, build.INT) if node.dtype == bool else node, digits), native, types
     )
-
-    return False
