@@ -10,6 +10,8 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from privana.budget import Budget
+from privana.engines.counts import FEW, MANY, Counts
+from privana.engines.counts.sampler import CountsMCMC
 from privana.engines.decision import Decision
 from privana.engines.degenerate import regular
 from privana.engines.elimination import Elimination
@@ -17,6 +19,7 @@ from privana.engines.engine import EXACT, Engine
 from privana.engines.forward import Forward, RejectionSampling
 from privana.engines.gaussian import LinearGaussian
 from privana.engines.point_masses import PointMasses, SeenAtoms
+from privana.engines.gaussian.mixture import GaussianMixture
 from privana.engines.pymc.nuts import Nuts
 from privana.engines.pymc.steps import PyMCSteps
 from privana.engines.request import Effort, Request
@@ -34,11 +37,15 @@ Task: TypeAlias = Callable[[Engine], Callable[[Request, Budget], T]]
 
 ENGINES: tuple[Engine, ...] = (
     LinearGaussian(),
+    Counts(MANY),
     Elimination(),
+    Counts(FEW),
+    GaussianMixture(),
     AffineSurrogate(),
     PointMasses(),
     SeenAtoms(),
     Forward(),
+    CountsMCMC(MANY),
     Nuts(early=True),
     RejectionSampling(),
     PopulationMCMC(),

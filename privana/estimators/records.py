@@ -1,218 +1,270 @@
-"""One record among many that are drawn alike, when the output does not depend on their order.
+"""Leakage about one record among many: draw a release, work out its exact posterior, and average.
 
-The output then tells no more than the number of records of each kind. Given those numbers, the target is
-of kind c with a chance in proportion to count(c) * P(target is c) / P(another is c).
+Several targets share the draws. Counts with one record planted in them are a draw for any target, with a
+weight in proportion to how many of the records could be that target.
 """
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
+from privana.engines.counts import FEW, MANY, NAME
+from privana.engines.counts.attackers import Insider, Reader, counted_exactly
+from privana.engines.counts.factors import Published
+from privana.engines.counts.rewrite import Release, shallow
 from privana.errors import Declined
-from privana.estimators.posteriors import averaged
-from privana.estimators.problem import Estimator, Goal, Problem, Question
-from privana.estimators.samples import (
-    Fingerprints,
-    Samples,
-    batches,
-    draw,
-)
-from privana.estimators.surrogates import Surrogate, same_outputs
-from privana.graph import build
-from privana.graph.analysis.continuity import (
-    is_traced,
-)
-from privana.graph.analysis.exchangeability import (
-    Group,
-    Rows,
-    permuted,
-    rows_of,
-)
-from privana.graph.node import Array, Node
-from privana.graph.patterns import shuffled
-from privana.graph.plan import Plan
-from privana.graph.rewriting import origins
+from privana.estimators.exact import limited
+from privana.estimators.insider import insider_epsilon
+from privana.estimators.problem import Estimator, Goal, Problem
+from privana.estimators.refinement import Look, until_precise
+from privana.estimators.samples import Samples
+from privana.graph.cost import Cost
+from privana.graph.node import Array
 from privana.inference.source import Source
-from privana.measures.bracket import Bracket, standard_error
+from privana.measures.bracket import RULE_OF_THREE, Bracket
 from privana.measures.scores import Score
 
-MOST_CELLS = 2_000_000
-"""Kinds that the target may be, times values of the secret."""
-CHECKS = 4000
-CAUTION = 0.002
-"""The weight that an attacker who may have misread the counts leaves on the prior."""
+METHOD = "draws of the exact posterior"
+MOST_SECRETS = 10_000
+_CHUNK_VALUES = 1 << 21
+_CAUTION = 1e-9
+"""The weight that an attacker who heeds only part of the release leaves on the prior."""
+_QUICK = 3e-4
+"""Seconds for one exact posterior, beyond which a bound is tried first."""
 
 
 @dataclass(frozen=True)
-class _Target:
-    rows: Rows
-    own: Group
-    rest: Group
-    """The largest group. An attacker who is told the records of all the others can only do better."""
-    secrets: Array
-    """The code of the secret for each of the target's values."""
-    prior: Array
+class Target:
+    """The prior of a record and of its secret."""
+
+    kinds: Array
+    joint: Array
+    """Its kinds by the values of the secret."""
     score: Score
 
-    @property
-    def others(self) -> Array:
-        return np.asarray(self.rest.slots[self.rest.slots != self.rows.slot])
+    @staticmethod
+    def of(kinds: Array, secrets: Array, chances: Array, score: Score) -> Target:
+        own, place = np.unique(kinds, return_inverse=True)
+        if secrets.max() >= MOST_SECRETS or len(own) * secrets.max() > _CHUNK_VALUES:
+            raise Declined(f"the secret has over {MOST_SECRETS:,} values, or too many for so many kinds")
+        return Target(own, sparse.coo_array((chances / chances.sum(), (place, secrets))).toarray(), score)
 
     @property
-    def span(self) -> float:
-        return self.score.span(len(self.prior))
+    def prior(self) -> Array:
+        return np.asarray(self.joint.sum(axis=0))
+
+    def belief(self, likelihoods: Array) -> Array:
+        """From the likelihood of each of its kinds. It is NaN where they are all 0."""
+        weights = likelihoods @ self.joint
+        return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+    def expected(self, belief: Array) -> Array:
+        return self.score.expected_on_rows(belief, self.prior)
 
 
-def _prints(columns: Sequence[Array]) -> Array:
-    """A number for each record, equal where all its entries are."""
-    return Fingerprints().of_columns([column.reshape(-1, 1) for column in columns])
+Scores = Callable[[int], Sequence[tuple[Array, Array]]]
+"""From a number of draws to each target's weights and scores in them."""
 
 
-class _Kinds:
-    """Records told apart by some columns. The kinds that the target cannot be are one, the last."""
+def averages(
+    source: Source, targets: Sequence[Target], goal: Goal, scores: Scores, width: float, seconds: float
+) -> list[Bracket]:
+    """Weighted means, with errors by the delta method and room for what so many draws could miss."""
+    sums, done = np.zeros((len(targets), 5)), [0]
+    origins = [target.score.blind(target.prior) for target in targets]
+    chunk = int(np.clip(_CHUNK_VALUES / width, 16, source.budget.batch(1, seconds)))
 
-    def __init__(self, target: _Target, columns: Sequence[Node]):
-        own, rest = target.own, target.rest
-        self.values = np.r_[own.values, rest.values]
-        prints = _prints(target.rows.entries(columns, self.values))
-        self.possible = np.unique(prints[: len(own.values)])
-        self.count = len(self.possible)
-        self.of_values = self.of(prints)
-        self.own, theirs = np.split(self.of_values, [len(own.values)])
-        self.usual = np.bincount(theirs, rest.chances, self.count + 1)
-        self.odds = np.zeros((self.count, len(target.prior)))
-        np.add.at(self.odds, (self.own, target.secrets), own.chances)
-        self.odds /= np.maximum(self.usual[:-1], 1e-100)[:, None]
+    def bracket(target: Target, origin: float, row: Array) -> Bracket:
+        weight, total, squares, crossed, spread = row
+        span = target.score.span(len(target.prior))
+        if not weight:
+            return limited(Bracket(origin, -math.inf, math.inf, METHOD), target.score, target.prior)
+        mean, size = total / weight, weight**2 / squares
+        error = (
+            math.sqrt(max(spread - 2 * mean * crossed + mean**2 * squares, 0.0) * size / max(size - 1, 1e-9))
+            / weight
+        )
+        found = Bracket(
+            mean + origin, mean + origin, mean + origin, METHOD, error, RULE_OF_THREE / size * span
+        )
+        # Where the draws hardly differ, what they missed may lie on either side.
+        found = replace(found, low=found.low - max(found.unseen / 2 - 2 * error, 0.0))
+        return limited(found, target.score, target.prior)
 
-    def of(self, prints: Array) -> Array:
-        places = self.possible.searchsorted(prints)
-        return np.where(self.possible.take(places, mode="clip") == prints, places, self.count)
+    def look(size: float) -> Look[list[Bracket]]:
+        while done[0] < size and not (done[0] and source.exhausted):
+            done[0] += (count := math.ceil(min(size - done[0], chunk)))
+            for row, origin, (w, x) in zip(sums, origins, scores(count)):
+                x = x - origin
+                row += w.sum(), w @ x, w @ w, w**2 @ x, w**2 @ x**2
+        found = list(map(bracket, targets, origins, sums))
+        looks = [goal.look(one, done[0]) for one in found]
+        wished = looks[0].wished if len(looks) == 1 else 0.0
+        return Look(found, done[0], max(one.required for one in looks), wished, independent=True)
 
-    def belief(self, counts: Array) -> Array:
-        weights = counts[:, :-1] @ self.odds
-        return np.asarray(weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300))
+    return until_precise(source, look, 1000, Cost(4 * seconds, 0.0, 0))
+
+
+class Leakage:
+    """The mean score against each of some targets, which are records of one group."""
+
+    def __init__(self, source: Source, published: Published, targets: Sequence[Target], goal: Goal):
+        self.source, self.published, self.targets, self.goal = source, published, targets, goal
+        self.kinds = kinds = published.kinds
+        self._group = int(kinds.group[targets[0].kinds[0]])
+        rows = [t.joint.sum(axis=1) for t in targets]
+        ends = np.cumsum([0, *map(len, rows)])
+        columns = np.concatenate([t.kinds for t in targets])
+        self._laws = sparse.csr_array((np.concatenate(rows), columns, ends), (len(rows), kinds.count))
+        self._wanted = self._laws.sum(axis=0) > 0
+        # A target whose like is seldom among the other records is planted the more often.
+        rarity = np.minimum(self._laws @ (1 / kinds.rates), 1.0) if len(rows) > 1 else np.ones(1)
+        self._planted = rarity / rarity.sum() @ self._laws
+        self._width = float(kinds.count + sum(len(t.prior) for t in targets))
+
+    def _draw(self, draws: int) -> tuple[Array, Array]:
+        """Counts, and their weight for each target."""
+        rng = self.source.rng
+        counts = self.kinds.draw(draws, rng, without=self._group)
+        counts[
+            np.arange(draws), rng.choice(self.kinds.count, draws, p=self._planted / self._planted.sum())
+        ] += 1
+        shares = counts / self.kinds.rates
+        return counts, (self._laws @ shares.T) / (shares @ self._planted)
+
+    def _averaged(self, scores: Scores, width: float, seconds: float) -> list[Bracket]:
+        return averages(
+            self.source, self.targets, self.goal, scores, self._width + width, seconds + 1e-7 * self._width
+        )
+
+    def _allowing(self, found: list[Bracket], risk: float) -> list[Bracket]:
+        spans = [target.score.span(len(target.prior)) for target in self.targets]
+        return [one.widened(risk * span, one.method) for one, span in zip(found, spans)]
+
+    def by_counts(self) -> list[Bracket]:
+        def scores(draws: int) -> list[tuple[Array, Array]]:
+            counts, weights = self._draw(draws)
+            shares = counts / self.kinds.rates
+            return [
+                (w[w > 0], t.expected(t.belief(shares[:, t.kinds][w > 0])) if w.any() else w[:0])
+                for t, w in zip(self.targets, weights)
+            ]
+
+        return self._allowing(self._averaged(scores, 0, 0), self.published.risk)
+
+    def by_insider(self) -> list[Bracket]:
+        if self.published.missed:
+            raise Declined(self.published.missed)
+        rng, factors = self.source.rng, self.published.factors
+        insiders = [Insider([f for f in factors if f.statistics], target.kinds) for target in self.targets]
+
+        def scores(draws: int) -> list[tuple[Array, Array]]:
+            counts, found = self.kinds.draw(draws, rng, without=self._group), []
+            for target, insider in zip(self.targets, insiders):
+                truth = rng.choice(len(target.kinds), draws, p=target.joint.sum(axis=1))
+                counts[np.arange(draws), target.kinds[truth]] += 1
+                belief = target.belief(insider.likelihoods(counts, truth, rng))
+                counts[np.arange(draws), target.kinds[truth]] -= 1
+                if np.isnan(belief).any():
+                    raise Declined("rounding hides the likelihood of a release that was drawn")
+                found.append((np.ones(draws), target.expected(belief)))
+            return found
+
+        seconds = 1e-7 * sum(len(insider.shifts) * (3 + len(insider.kinds)) for insider in insiders)
+        return self._allowing(self._averaged(scores, 0, seconds), self.published.risk)
+
+    def by_reader(self, reader: Reader) -> list[Bracket]:
+        def scores(draws: int) -> list[tuple[Array, Array]]:
+            counts, weights = self._draw(draws)
+            read, shares, found = reader.likelihoods(counts, self.source.rng), counts / self.kinds.rates, []
+            for target, w in zip(self.targets, weights):
+                belief, truth = (target.belief(x[:, target.kinds][w > 0]) for x in (read, shares))
+                lost = np.isnan(belief).any(axis=1, keepdims=True)
+                if not w.any():
+                    values = w[:0]
+                elif reader.exact:
+                    values = target.expected(np.where(lost, truth, belief))
+                else:  # any attacker's score is a lower bound
+                    belief = np.where(lost, 0.0, belief) + _CAUTION * target.prior
+                    values = (truth * target.score.earned_on_rows(belief, target.prior)).sum(axis=1)
+                found.append((w[w > 0], values))
+            return found
+
+        return self._allowing(
+            self._averaged(scores, 3 * reader.width, reader.seconds), reader.risk + self.published.risk
+        )
+
+    def measured(self) -> list[Bracket]:
+        """Against the attacker who sees the release: its own score, or else bounds on it."""
+        if counted_exactly(self.published, self._wanted):
+            return self.by_counts()
+        reader = None
+        with contextlib.suppress(Declined):
+            reader = Reader(self.published, self._wanted, self.source.budget.with_grace())
+            if reader.exact and reader.seconds < _QUICK:
+                return self.by_reader(reader)
+        caps = self._caps(self.by_counts(), NAME)
+        if self._is_wide(caps):
+            with contextlib.suppress(Declined):
+                caps = list(
+                    map(
+                        Bracket.cut,
+                        caps,
+                        self._caps(self.by_insider(), "an attacker who knows the other records"),
+                    )
+                )
+        if reader is None or not reader.factors or not self._is_wide(caps):
+            return caps
+        with contextlib.suppress(Declined):
+            found = self.by_reader(reader)
+            if reader.exact and not self._is_wide(found):
+                return found
+            return [cap.cut(one if reader.exact else one.lower_only()) for cap, one in zip(caps, found)]
+        return caps
+
+    def _caps(self, found: list[Bracket], method: str) -> list[Bracket]:
+        return [replace(one, low=-math.inf, method=method) for one in found]
+
+    def _is_wide(self, found: list[Bracket]) -> bool:
+        return any(one.half_width > self.goal.wanted(one) for one in found)
 
 
 class RecordCounts(Estimator):
-    """If the output tells about as much as the counts, this answers. If not, it gives only an upper bound."""
-
     name = "the counts of each kind of record"
     methods = ("auto",)
     final = True
 
-    def average(self, problem: Problem) -> Bracket:
-        source, question, goal = problem.source, problem.question, problem.goal
+    def _posed(self, problem: Problem) -> tuple[Published, Target]:
+        question = problem.question
         problem.require(continuous=False)
-        rows = None if source.conditions else rows_of(question.secret_targets, question.outputs)
-        if rows is None or (target := _target(source, question, goal, rows)) is None:
+        if problem.source.conditions or not 0 < sum(node.size for node in question.secret_targets) <= 100:
             raise Declined("the secret is not of one of many independent records, with nothing assumed")
-        margin = 0.0 if rows.symmetric else _unlike_when_shuffled(source, question, rows) * target.span
-        if margin > 0.02:
-            raise Declined("the output may depend on the order of the records")
-        read = dict.fromkeys(x for sink in rows.sinks for x in sink.inputs if x in rows.columns)
-        kinds = _Kinds(target, list(read))
+        release = Release(question.outputs, False, FEW, question.secret_targets)
+        record = release.record(question.secret_targets, release.slot_of(question.secret_targets))
+        samples = Samples(dict(zip(question.secret_targets, record.values)), len(record.kinds))
+        secrets = samples.codes(question.secret)
+        score = problem.goal.score_for(samples.examples(secrets))
+        return Published(release, release.shown, observed=False), Target.of(
+            record.kinds, secrets, record.chances, score
+        )
 
-        def scores(draws: int) -> Array:
-            counts = source.rng.multinomial(len(target.others), kinds.usual / kinds.usual.sum(), draws)
-            counts[np.arange(draws), source.rng.choice(kinds.own, draws, p=target.own.chances)] += 1
-            return target.score.expected_on_rows(kinds.belief(counts), target.prior)
+    def average(self, problem: Problem) -> Bracket:
+        with shallow():
+            published, target = self._posed(problem)
+            (found,) = Leakage(problem.source, published, [target], problem.goal).measured()
+        if found.half_width <= problem.goal.wanted(found) and found.bound == "upper":
+            return replace(found, low=found.least, value=min(found.value, sum(found.interval) / 2))
+        if published.release.translation.size < MANY and problem.goal.is_wide(found):
+            return replace(found, low=-math.inf)  # among few records, the other estimators may do better
+        return found
 
-        seconds = 1e-7 * (kinds.count + len(target.prior)) + 1e-9 * kinds.odds.size
-        bracket = averaged(problem, target.score, target.prior, scores, seconds)
-        bracket = replace(bracket, high=bracket.high + margin)
-        if rows.symmetric and _shows_records(question, target):
-            return bracket
-        missed = _misread(source, question, target, kinds) * target.span
-        if missed <= goal.wanted(bracket) / 2:
-            return replace(bracket, low=bracket.low - missed)
-        cap = replace(bracket, low=-math.inf, method=self.name)
-        if (earned := _by_counting_rows(source, question, target)) is None:
-            return cap
-        mean = float(earned.mean())
-        if bracket.value - mean > max((bracket.value - bracket.least) / 2, goal.wanted(bracket)):
-            return cap
-        found = cap.cut(Bracket(mean, mean, math.inf, self.name, standard_error(earned)))
-        return replace(found, value=min((mean + bracket.value) / 2, bracket.value), method=self.name)
-
-
-def _target(source: Source, question: Question, goal: Goal, rows: Rows) -> _Target | None:
-    own = next((group for group in rows.groups if rows.slot in group.slots), None)
-    rest = max(rows.groups, key=lambda group: len(group.slots))
-    if own is None or len(rest.slots) < 2:
-        return None
-    picked = rows.entries([node.inputs[0] for node in rows.picks], own.values)
-    given = {n: np.repeat(x, n.size).reshape(-1, *n.shape) for n, x in zip(rows.picks, picked)}
-    targets, count = question.secret_targets, len(own.values)
-    samples = Samples(dict(zip(targets, Plan(targets, rows.picks).run(count, source.rng, given))), count)
-    secrets = samples.codes(question.secret)
-    if count * (secrets.max() + 1) > MOST_CELLS:
-        return None
-    score = goal.score_for(samples.examples(secrets))
-    return _Target(rows, own, rest, secrets, np.bincount(secrets, own.chances), score)
-
-
-def _checks(source: Source, nodes: Sequence[Node]) -> float:
-    """As many runs as are needed and quick, or none."""
-    runs = min(source.budget.seconds / 5 / source.cost(nodes).seconds, CHECKS)
-    return runs if runs >= CHECKS / 8 and is_traced(nodes) else 0
-
-
-def _unlike_when_shuffled(source: Source, question: Question, rows: Rows) -> float:
-    """A limit on how often the output changes when the records are put in another order."""
-    moved = build.replace(question.outputs, permuted([rows.node]))
-    nodes = [*question.outputs, *moved]
-    runs = _checks(source, nodes)
-    alike = Surrogate(question, "shuffled", nodes, same_outputs(question.outputs, moved))
-    return alike.disagreement(source, runs)[1] if runs and alike.if_plausible(source) else 1.0
-
-
-def _shows_records(question: Question, target: _Target) -> bool:
-    """Whether the outputs hold every column that is read, in one shuffled order, of no other groups."""
-    shown, sinks = origins(question.outputs), target.rows.sinks
-    together = all(shuffled(node) for node in sinks) and len({node.inputs[1] for node in sinks}) == 1
-    alone = len(target.others) + 1 == sum(len(group.slots) for group in target.rows.groups)
-    return alone and together and all(node in shown and shown[node].all() for node in sinks)
-
-
-def _misread(source: Source, question: Question, target: _Target, kinds: _Kinds) -> float:
-    """A limit on how often the counts are not among the numbers of the output, each in its usual place."""
-    outputs, runs = question.outputs, _checks(source, question.outputs)
-    if not runs or not kinds.count <= sum(node.size for node in outputs) <= 2000:
-        return 1.0
-    kind_of = np.full(kinds.values.max() + 1, kinds.count)
-    kind_of[kinds.values] = kinds.of_values
-    counted = build.gather(build.lookup(kind_of, target.rows.node), np.r_[target.rows.slot, target.others])
-    counts = build.bincount(counted, kinds.count)
-    pilot = draw(source, [counts, *outputs], runs / 4)
-    known = {column.tobytes(): i for i, column in enumerate(pilot.matrix(outputs).T.copy())}
-    places = [known.get(column.tobytes()) for column in pilot.matrix([counts]).T.copy()]
-    if None in places:
-        return 1.0
-
-    def agrees(samples: Samples) -> Array:
-        return np.asarray((samples.matrix(outputs)[:, np.array(places)] == samples[counts]).all(axis=1))
-
-    return Surrogate(question, "counts", [counts, *outputs], agrees).disagreement(source, runs)[1]
-
-
-def _by_counting_rows(source: Source, question: Question, target: _Target) -> Array | None:
-    """The scores of an attacker who counts the released rows. Any attacker's mean is a lower bound."""
-    shown, runs = target.rows.reordered(question.outputs), _checks(source, question.outputs)
-    if not shown or not runs:
-        return None
-    kinds, code = _Kinds(target, list(shown.values())), build.gather(target.rows.node, target.rows.slot)
-    secret_of = np.zeros(target.own.values.max() + 1, int)
-    secret_of[target.own.values] = target.secrets
-    scores = []
-    for samples in batches(source, [code, *shown], runs):
-        entries = [samples[node].astype(column.dtype) for node, column in shown.items()]
-        found = kinds.of(_prints(entries)).reshape(samples.count, -1)
-        counts = np.array([np.bincount(row, minlength=kinds.count + 1) for row in found])
-        belief = kinds.belief(counts) + CAUTION * target.prior
-        earned = target.score.earned_on_rows(belief, target.prior)
-        scores.append(earned[np.arange(samples.count), secret_of[samples[code]]])
-    return np.concatenate(scores)
+    def epsilon(self, problem: Problem) -> Bracket:
+        with shallow():
+            published, target = self._posed(problem)
+            return insider_epsilon(published, target.kinds, target.joint)

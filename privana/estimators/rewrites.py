@@ -19,6 +19,7 @@ from privana.graph.analysis.continuity import (
     is_traced,
 )
 from privana.graph.analysis.dependence import Dependence
+from privana.graph.analysis.differences import differenced
 from privana.graph.analysis.exchangeability import (
     without_order,
 )
@@ -68,7 +69,10 @@ def independent_questions(question: Question, conditions: Sequence[Node]) -> lis
 
 def reduced(question: Question, conditions: Sequence[Node]) -> Question:
     """Without the outputs that are independent of the secret, and with counts for shuffled records."""
-    outputs = [node for part in independent_questions(question, conditions) for node in part.outputs]
+    options = dict.fromkeys([question.outputs, differenced(question.outputs)])
+    parts = (independent_questions(replace(question, outputs=shown), conditions) for shown in options)
+    kept = [[node for part in found for node in part.outputs] for found in parts]
+    outputs = min(kept, key=lambda nodes: sum(node.size for node in nodes))
     return replace(
         question, outputs=selected(without_order(origins(outputs), [*question.secret, *conditions]))
     )

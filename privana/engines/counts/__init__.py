@@ -1,0 +1,102 @@
+"""Inference on the count of each kind of record, so that the work does not grow with the records.
+
+``translation`` proves from the graph that a release ignores the records' order, and ``rewrite`` states it
+over the counts of the ``kinds``. Its ``factors`` form a ``tree`` where the cells nest, and ``messages``
+on that give the exact ``posterior``. Where tables overlap, a ``chain`` samples the counts.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from privana.budget import Budget
+from privana.engines.counts.factors import Published
+from privana.engines.counts.kinds import row_codes
+from privana.engines.counts.posterior import mean_counts
+from privana.engines.counts.rewrite import Record, Release, shallow
+from privana.engines.decision import Unsupported
+from privana.engines.engine import EXACT, Engine
+from privana.engines.request import Request
+from privana.errors import Declined
+from privana.estimate import Estimate
+from privana.graph import build
+from privana.graph.kernels import snap
+from privana.graph.node import Array
+from privana.joint import Table
+
+NAME = "counts of records"
+FEW = 3
+MANY = 200
+"""From this many records, the counts are tried before the engines that follow each record."""
+_MOST_ASKED = 1000
+
+
+@dataclass
+class Counts(Engine):
+    least: int
+    """The fewest records that it takes on."""
+    name = NAME
+    methods = EXACT
+
+    def joint(self, request: Request, budget: Budget) -> Table:
+        if not request.conditions:
+            raise Unsupported
+        if not 0 < request.width <= _MOST_ASKED:
+            raise Declined("the question is not about one record")
+        with shallow():
+            release = Release(request.conditions, True, self.least, request.targets)
+            return posteriors(
+                release, [release.record(request.targets, release.slot_of(request.targets))], budget
+            )[0]
+
+    def mean(self, request: Request, budget: Budget) -> Estimate:
+        table = self.joint(request, budget)
+        (values,) = table.values
+        if values.dtype == bool:
+            return table.chance(values)
+        if not np.isfinite(values).all():
+            raise Declined("the quantity is not a finite number in every outcome")
+        return Estimate.exactly(values @ table.probability, NAME)
+
+    def marginals(self, request: Request, budget: Budget) -> list[Table]:
+        if not request.conditions:
+            raise Unsupported
+        (node,) = request.targets
+        if node.size > _MOST_ASKED:
+            raise Declined(f"marginals are given for up to {_MOST_ASKED:,} records")
+        with shallow():
+            release = Release(request.conditions, True, self.least)
+            elements = [[build.gather(node, i)] for i in range(node.size)]
+            return posteriors(
+                release, [release.record(one, release.slot_of(one)) for one in elements], budget
+            )
+
+
+def posteriors(release: Release, records: list[Record], budget: Budget) -> list[Table]:
+    """The law of each record's values after the release."""
+    kinds, wanted = release.kinds, np.zeros(release.kinds.count, bool)
+    for record in records:
+        wanted[record.kinds] = True
+
+    def weights(record: Record, means: Array) -> Array:
+        return np.asarray(record.chances * (means / kinds.rates)[record.kinds])
+
+    def gain(means: Array) -> float:
+        return float(
+            max((r.chances / kinds.chances[r.kinds]).sum() / weights(r, means).sum() for r in records)
+        )
+
+    factors = Published(release, release.shown, observed=True).nested()
+    means, cut = mean_counts(factors, kinds, wanted, budget, gain)
+    tables = []
+    for record in records:
+        columns = [column for values in record.values for column in snap(values).reshape(len(values), -1).T]
+        codes, first = row_codes(columns, len(record.chances))
+        mass = np.bincount(codes, weights(record, means))
+        if not mass.sum() > 0:
+            raise Declined("the release rules out what is known of the record")
+        values = tuple(values[first[mass > 0]] for values in record.values)
+        tables.append(Table(values, mass[mass > 0] / mass.sum(), cut, NAME))
+    return tables

@@ -1,0 +1,199 @@
+"""Markov chains on the counts, for tables that overlap.
+
+Moves that keep every exact table need not connect all the counts that give it. So within a leap a chain
+may miss an exact number, at a price for each record that it is out by, and a leap that ends on a miss is
+undone. Each round is reversible for the priced law, so a leap is reversible for the posterior. Every state
+has some priced weight, transfers connect them all, and a leap may be of any length: the chain is
+irreducible. That proves nothing of its speed, so the chains start from independent draws of the prior, and
+give no answer until they agree and have stopped drifting.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from privana.budget import Budget
+from privana.engines.counts.energy import Energy
+from privana.engines.counts.factors import Factor
+from privana.engines.counts.kinds import Kinds
+from privana.engines.counts.moves import Moves, Round
+from privana.errors import Declined, InferenceError
+from privana.graph.node import Array
+
+MOST_KINDS = 12_000
+_POOL, _REUSE = 25, 4
+"""Rounds that are made together, and the times that each is used."""
+_MOST_ROUNDS = 60_000
+_KEPT = 64
+"""States of each chain."""
+_APART = 0.3
+"""The share of a count's variance that may lie between the chains."""
+
+
+class Chains:
+    def __init__(self, factors: Sequence[Factor], kinds: Kinds, chains: int, rng: np.random.Generator):
+        factors = [factor for factor in factors if factor.statistics]
+        if kinds.count > MOST_KINDS or not factors:
+            raise Declined(f"the release tells apart no kinds of record, or over {MOST_KINDS:,}")
+        self.kinds, self._rng, self._energy = kinds, rng, Energy(factors, kinds)
+        self._moves = Moves(self._energy, kinds, rng)
+        self._factorials = np.r_[special.gammaln(np.arange(kinds.sizes.max() + 1) + 1), np.inf]
+        self._log_rates = np.log(kinds.rates)[:, None]
+        self.counts = np.ascontiguousarray(kinds.draw(chains, rng).T)
+        self._weights = self._energy.weights.astype(float)
+        self._refresh()
+        self._price = 0.3
+        self._guests = [found for g in np.flatnonzero(kinds.sizes == 1)[:32] if (found := self._host(int(g)))]
+
+    def _host(self, group: int) -> tuple[Array, Array] | None:
+        """The kinds of a lone record, and those of a larger group that the release cannot tell from them."""
+        kinds, weights = self.kinds, self._energy.weights
+        own = np.arange(kinds.count)[kinds.span(group)]
+        for host in np.argsort(-kinds.sizes)[:64].tolist():
+            span = kinds.span(host)
+            twins = (span.start + kinds.sorts[span].searchsorted(kinds.sorts[own])).clip(max=kinds.count - 1)
+            alike = (kinds.group[twins] == host).all() and np.array_equal(weights[own], weights[twins])
+            if host != group and alike and len(own) > 1 and (kinds.sorts[own] == kinds.sorts[twins]).all():
+                return own, twins
+        return None
+
+    def exchange(self, counts: Array) -> None:
+        """Draw each lone record afresh from among those like it. It is a Gibbs step, made in place."""
+        for own, twins in self._guests:
+            pooled = counts[own] + counts[twins]
+            running = np.cumsum(
+                pooled * (self.kinds.chances[own] / self.kinds.chances[twins])[:, None], axis=0
+            )
+            chosen = (running <= self._rng.random(counts.shape[1]) * running[-1]).sum(axis=0)
+            counts[own] = np.arange(len(own))[:, None] == chosen
+            counts[twins] = pooled - counts[own]
+
+    def _step(self, moves: Round) -> None:
+        if not len(moves.starts):
+            return
+        rng, shape = self._rng, (len(moves.starts), self.counts.shape[1])
+        luck = rng.random(shape) * 2 - 1
+        steps = np.copysign(np.exp(abs(luck) * moves.reach), luck).astype(np.int64)
+        old, change = self.counts[moves.kinds], moves.signs * steps[moves.owners]
+        new = np.clip(old + change, -1, len(self._factorials) - 1)
+        gains = change * self._log_rates[moves.kinds] + self._factorials[old] - self._factorials[new]
+        gain = np.add.reduceat(gains, moves.starts)
+        if len(moves.parts):
+            statistics, shift = self._statistics.copy(), moves.effects * steps[moves.movers]
+            statistics[moves.statistics] += shift
+            logs, misses = self._energy.of(moves.parts, statistics)
+            gain += moves.touches @ (
+                logs - self._logs[moves.parts] - self._price * (misses - self._misses[moves.parts])
+            )
+        accepted = gain > -rng.standard_exponential(shape)
+        self.counts[moves.kinds] = old + change * accepted[moves.owners]
+        if len(moves.parts):
+            self._statistics[moves.statistics] += shift * accepted[moves.movers]
+            taken = accepted[moves.touches.argmax(axis=0)]
+            self._logs[moves.parts] = np.where(taken, logs, self._logs[moves.parts])
+            self._misses[moves.parts] = np.where(taken, misses, self._misses[moves.parts])
+
+    def _refresh(self) -> None:
+        self._statistics = (self._weights.T @ self.counts).astype(np.int64)
+        self._logs, self._misses = self._energy.of(np.arange(len(self._energy.parts)), self._statistics)
+
+    def _repair(self) -> None:
+        """In each chain that misses, move records in the direction that most lessens the miss."""
+        kinds, rng, chains = self.kinds, self._rng, np.flatnonzero(self._misses.any(axis=0))
+        slopes = self._weights @ self._energy.slopes(self._statistics[:, chains])
+        scores = slopes + 0.3 * rng.gumbel(size=slopes.shape)
+        group = rng.choice(kinds.group[~kinds.fixed])
+        start, span = kinds.starts[group], kinds.span(group)
+        held = self.counts[span, chains]
+        source = start + (scores[span] + 0.3 * np.log(held)).argmax(axis=0)
+        target = start + (scores[span] - 0.3 * np.log(held + 0.3)).argmin(axis=0)
+        most = np.minimum(self.counts[source, chains] // 2, self._misses[:, chains].mean(axis=0) / 4)
+        step = 1 + (rng.random(len(chains)) * most).astype(int)
+        before = self._misses.sum(axis=0)[chains]
+        for _ in range(2):  # the second time undoes the steps that did harm
+            self.counts[source, chains] -= step
+            self.counts[target, chains] += step
+            self._refresh()
+            step = -step * (self._misses.sum(axis=0)[chains] > before)
+
+    def _start(self, budget: Budget) -> bool:
+        """Anneal each chain on its own until it gives the published numbers."""
+        found, starts = np.zeros(self.counts.shape[1], bool), self.counts.copy()
+        for pool in range(_MOST_ROUNDS // (4 * _POOL * _REUSE)):
+            rounds = self._moves.rounds(_POOL, self.counts.mean(axis=1))
+            for i in range(_POOL * _REUSE):
+                self._price = 0.5 + 12 * (pool % 4 + i / (_POOL * _REUSE)) / 4
+                self._step(rounds[i % _POOL])
+                if self._misses.any():
+                    self._repair()
+                fresh = ~self._misses.any(axis=0)
+                starts[:, fresh], found = self.counts[:, fresh], found | fresh
+                if found.all():
+                    self.counts = starts
+                    self._refresh()
+                    return True
+            if budget.expired:
+                break
+        return False
+
+    def _leap(self, rounds: list[Round]) -> tuple[int, float]:
+        """Some rounds, undone in the chains that then miss. Returns their number, and the share kept."""
+        rng, state = self._rng, (self.counts, self._statistics, self._logs, self._misses)
+        before = [values.copy() for values in state]
+        length = rng.geometric(1 / (40 if rng.random() < 0.05 else 5))
+        for index in rng.integers(len(rounds), size=length):
+            self._step(rounds[index])
+        missing = self._misses.any(axis=0)
+        for values, old in zip(state, before):
+            values[:, missing] = old[:, missing]
+        self.exchange(self.counts)
+        return length, 1 - float(missing.mean())
+
+    def _run(self, pools: int, usual: Array | None, budget: Budget) -> list[Array]:
+        """States at even steps. Without ``usual`` counts, the moves and the price adapt."""
+        kept, done, each = list[Array](), 0, _POOL * _REUSE
+        for pool in range(pools):
+            if budget.expired:
+                return []
+            rounds = self._moves.rounds(_POOL, self.counts.mean(axis=1) if usual is None else usual)
+            while done < (pool + 1) * each:
+                length, share = self._leap(rounds)
+                done += length
+                if usual is None:
+                    self._price = float(np.clip(self._price * np.exp(0.2 * (0.75 - share)), 0.1, 100.0))
+                while usual is not None and len(kept) < min(done / (pools * each), 1) * _KEPT:
+                    kept.append(self.counts.T.astype(np.int32))
+        return kept
+
+    def states(self, budget: Budget) -> Array:
+        """Draws from the posterior, by chain, draw and kind."""
+        pools, fault = 3, "they did not all find counts that give the published numbers"
+        started = self._start(budget)
+        fault = "the time ran out" if started else fault
+        while started and pools * _POOL * _REUSE < _MOST_ROUNDS:
+            self._run(pools if pools < 4 else 1, None, budget)  # later, the last run was the warm-up
+            if not (kept := self._run(2 * pools, self.counts.mean(axis=1), budget)):
+                break
+            if not (fault := self._fault(states := np.stack(kept, axis=1))):
+                return states
+            pools *= 2
+        raise InferenceError(
+            f"The chains on the counts of records gave no draws that can be trusted: {fault}. "
+            "Check the published numbers, allow more time, or leave out some of the exact tables."
+        )
+
+    def _fault(self, states: Array) -> str:
+        for values in (states.astype(float), states @ self._weights):
+            variance = values.var(axis=(0, 1))
+            if (values.mean(axis=1).var(axis=0) > _APART * np.maximum(variance, 0.02)).any():
+                return "they disagree"
+            drift = values[:, _KEPT // 2 :].mean(axis=1) - values[:, : _KEPT // 2].mean(axis=1)
+            if (
+                abs(drift.mean(axis=0))
+                > 6 * drift.std(axis=0) / np.sqrt(len(drift)) + 0.05 * np.sqrt(variance)
+            ).any():
+                return "they were still drifting"
+        return ""
