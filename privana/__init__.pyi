@@ -28,6 +28,7 @@ from .queries.leakage.uncertainty import kl_divergence as kl_divergence
 from .queries.leakage.worst_case import worst_case_prior as worst_case_prior
 from .queries.moments import expectation as expectation
 from .queries.moments import probability as probability
+from .queries.risk import risk as risk
 from .reporting.report import report as report
 from .spec.inputs import concatenate as concatenate
 from .spec.inputs import stack as stack

@@ -7,6 +7,7 @@ on that give the exact ``posterior``. Where tables overlap, a ``chain`` samples 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,27 +75,35 @@ class Counts(Engine):
             )
 
 
-def posteriors(release: Release, records: list[Record], budget: Budget) -> list[Table]:
-    """The law of each record's values after the release."""
-    kinds, wanted = release.kinds, np.zeros(release.kinds.count, bool)
-    for record in records:
-        wanted[record.kinds] = True
+def likelihoods(
+    published: Published, laws: Sequence[tuple[Array, Array]], budget: Budget, may_vanish: bool = False
+) -> tuple[Array, bool]:
+    """How likely the release is if one record is of each kind, up to a factor, and if tails were cut.
 
-    def weights(record: Record, means: Array) -> Array:
-        return np.asarray(record.chances * (means / kinds.rates)[record.kinds])
+    It is accurate for records with these kinds and chances. If one ``may_vanish``, the release may rule it out.
+    """
+    kinds, wanted = published.kinds, np.zeros(published.kinds.count, bool)
+    for own, _ in laws:
+        wanted[own] = True
 
     def gain(means: Array) -> float:
-        return float(
-            max((r.chances / kinds.chances[r.kinds]).sum() / weights(r, means).sum() for r in records)
-        )
+        masses = [(chances @ (means / kinds.rates)[own], own, chances) for own, chances in laws]
+        ratios = [(p / kinds.chances[own]).sum() / mass for mass, own, p in masses if mass or not may_vanish]
+        return float(max(ratios, default=1.0))
 
-    factors = Published(release, release.shown, observed=True).nested()
-    means, cut = mean_counts(factors, kinds, wanted, budget, gain)
+    means, cut = mean_counts(published.nested(), kinds, wanted, budget, gain)
+    return means / kinds.rates, cut
+
+
+def posteriors(release: Release, records: list[Record], budget: Budget) -> list[Table]:
+    """The law of each record's values after the release."""
+    laws = [(record.kinds, record.chances) for record in records]
+    found, cut = likelihoods(Published(release, release.shown, observed=True), laws, budget)
     tables = []
     for record in records:
         columns = [column for values in record.values for column in snap(values).reshape(len(values), -1).T]
         codes, first = row_codes(columns, len(record.chances))
-        mass = np.bincount(codes, weights(record, means))
+        mass = np.bincount(codes, record.chances * found[record.kinds])
         if not mass.sum() > 0:
             raise Declined("the release rules out what is known of the record")
         values = tuple(values[first[mass > 0]] for values in record.values)

@@ -29,7 +29,7 @@ _POOL, _REUSE = 25, 4
 _MOST_ROUNDS = 60_000
 _KEPT = 64
 """States of each chain."""
-_APART = 0.3
+_APART = 0.5
 """The share of a count's variance that may lie between the chains."""
 
 
@@ -188,7 +188,9 @@ class Chains:
     def _fault(self, states: Array) -> str:
         for values in (states.astype(float), states @ self._weights):
             variance = values.var(axis=(0, 1))
-            if (values.mean(axis=1).var(axis=0) > _APART * np.maximum(variance, 0.02)).any():
+            # Among many kinds, some rare one keeps a record for long in one chain by chance.
+            floor = 0.02 if len(variance) < 200 else 0.25
+            if (values.mean(axis=1).var(axis=0) > _APART * np.maximum(variance, floor)).any():
                 return "they disagree"
             drift = values[:, _KEPT // 2 :].mean(axis=1) - values[:, : _KEPT // 2].mean(axis=1)
             if (

@@ -71,14 +71,10 @@ class Moves:
         """New rounds. ``usual`` is about the count of each kind, and favours moves that can be made."""
         rng, kinds, tried = self._rng, self._kinds, int(np.clip(len(self._free) // 3, 8, 400))
 
+        ease = np.sqrt(np.minimum(usual, 1) + 0.01)
+
         def picked(pairs: Array, size: tuple[int, int]) -> tuple[Array, Array]:
-            running = np.r_[
-                0,
-                np.cumsum(
-                    np.minimum(usual[pairs].max(axis=1), 1) * np.minimum(usual[pairs].min(axis=1) + 0.05, 1)
-                    + 1e-3
-                ),
-            ]
+            running = np.r_[0, np.cumsum(ease[pairs[:, 0]] * ease[pairs[:, 1]])]
             return running.searchsorted(rng.random(size) * running[-1], "right") - 1, running
 
         transfers = self._pairs[picked(self._pairs, (count, tried))[0]]

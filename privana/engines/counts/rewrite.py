@@ -46,8 +46,9 @@ class Record:
 class Release:
     """Conditions that hold, or else outputs that are seen, as terms over statistics of the counts.
 
-    ``about`` are nodes that read one record. It is counted among records like it, unless it is to be
-    kept ``apart``. The classes of the columns in ``keys`` get a count each, in ``self.sizes``.
+    ``about`` are nodes that read one record. It is counted among records like it, if there are any. The
+    classes of the columns in ``keys`` get a count each, in ``self.sizes``. ``whole`` are columns of the records,
+    which the release need not read.
     """
 
     def __init__(
@@ -56,10 +57,10 @@ class Release:
         observed: bool,
         least: int,
         about: Sequence[Node] = (),
-        apart: bool = False,
         keys: Sequence[Node] = (),
+        whole: Sequence[Node] = (),
     ):
-        self.translation = translation = Translation(roots, least)
+        self.translation = translation = Translation(roots, least, whole[0].size if whole else None)
         self.terms = terms = translation.terms
         found = (files.in_conditions if observed else files.in_outputs)(roots)
         if any(column.size != translation.size for file in found for column in file.columns):
@@ -70,10 +71,12 @@ class Release:
         shown = list(dict.fromkeys(term for root in rest for term in translation.elements(root)))
         tables = [[translation.column(x) for x in (f.mask or build.TRUE, *f.columns)] for f in found]
         classes = [terms.const(True), *map(translation.column, keys)]
+        for column in whole:
+            translation.column(column)
         everything = [*shown, *classes, *(column for table in tables for column in table)]
         self._read = set(leaves(everything, "draw"))
         self.slot = self.slot_of(about) if about else None
-        self._assumed = [t for t in shown if observed and not apart and self._only_about(t, self.slot)]
+        self._assumed = [t for t in shown if observed and self._only_about(t, self.slot)]
         shown = [term for term in shown if term not in self._assumed]
         everything = [term for term in everything if term not in self._assumed]
 
@@ -84,7 +87,7 @@ class Release:
         self._columns = self._own_columns(everything)
         alone = sorted(singled | ({self.slot} if self.slot is not None else set()))
         groups = groups_of(translation, self._columns, alone)
-        self.kinds = Kinds(groups, None if apart or self.slot in singled else self.slot)
+        self.kinds = Kinds(groups, None if self.slot in singled else self.slot)
         self._values = dict(zip(self._columns, self.kinds.columns))
         self._cells: dict[tuple[Node, ...], dict[int, list[tuple[Node, Array]]]] = {}
         self._counted = terms.rebuilder(self._on_counts)

@@ -57,8 +57,10 @@ def unsummarised(roots: Sequence[Node]) -> tuple[set[Node], int]:
 
 
 class Translation:
-    def __init__(self, roots: Sequence[Node], least: int):
-        self._records, self.size = unsummarised(roots)
+    def __init__(self, roots: Sequence[Node], least: int, size: int | None = None):
+        """``size`` is the number of records, if the caller knows it."""
+        self._records, found = unsummarised(roots)
+        self.size = size or found
         if self.size < least:
             raise Declined(f"nothing is counted over {least:,} or more records of a few kinds")
         self.terms = Terms()
@@ -157,7 +159,7 @@ class Translation:
                 return self.term(x, 0)
             return self._column(x, slots, source_of(x, node.shape, at))
 
-        if at[0] == at[-1] and (at == at[0]).all() and (len(at) > 1 or node not in self._records):
+        if len(at) > 1 and at[0] == at[-1] and (at == at[0]).all():
             return self.term(node, int(at[0]))
         if node.op == "const":
             values, which = np.unique(node.param.ravel()[at], return_inverse=True)
@@ -179,6 +181,8 @@ class Translation:
         if node.op == "take" and node.inputs[0].ndim == 1 and node.inputs[0] not in self._records:
             inputs = [operand(node.inputs[1]), *self.elements(node.inputs[0])]
             return terms.make("take", inputs, "take", node.dtype)
+        if node.op != "random" and len(at) == 1 and node not in self._records:
+            return self.term(node, int(at[0]))
         if node.op != "random":
             raise Declined(f"a record's value depends on the order of the others, through {node.op}")
         if node.param.family not in FINITE:

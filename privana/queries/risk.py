@@ -1,0 +1,171 @@
+"""Who is most at risk: the leakage to each class of person."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import reprlib
+from collections.abc import Callable, Sequence
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from privana.errors import Declined, ImpossibleObservation, InferenceError, SpecificationError
+from privana.estimate import Estimate
+from privana.estimators.classes import Classes, by_counts, from_belief, one_by_one
+from privana.estimators.problem import Goal
+from privana.inference.settings import Options, Settings
+from privana.inference.source import Source, ask
+from privana.measures.bracket import Bracket
+from privana.measures.scores import FewGuesses, Information, OneGuess, Score
+from privana.queries.ranking import Ranking
+from privana.queries.released import nearest_hint
+from privana.spec.program import Dataset, Program
+from privana.spec.records import Records
+
+OTHERS = {
+    "unknown": "nothing of anyone else",
+    "keys": "the same of everyone else",
+    "all": "all of everyone else's record",
+}
+_GUESS = "the chance that the best guess is right"
+_MEASURES: dict[str, tuple[Score, float, str]] = {
+    "bayes_vulnerability": (OneGuess(), 0.015, _GUESS),
+    "bayes_risk": (OneGuess(), 0.015, "the chance that the best guess is wrong"),
+    "min_entropy_leakage": (OneGuess(), 0.015, "the min-entropy leakage, in bits,"),
+    "mutual_information": (Information(), 0.015, "the information revealed, in bits,"),
+    "guessing_entropy": (FewGuesses(), 0.05, "the expected number of guesses"),
+}
+"""The attacker's score, the half-width that is wanted of it, and the measure in words."""
+
+
+def risk(
+    program: Program,
+    secret: Any,
+    knows: Any = (),
+    others: str = "unknown",
+    measure: str | Callable[..., Estimate] = "bayes_vulnerability",
+    **options: Unpack[Options],
+) -> Ranking:
+    """What the release tells about each class of person, with the class that loses most first.
+
+    Parameters
+    ----------
+    program
+        It has one ``Records`` input. If something is ``given``, the risk is that of this release, and
+        otherwise the average over releases. The input's ``known`` is set aside for ``knows`` and ``others``.
+    secret
+        The column that the attacker wants to learn.
+    knows
+        The columns that the attacker knows of the target, who is known to be in the data.
+    others
+        What the attacker knows of everyone else: ``"unknown"``, ``"keys"`` (the same columns) or ``"all"``.
+    measure
+        ``bayes_vulnerability``, ``bayes_risk``, ``min_entropy_leakage``, ``mutual_information`` or
+        ``guessing_entropy``, or its name.
+
+    Returns
+    -------
+    Ranking
+        Its ``table`` has a row for each class, and ``worst`` is the estimate in the first.
+    """
+    records = _only_records(program)
+    knows = checked_columns(records, secret, knows)
+    name = getattr(measure, "__name__", measure)
+    if not isinstance(others, str) or others not in OTHERS:
+        raise SpecificationError(f"others must be 'unknown', 'keys' or 'all'; got {others!r}.")
+    if not isinstance(name, str) or name not in _MEASURES:
+        raise SpecificationError(f"measure must be one of {', '.join(_MEASURES)}; got {name!r}.")
+    score, tolerance, words = _MEASURES[name]
+    settings = Settings.of(options)
+    goal = Goal(lambda _: score, lambda _: settings.tolerance or tolerance, name == "mutual_information")
+
+    def work(source: Source) -> Ranking:
+        classes = Classes(source, records.name, secret, knows, score)
+        found = _measured(source, classes, others, goal)
+        kept = [i for i, bracket in enumerate(found) if bracket is not None]
+        blind = [score.blind(classes.priors[i]) for i in kept]
+        shown = [_in_units(name, value) for value in blind]
+        return Ranking.of(
+            classes.index()[kept],
+            classes.shares[kept],
+            [unit(value) for unit, value in zip(shown, blind)],
+            [_mapped(found[i], unit) for unit, i in zip(shown, kept)],
+            falling=name in ("bayes_risk", "guessing_entropy"),
+            measure=words,
+            attacker=f"about {secret}, for an attacker who knows "
+            + (f"a person's {', '.join(map(str, knows))}" if knows else "that a person is in the data")
+            + f" and {OTHERS[others]}",
+        )
+
+    return ask(_without_known(program, records), work, options)
+
+
+def _measured(source: Source, classes: Classes, others: str, goal: Goal) -> Sequence[Bracket | None]:
+    """For each class, or ``None`` if the release rules it out."""
+    with contextlib.suppress(Declined):
+        return by_counts(source, classes, others, goal)
+    if source.observed and others != "unknown":
+        raise InferenceError(
+            f"With others={others!r}, the risk from one release is worked out only if it is a function of "
+            "counts, with nothing assumed of single rows. Ask program.unobserved() for the average."
+        )
+    if source.observed:
+        return from_belief(source, classes)
+    found = list(one_by_one(source, classes, others, goal))
+    if not any(found):
+        raise ImpossibleObservation("What is assumed rules out every class.")
+    return found
+
+
+def _in_units(name: str, blind: float) -> Callable[[float], float]:
+    units: dict[str, Callable[[float], float]] = {
+        "bayes_risk": lambda chance: 1 - chance,
+        "guessing_entropy": lambda score: -score,
+        "min_entropy_leakage": lambda chance: float(np.log2(max(chance, 1e-300) / blind)),
+    }
+    return units.get(name, float)
+
+
+def _mapped(bracket: Bracket | None, unit: Callable[[float], float]) -> Estimate:
+    assert bracket is not None
+    return (bracket if unit is float else bracket.mapped(unit)).estimate()
+
+
+def _only_records(program: Any) -> Records:
+    if not isinstance(program, Program):
+        raise SpecificationError(f"risk needs a Program, not {type(program).__name__}.")
+    found = [item for item in program.inputs.values() if isinstance(item, Records)]
+    if len(found) != 1:
+        raise SpecificationError(
+            f"risk needs a program with one Records input, and this one has {len(found) or 'none'}. "
+            "Describe the people with Records(name, population, num_elements)."
+        )
+    return found[0]
+
+
+def checked_columns(records: Records, secret: Any, knows: Any) -> list[Any]:
+    """The known columns as a list, once they and the secret are found to be columns of the records."""
+    names = records.source.names.tolist()
+    listed = list(knows) if np.iterable(knows) and not isinstance(knows, str) else [knows]
+    for argument, column in [("secret", secret), *(("knows", column) for column in listed)]:
+        if not pd.api.types.is_hashable(column) or column not in names:
+            raise SpecificationError(
+                f"{argument} names {column!r}, which is no column of {records.name!r}."
+                f"{nearest_hint(column, names)} Its columns are {reprlib.repr(names)}."
+            )
+    if secret in listed:
+        raise SpecificationError(
+            f"The secret {secret!r} is also in knows, so there is nothing left to learn. Take it out of knows."
+        )
+    return list(dict.fromkeys(listed))
+
+
+def _without_known(program: Program, records: Records) -> Program:
+    if not records.known_columns:
+        return program
+    anyone, changed = records.without_known(), copy.copy(program)
+    changed.dataset = Dataset([anyone if item is records else item for item in program.dataset.input_specs])
+    changed.inputs = {name: anyone if item is records else item for name, item in program.inputs.items()}
+    return changed
