@@ -18,8 +18,8 @@ from privana.engines.elimination import Elimination
 from privana.engines.engine import EXACT, Engine
 from privana.engines.forward import Forward, RejectionSampling
 from privana.engines.gaussian import LinearGaussian
-from privana.engines.point_masses import PointMasses, SeenAtoms
 from privana.engines.gaussian.mixture import GaussianMixture
+from privana.engines.point_masses import PointMasses, SeenAtoms
 from privana.engines.pymc.nuts import Nuts
 from privana.engines.pymc.steps import PyMCSteps
 from privana.engines.request import Effort, Request

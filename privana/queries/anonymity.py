@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from privana.joint import Draws, Table
 from privana.queries.classes import match_count, smallest_class
 from privana.queries.moments import PROBABILITY_TOLERANCE, probability_shortfall
 from privana.queries.outcomes import Outcomes, collect, series
+from privana.queries.ranking import Ranking
+from privana.queries.reidentification import everyone
 from privana.spec.expressions import Expression
 from privana.values.layouts import Value
 from privana.values.written import by_value
@@ -81,18 +83,53 @@ class Anonymity:
         return "\n".join([f"{self.name} over {list(self.keys)}: mean {self.expected!r}", *rows])
 
 
+@overload
 def uniqueness(
     source: Any,
     match: Mapping[Any, Any],
     of: Expression | None = None,
     orient: str | None = None,
     **options: Unpack[Options],
-) -> Uniqueness:
+) -> Uniqueness: ...
+
+
+@overload
+def uniqueness(
+    source: Any,
+    *,
+    keys: Any,
+    of: Expression | None = None,
+    orient: str | None = None,
+    **options: Unpack[Options],
+) -> Ranking: ...
+
+
+def uniqueness(
+    source: Any,
+    match: Mapping[Any, Any] | None = None,
+    of: Expression | None = None,
+    orient: str | None = None,
+    *,
+    keys: Any = None,
+    **options: Unpack[Options],
+) -> Uniqueness | Ranking:
     """How many released records have the values in ``match``, such as ``{"zip": 50, "sex": "f"}``.
+
+    With ``keys`` in its place, the result ranks every class of released record that agrees on those
+    columns, by the chance that a pick among the matches is right. Its table is like that of ``risk``.
 
     ``of`` is the table to look in, by default the program's output. A frame or a dict has named columns.
     A bare list or 2-D array needs ``orient``: ``"columns"`` if its items are columns, or ``"rows"``.
     """
+    if (match is None) == (keys is None):
+        raise SpecificationError(
+            "uniqueness takes either match={'zip': 50}, for one person, or keys=['zip'], for everyone."
+        )
+    if keys is not None:
+        listed = _listed("keys", keys)
+        return ask(
+            source, lambda opened: everyone(opened, _table(opened, of, orient), listed, orient), options
+        )
     if not isinstance(match, Mapping) or not match:
         raise SpecificationError(f"match maps columns to values, as in {{'zip': 50}}; got {match!r}.")
     for key, value in match.items():

@@ -47,7 +47,7 @@ class _Count:
         return count
 
 
-def _category(cell: Any) -> Hashable:
+def category(cell: Any) -> Hashable:
     """Every kind of missing value is one category."""
     return MISSING if cell is None else cell if type(cell) in (str, int) else equal_key(cell)
 
@@ -58,7 +58,7 @@ def _draw_by_draw(
     def counts(*leaves: Array) -> list[int]:
         releases = map(value.layout.decode, zip(*leaves) if leaves else [()])
         tables = (read_columns(release, keys, orient) for release in releases)
-        return [count(list(zip(*(map(_category, column) for column in table)))) for table in tables]
+        return [count(list(zip(*(map(category, column) for column in table)))) for table in tables]
 
     return _Count(counts, 2e-4 + 1e-6 * sum(node.size for node in value.nodes)).of(value.nodes)
 
@@ -68,21 +68,21 @@ def match_count(value: Value, match: Mapping[Any, Any], orient: str | None) -> N
     columns = columns_of(value, list(match), orient)
     tests = [_matches(column, *pair) for column, pair in zip(columns or (), match.items())]
     if columns is None or None in tests:
-        wanted = tuple(map(_category, match.values()))
+        wanted = tuple(map(category, match.values()))
         return _draw_by_draw(value, list(match), orient, lambda rows: rows.count(wanted))
     return build.reduce("sum", build.both(columns[0].present, *filter(None, tests)))
 
 
 def _matches(column: Column, name: Any, wanted: Any) -> Node | None:
     """Which records hold the value, or ``None`` if only running a black box can tell whether any may."""
-    category = _category(wanted)
+    sought = category(wanted)
     if column.labels is None:
-        if category == MISSING or is_number(wanted):
-            return build.same(column.node, math.nan if category == MISSING else wanted)
+        if sought == MISSING or is_number(wanted):
+            return build.same(column.node, math.nan if sought == MISSING else wanted)
         raise SpecificationError(
             f"Column {name!r} holds numbers, so it cannot match {wanted!r}. Match a number."
         )
-    table = np.array([_category(label) == category for label in column.labels])
+    table = np.array([category(label) == sought for label in column.labels])
     if table.any():
         return build.lookup(table, column.node)
     if any(node.op == "blackbox" for node in ancestors([column.node])):
@@ -122,7 +122,7 @@ def _categories(column: Column) -> Node:
     if column.labels is None:
         return column.node
     numbers: dict[Hashable, int] = {}
-    codes = [numbers.setdefault(_category(label), len(numbers)) for label in column.labels]
+    codes = [numbers.setdefault(category(label), len(numbers)) for label in column.labels]
     return build.lookup(np.array(codes), column.node)
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 import privana
-from privana.reporting import findings, hiding, redaction, wording
+from privana.reporting import findings, hiding, ranks, redaction, wording
 from privana.reporting.measures import MEANINGS
 from privana.reporting.schedule import Refusal
 from privana.reporting.study import Subject, is_observed
@@ -51,7 +51,7 @@ _METHODS = {
     "Counting": "Counts how often each secret goes with each output, in many simulated releases.",
     "Monte Carlo": "Averages over many simulated releases.",
     "Exact posterior": "Averages the attacker's exact belief over many simulated releases.",
-    "Counts": "Works out what an attacker would learn from the number of records of each kind.",
+    "Counts": "Works with the number of records of each kind, and not with each record.",
     "Trained attacker": "Teaches a model to guess the secret, and tests it on fresh releases.",
 }
 _LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "pymc")
@@ -85,6 +85,7 @@ def render(report: Report) -> str:
         beliefs=[
             (subject, redaction.shown_rows(subject), _densities(subject)) for subject in report.subjects
         ],
+        ranks=ranks.shown(program, report.risk),
         counts=list(_counts(report)),
         measures=measures,
         meanings=MEANINGS,

@@ -23,10 +23,11 @@ from privana.inference.settings import Options, Settings
 from privana.inference.source import ProgramSource, Source, ask
 from privana.lifting.lift import Lifted
 from privana.queries.leakage.question import Secret, posed
-from privana.reporting import findings, hiding, redaction, schedule, study
+from privana.queries.ranking import Ranking
+from privana.reporting import findings, hiding, ranks, redaction, schedule, study
 from privana.reporting.findings import Finding
 from privana.reporting.measures import Measure, measures
-from privana.reporting.schedule import Task
+from privana.reporting.schedule import Refusal, Task
 from privana.reporting.study import Subject
 from privana.spec.expressions import Expression, describe
 from privana.spec.program import Program
@@ -46,6 +47,8 @@ class Report:
     findings: tuple[Finding, ...]
     random_seed: int
     time_limit: float
+    risk: Ranking | Refusal | None = None
+    """Who is most at risk, if that was asked. Nothing is withheld here."""
 
     @property
     def secrets(self) -> dict[str, dict[str, Any]]:
@@ -94,6 +97,7 @@ def report(
     match: Mapping[Any, Any] | None = None,
     keys: Any = None,
     sensitive: Any = None,
+    risk: Mapping[str, Any] | None = None,
     of: Expression | None = None,
     orient: str | None = None,
     title: str | None = None,
@@ -105,7 +109,9 @@ def report(
 
     ``secrets`` is an expression, a list of them, or a dict that gives each a name in plain words.
     ``match`` asks for ``uniqueness``, ``keys`` for ``k_anonymity``, and ``sensitive`` with ``keys`` for
-    ``l_diversity``. ``time_limit`` is for all the queries together. What it cuts short is said to be so.
+    ``l_diversity``. ``risk`` holds the arguments of that query, as in ``{"secret": "ill", "knows": ["area"]}``.
+    Without it, the classes are ranked if a secret is one column of a record of which ``known`` says something.
+    ``time_limit`` is for all the queries together. What it cuts short is said to be so.
     """
     started = time.monotonic()
     if not isinstance(program, Program):
@@ -113,7 +119,7 @@ def report(
     if sensitive is not None and keys is None:
         raise SpecificationError("sensitive needs keys: the columns by which the attacker finds a group.")
     named = _named(secrets)
-    if not named and match is None and keys is None:
+    if not named and match is None and keys is None and risk is None:
         raise SpecificationError(
             "Name a secret, such as 'ill[0]', or ask about records with match= or keys=."
         )
@@ -129,6 +135,8 @@ def report(
         if 0 < subject.rare <= 1 and not subject.continuous:
             query = partial(redaction.common_values, program, subject.expression, options)
             turns.append((1, Task(1, query, subject.answers, "common_values")))
+    ranked: dict[str, Any] = {}
+    turns += ranks.tasks(program, risk, named.values(), ranked, options)
     tasks = [task for _, task in sorted(turns, key=lambda turn: turn[0])]
     schedule.run(tasks, settings.time_limit, started + settings.time_limit)
 
@@ -148,6 +156,7 @@ def report(
         tuple(found),
         settings.seed,
         settings.time_limit,
+        ranked.get("risk"),
     )
 
 

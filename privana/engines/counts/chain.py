@@ -24,8 +24,8 @@ from privana.errors import Declined, InferenceError
 from privana.graph.node import Array
 
 MOST_KINDS = 12_000
-_POOL, _REUSE = 25, 4
-"""Rounds that are made together, and the times that each is used."""
+_STRETCH, _NEW_ROUNDS, _OLD_ROUNDS = 100, 10, 100
+"""For each stretch of steps some rounds of moves are made, and join the last ones."""
 _MOST_ROUNDS = 60_000
 _KEPT = 64
 """States of each chain."""
@@ -45,7 +45,7 @@ class Chains:
         self.counts = np.ascontiguousarray(kinds.draw(chains, rng).T)
         self._weights = self._energy.weights.astype(float)
         self._refresh()
-        self._price = 0.3
+        self._price, self._rounds = 1.0, list[Round]()
         self._guests = [found for g in np.flatnonzero(kinds.sizes == 1)[:32] if (found := self._host(int(g)))]
 
     def _host(self, group: int) -> tuple[Array, Array] | None:
@@ -103,14 +103,15 @@ class Chains:
     def _repair(self) -> None:
         """In each chain that misses, move records in the direction that most lessens the miss."""
         kinds, rng, chains = self.kinds, self._rng, np.flatnonzero(self._misses.any(axis=0))
-        slopes = self._weights @ self._energy.slopes(self._statistics[:, chains])
-        scores = slopes + 0.3 * rng.gumbel(size=slopes.shape)
+        more, fewer = self._energy.slopes(self._statistics[:, chains])
         group = rng.choice(kinds.group[~kinds.fixed])
         start, span = kinds.starts[group], kinds.span(group)
-        held = self.counts[span, chains]
-        source = start + (scores[span] + 0.3 * np.log(held)).argmax(axis=0)
-        target = start + (scores[span] - 0.3 * np.log(held + 0.3)).argmin(axis=0)
-        most = np.minimum(self.counts[source, chains] // 2, self._misses[:, chains].mean(axis=0) / 4)
+        held, weights = self.counts[span, chains], self._weights[span]
+        luck = rng.random((2, *held.shape), np.float32) * 1.5
+        source = start + np.where(held > 0, weights @ fewer + luck[0], np.inf).argmin(axis=0)
+        costs = np.where(self._weights[source].T != 0, -fewer, more)
+        target = start + (weights @ costs + luck[1] * (1 + (held == 0))).argmin(axis=0)
+        most = np.minimum(self.counts[source, chains], self._misses[:, chains].mean(axis=0) / 2)
         step = 1 + (rng.random(len(chains)) * most).astype(int)
         before = self._misses.sum(axis=0)[chains]
         for _ in range(2):  # the second time undoes the steps that did harm
@@ -122,64 +123,68 @@ class Chains:
     def _start(self, budget: Budget) -> bool:
         """Anneal each chain on its own until it gives the published numbers."""
         found, starts = np.zeros(self.counts.shape[1], bool), self.counts.copy()
-        for pool in range(_MOST_ROUNDS // (4 * _POOL * _REUSE)):
-            rounds = self._moves.rounds(_POOL, self.counts.mean(axis=1))
-            for i in range(_POOL * _REUSE):
-                self._price = 0.5 + 12 * (pool % 4 + i / (_POOL * _REUSE)) / 4
-                self._step(rounds[i % _POOL])
+        for step in range(_MOST_ROUNDS // 4):
+            if step % _STRETCH == 0:
+                if budget.expired:
+                    break
+                self._renew(self.counts.mean(axis=1))
+            self._price = 1 + 12 * (step % _STRETCH) / _STRETCH
+            self._step(self._rounds[self._rng.integers(len(self._rounds))])
+            for _ in range(2):
                 if self._misses.any():
                     self._repair()
-                fresh = ~self._misses.any(axis=0)
-                starts[:, fresh], found = self.counts[:, fresh], found | fresh
-                if found.all():
-                    self.counts = starts
-                    self._refresh()
-                    return True
-            if budget.expired:
-                break
+            fresh = ~self._misses.any(axis=0)
+            starts[:, fresh], found = self.counts[:, fresh], found | fresh
+            if found.all():
+                self.counts, self._price = starts, 4.0
+                self._refresh()
+                return True
         return False
 
-    def _leap(self, rounds: list[Round]) -> tuple[int, float]:
+    def _renew(self, usual: Array) -> None:
+        self._rounds = self._rounds[-_OLD_ROUNDS:] + self._moves.rounds(_NEW_ROUNDS, usual)
+
+    def _leap(self) -> tuple[int, float]:
         """Some rounds, undone in the chains that then miss. Returns their number, and the share kept."""
         rng, state = self._rng, (self.counts, self._statistics, self._logs, self._misses)
         before = [values.copy() for values in state]
         length = rng.geometric(1 / (40 if rng.random() < 0.05 else 5))
-        for index in rng.integers(len(rounds), size=length):
-            self._step(rounds[index])
+        for index in rng.integers(len(self._rounds), size=length):
+            self._step(self._rounds[index])
         missing = self._misses.any(axis=0)
         for values, old in zip(state, before):
             values[:, missing] = old[:, missing]
         self.exchange(self.counts)
         return length, 1 - float(missing.mean())
 
-    def _run(self, pools: int, usual: Array | None, budget: Budget) -> list[Array]:
+    def _run(self, stretches: int, usual: Array | None, budget: Budget) -> list[Array]:
         """States at even steps. Without ``usual`` counts, the moves and the price adapt."""
-        kept, done, each = list[Array](), 0, _POOL * _REUSE
-        for pool in range(pools):
+        kept, done, each = list[Array](), 0, _STRETCH
+        for stretch in range(stretches):
             if budget.expired:
                 return []
-            rounds = self._moves.rounds(_POOL, self.counts.mean(axis=1) if usual is None else usual)
-            while done < (pool + 1) * each:
-                length, share = self._leap(rounds)
+            self._renew(self.counts.mean(axis=1) if usual is None else usual)
+            while done < (stretch + 1) * each:
+                length, share = self._leap()
                 done += length
                 if usual is None:
                     self._price = float(np.clip(self._price * np.exp(0.2 * (0.75 - share)), 0.1, 100.0))
-                while usual is not None and len(kept) < min(done / (pools * each), 1) * _KEPT:
+                while usual is not None and len(kept) < min(done / (stretches * each), 1) * _KEPT:
                     kept.append(self.counts.T.astype(np.int32))
         return kept
 
     def states(self, budget: Budget) -> Array:
         """Draws from the posterior, by chain, draw and kind."""
-        pools, fault = 3, "they did not all find counts that give the published numbers"
+        stretches, fault = 3, "they did not all find counts that give the published numbers"
         started = self._start(budget)
         fault = "the time ran out" if started else fault
-        while started and pools * _POOL * _REUSE < _MOST_ROUNDS:
-            self._run(pools if pools < 4 else 1, None, budget)  # later, the last run was the warm-up
-            if not (kept := self._run(2 * pools, self.counts.mean(axis=1), budget)):
+        while started and stretches * _STRETCH < _MOST_ROUNDS:
+            self._run(stretches if stretches < 4 else 1, None, budget)  # later, the last run was the warm-up
+            if not (kept := self._run(2 * stretches, self.counts.mean(axis=1), budget)):
                 break
             if not (fault := self._fault(states := np.stack(kept, axis=1))):
                 return states
-            pools *= 2
+            stretches *= 2
         raise InferenceError(
             f"The chains on the counts of records gave no draws that can be trusted: {fault}. "
             "Check the published numbers, allow more time, or leave out some of the exact tables."

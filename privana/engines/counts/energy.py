@@ -102,9 +102,9 @@ class Energy:
         return logs, misses
 
     def slopes(self, statistics: Array) -> Array:
-        """How the total miss changes with each statistic, where a part reads only that one."""
+        """What 1 more, and 1 fewer, of each statistic adds to the miss, where a part reads only that one."""
         parts = np.flatnonzero(self.reads.sum(axis=0) == 1)
-        above, below = (self.of(parts, statistics + step)[1] for step in (1, -1))
-        slopes = np.zeros(statistics.shape)
-        slopes[self._first[parts]] = (above - below) / 2
+        here, above, below = (self.of(parts, statistics + step)[1] for step in (0, 1, -1))
+        slopes = np.zeros((2, *statistics.shape))
+        slopes[:, self._first[parts]] = above - here, below - here
         return slopes

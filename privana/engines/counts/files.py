@@ -1,4 +1,4 @@
-"""A released file of records in a random order. It tells how many rows of each sort it has, and no more."""
+"""A released file of records in a random or a sorted order. It tells how many rows of each sort it has, and no more."""
 
 from __future__ import annotations
 
@@ -8,16 +8,24 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from privana.graph import build
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.patterns import shuffled
 
 
+@dataclass(frozen=True)
+class Order:
+    shuffle: Node | None
+    """The random numbers by which the records were sorted first, if they were."""
+    keys: tuple[Node, ...]
+    """The columns by which they were sorted then."""
+    mask: Node | None
+    """The records that are in the file, if not all are."""
+
+
 @dataclass
 class File:
-    keys: Node
-    """The random numbers by which it is sorted."""
-    mask: Node | None
-    """The records that are in it, if not all are."""
+    order: Order
     columns: list[Node] = field(default_factory=list)
     seen: list[Array] = field(default_factory=list)
     """The published values of each column, if the file was observed."""
@@ -25,20 +33,25 @@ class File:
     """The outputs or conditions that it stands for."""
 
 
-def _shuffle(node: Node) -> tuple[Node, Node | None] | None:
-    """The random order and the mask, if the node is a column shuffled, with the masked records first."""
+def _order(node: Node) -> Order | None:
+    """If the node is a column after some stable sorts. The last may have put the masked records first."""
     if node.op != "take" or node.ndim != 1 or node.inputs[0].shape != node.shape:
         return None
-    order = node.inputs[1]
-    if shuffled(node):
-        return order, None
-    if order.op != "take" or order.inputs[1].op != "argsort":
+    order, keys = node.inputs[1], []
+    while order.op == "take" and order.inputs[1].op == "argsort":
+        order, moved = order.inputs[0], order.inputs[1].inputs[0]
+        if moved.op != "take" or moved.inputs[1] is not order:
+            return None
+        keys.append(moved.inputs[0])
+    if order.op != "argsort":
         return None
-    first, moved = order.inputs[0], order.inputs[1].inputs[0]
-    hidden = shuffled(moved)
-    if hidden and moved.inputs[1] is first and hidden.applies("logical_not"):
-        return (first, hidden.inputs[0]) if hidden.inputs[0].dtype == bool else None
-    return None
+    (first,) = order.inputs
+    shuffle = first if shuffled(build.take(node.inputs[0], order)) else None
+    keys += [] if shuffle else [first]
+    masked = bool(keys) and keys[0].applies("logical_not") and keys[0].inputs[0].dtype == bool
+    if any(key.shape != node.shape for key in keys):
+        return None
+    return Order(shuffle, tuple(keys[masked:]), keys[0].inputs[0] if masked else None)
 
 
 def _length_of(node: Node, mask: Node | None) -> bool:
@@ -50,52 +63,55 @@ def _counts_up(values: Array) -> bool:
 
 
 def in_outputs(outputs: Sequence[Node]) -> list[File]:
-    files: dict[tuple[Node, Node | None], File] = {}
+    files: dict[Order, File] = {}
     for root in outputs:
         padded = root.applies("where") and root.inputs[0].applies("less") and root.inputs[2].op == "const"
         column = root.inputs[1] if padded else root
-        if (found := _shuffle(column)) is None or padded != (found[1] is not None):
+        if (found := _order(column)) is None or padded != (found.mask is not None):
             continue
         if padded:
             places, length = root.inputs[0].inputs
-            if not (places.op == "const" and _counts_up(places.param) and _length_of(length, found[1])):
+            if not (places.op == "const" and _counts_up(places.param) and _length_of(length, found.mask)):
                 continue
-        file = files.setdefault(found, File(found[0].inputs[0], found[1]))
+        file = files.setdefault(found, File(found))
         file.columns.append(column.inputs[0])
         file.roots.append(root)
     for file in files.values():
-        lengths = [root for root in outputs if _length_of(root, file.mask)]
+        lengths = [root for root in outputs if _length_of(root, file.order.mask)]
         # Without its length, the padding of a file could not be told from its rows.
-        file.roots = file.roots + lengths if lengths or file.mask is None else []
+        file.roots = file.roots + lengths if lengths or file.order.mask is None else []
     return _private(files, outputs)
 
 
 def in_conditions(conditions: Sequence[Node]) -> list[File]:
-    files: dict[tuple[Node, Node | None], File] = {}
+    files: dict[Order, File] = {}
     equalities = [c for c in conditions if c.applies("equal", "close") and c.inputs[1].op == "const"]
     for root in equalities:
         column, seen = root.inputs
         if column.op == "gather" and _counts_up(column.param):
             column = column.inputs[0]
-        if seen.shape == root.inputs[0].shape and (found := _shuffle(column)):
-            file = files.setdefault(found, File(found[0].inputs[0], found[1]))
+        if seen.shape == root.inputs[0].shape and (found := _order(column)):
+            file = files.setdefault(found, File(found))
             file.columns.append(column.inputs[0])
             file.seen.append(seen.param)
             file.roots.append(root)
     for file in files.values():
-        lengths = [root for root in equalities if _length_of(root.inputs[0], file.mask)]
+        lengths = [root for root in equalities if _length_of(root.inputs[0], file.order.mask)]
         rows = {len(seen) for seen in file.seen} | {root.inputs[1].param.item() for root in lengths}
-        whole = bool(lengths) if file.mask else rows == {file.columns[0].size}
+        whole = bool(lengths) if file.order.mask else rows == {file.columns[0].size}
         file.roots = file.roots + lengths if whole and len(rows) == 1 else []
     return _private(files, conditions)
 
 
-def _private(files: dict[tuple[Node, Node | None], File], roots: Sequence[Node]) -> list[File]:
+def _private(files: dict[Order, File], roots: Sequence[Node]) -> list[File]:
     """Those whose random order nothing else reads."""
-    sharing = Counter(file.keys for file in files.values())
+    sharing = Counter(order.shuffle for order in files)
 
-    def elsewhere(file: File) -> list[Node]:
+    def private(file: File) -> bool:
         others = [root for root in roots if root not in file.roots]
-        return ancestors([*others, *file.columns, *filter(None, [file.mask])])
+        read = ancestors([*others, *file.columns, *file.order.keys, file.order.mask or build.TRUE])
+        return file.order.shuffle is None or (
+            sharing[file.order.shuffle] == 1 and file.order.shuffle not in read
+        )
 
-    return [f for f in files.values() if f.roots and sharing[f.keys] == 1 and f.keys not in elsewhere(f)]
+    return [file for file in files.values() if file.roots and private(file)]

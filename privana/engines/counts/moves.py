@@ -69,7 +69,7 @@ class Moves:
 
     def rounds(self, count: int, usual: Array) -> list[Round]:
         """New rounds. ``usual`` is about the count of each kind, and favours moves that can be made."""
-        rng, kinds, tried = self._rng, self._kinds, int(np.clip(len(self._free) // 3, 8, 400))
+        rng, kinds, tried = self._rng, self._kinds, int(np.clip(len(self._free) // 3, 8, 300))
 
         ease = np.sqrt(np.minimum(usual, 1) + 0.01)
 

@@ -65,11 +65,14 @@ class Release:
         found = (files.in_conditions if observed else files.in_outputs)(roots)
         if any(column.size != translation.size for file in found for column in file.columns):
             raise Declined("the records of a file are not those that are counted")
-        self.orders = {file.keys for file in found}
+        self.orders = {file.order.shuffle for file in found}
         """The random keys that shuffle each file."""
         rest = [root for root in roots if not any(root in file.roots for file in found)]
         shown = list(dict.fromkeys(term for root in rest for term in translation.elements(root)))
-        tables = [[translation.column(x) for x in (f.mask or build.TRUE, *f.columns)] for f in found]
+        tables = [
+            [translation.column(x) for x in (f.order.mask or build.TRUE, *f.columns, *f.order.keys)]
+            for f in found
+        ]
         classes = [terms.const(True), *map(translation.column, keys)]
         for column in whole:
             translation.column(column)
@@ -94,8 +97,8 @@ class Release:
         self.shown = [self._counted(term) for term in shown]
         """Each element of the roots."""
         for file, table in zip(found, tables):
-            self.shown += self._file(table, file.seen if observed else None)
-        self.sizes = self._file(classes, None) if keys else []
+            self.shown += self._file(table, file)
+        self.sizes = list(self._rows(classes, None).values()) if keys else []
 
     def slot_of(self, about: Sequence[Node]) -> int:
         """The one record that some nodes read."""
@@ -271,16 +274,25 @@ class Release:
             for inner, values in self._cases([decided(term) for term in row]):
                 yield terms.apply("logical_and", holds, inner), values
 
-    def _file(self, table: list[Node], seen: list[Array] | None) -> list[Node]:
-        """How many rows of each sort a file has, or the tests that it has as many as were seen."""
+    def _rows(self, table: list[Node], file: files.File | None) -> dict[Hashable, Node]:
+        """How many rows there are of each sort. The table is a mask, the columns, and the keys of their order."""
         sorts: dict[Hashable, list[tuple[Node, Array]]] = {}
+        width, places = len(file.columns) if file else len(table), set()
         for (mask, *row), kinds in self._by_kind(table):
-            for test, values in self._cases(row):
-                sorts.setdefault(_name(values), []).append(
+            for test, values in self._cases(row) if mask.op != "const" or mask.param else ():
+                sorts.setdefault(_name(values[:width]), []).append(
                     (self.terms.apply("logical_and", mask, test), kinds)
                 )
-        counts = {name: self._weighted(parts, build.INT) for name, parts in sorts.items()}
-        if seen is None:
+                places.add((_name(values[:width]), _name(values[width:])))
+        tied = file and not file.order.shuffle and len({keys for _, keys in places}) < len(sorts)
+        if tied or len(places) > len(sorts):
+            raise Declined("the order of the released rows tells more than their values")
+        return {name: self._weighted(parts, build.INT) for name, parts in sorts.items()}
+
+    def _file(self, table: list[Node], file: files.File) -> list[Node]:
+        """The number of rows of each sort, or the tests that there are as many as were seen."""
+        counts, seen = self._rows(table, file), file.seen
+        if not seen:
             return list(counts.values())
         rows = Counter(map(_name, zip(*seen)))
         if not rows.keys() <= counts.keys():

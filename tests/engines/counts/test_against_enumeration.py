@@ -74,13 +74,13 @@ NOISY = {
         lambda seen, n: stats.laplace.pdf(seen, n, 0.7),
     ),
     "clipped": (
-        lambda p: np.clip(np.round(cells(p) + np.random.normal(0, 0.8, 6)), 0, 2),
+        lambda p: np.clip(np.round(cells(p) + np.random.normal(0, 0.8, 6)), 0, 2).astype(int),
         lambda seen, n: normal_between(
             np.where(seen == 0, -np.inf, seen - 0.5), np.where(seen == 2, np.inf, seen + 0.5), n
         ),
     ),
     "floored at 0": (
-        lambda p: np.maximum(cells(p) - 2 * np.random.normal(0, 0.4, 6), 0),
+        lambda p: np.maximum(cells(p) - 2 * np.random.normal(0, 0.4, 6), 0.0),
         lambda seen, n: np.where(seen == 0, stats.norm.cdf(0, n, 0.8), stats.norm.pdf(seen, n, 0.8)),
     ),
     "thresholded": (

@@ -1,0 +1,113 @@
+"""The risk to each class, against a list of every data set of three records and against closed forms."""
+
+import itertools
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import privana as pv
+
+KINDS = pd.DataFrame(itertools.product(["east", "west"], [0, 1]), columns=["area", "ill"])
+WEIGHTS = np.array([0.4, 0.3, 0.25, 0.05])
+
+
+def program(function, size=3):
+    return pv.Program(dataset=[pv.Records("people", KINDS, size, weights=WEIGHTS)], function=function)
+
+
+def coarse(people):
+    return people["ill"].sum() // 2, ((people["area"] == "west") & (people["ill"] == 1)).sum() > 0
+
+
+def ordered(people):
+    return people["ill"][0] + people["ill"][1]
+
+
+def truth(function, others, given=None):
+    views = defaultdict(lambda: np.zeros(2))
+    for rows in itertools.product(range(4), repeat=3):
+        data = KINDS.iloc[list(rows)].reset_index(drop=True)
+        if given is None or function(data) == given:
+            known = {"unknown": (), "keys": tuple(data["area"]), "all": rows[1:]}[others]
+            views[data["area"][0], function(data), known][data["ill"][0]] += WEIGHTS[list(rows)].prod()
+    by_area = {area: [x for view, x in views.items() if view[0] == area] for area in ("east", "west")}
+    return {area: np.max(rows, axis=1).sum() / np.sum(rows) for area, rows in by_area.items()}
+
+
+@pytest.mark.parametrize("others", ["unknown", "keys", "all"])
+@pytest.mark.parametrize(("function", "given"), [(coarse, None), (coarse, (1, True)), (ordered, None)])
+def test_each_attacker(function, given, others):
+    asked = program(function) if given is None else program(function).given(output=given)
+    table = pv.risk(asked, "ill", ["area"], others, random_seed=1).table
+    assert table["share"].to_dict() == pytest.approx({"east": 0.7, "west": 0.3})
+    for area, value in truth(function, others, given).items():
+        row = table.loc[area]
+        assert abs(row["after"] - value) <= row["high"] - row["low"] + 1e-9 < 0.12, (row, value)
+
+
+def counts(people):
+    return pd.crosstab(people["area"], people["ill"])
+
+
+def test_a_class_that_the_release_rules_out_is_left_out():
+    data = KINDS.iloc[[0, 0, 1, 0]]
+    found = pv.risk(program(counts, 4).given(output=counts(data)), "ill", "area")
+    assert (
+        found.table.index.tolist() == ["east"]
+        and found.worst.exact
+        and found.worst.value == pytest.approx(0.75)
+    )
+    assert "area = east" in repr(found) and found.plot().get_yticklabels()[0].get_text() == "area = east"
+
+
+@pytest.mark.parametrize(
+    "measure", [pv.mutual_information, pv.bayes_risk, pv.guessing_entropy, pv.min_entropy_leakage]
+)
+def test_other_measures_agree_with_their_queries(measure):
+    found = pv.risk(program(counts), "ill", "area", measure=measure, random_seed=1).table.loc["west"]
+    people = pv.Records("people", KINDS, 3, weights=WEIGHTS, known={0: {"area": "west"}})
+    exact = measure(pv.Program(dataset=[people], function=counts), "people['ill'][0]", method="exact")
+    assert abs(found["after"] - exact.value) <= found["high"] - found["low"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"secret": "il"}, "Did you mean 'ill'"),
+        ({"secret": "ill", "knows": ["town"]}, "knows names 'town'"),
+        ({"secret": "ill", "knows": ["area", "ill"]}, "also in knows"),
+        ({"secret": "ill", "others": "some"}, "others must be"),
+        ({"secret": "ill", "measure": "epsilon"}, "measure must be"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, cause):
+    with pytest.raises(pv.SpecificationError, match=cause):
+        pv.risk(program(counts), **arguments)
+
+
+def test_a_program_needs_records():
+    with pytest.raises(pv.SpecificationError, match="one Records input"):
+        pv.risk(pv.Program(dataset=[pv.Bernoulli("ill", 0.5)], function=lambda ill: ill), "ill")
+
+
+@pytest.mark.parametrize("method", ["auto", "forward"])
+def test_uniqueness_for_everyone(method):
+    shuffled = program(lambda people: people.sample(frac=1).reset_index(drop=True), 20)
+    table = pv.uniqueness(shuffled, keys=["area", "ill"], method=method, random_seed=1).table
+    assert table.index[0] == ("west", 1) and table["exact"].all() == (method == "auto")
+    for key, share in zip(KINDS.itertuples(index=False, name=None), WEIGHTS):
+        row = table.loc[key]
+        assert abs(row["after"] - (1 - (1 - share) ** 20) / (20 * share)) <= row["high"] - row["low"] + 1e-12
+
+
+def test_the_report_ranks_the_classes_and_withholds_the_small_ones():
+    population = pd.DataFrame({"area": ["<b>east"] * 40 + ["Tinyholm"] * 4, "ill": [0, 1] * 22})
+    people = pv.Records("people", population, 30)
+    page = pv.report(
+        pv.Program(dataset=[people], function=counts), risk={"secret": "ill", "knows": "area"}, random_seed=1
+    )
+    assert page.risk.table.index[0] == "Tinyholm"
+    assert "Tinyholm" not in page.html and "area = &lt;b&gt;east" in page.html
+    assert "the class most at risk is one" in page.html
