@@ -58,16 +58,14 @@ class Classes:
             raise TooLarge(f"The classes cannot be listed: {declined}. Band the columns.") from None
         codes, first = row_codes(law.columns[:-1], len(law.chances))
         if len(first) > MOST_CLASSES:
-            raise TooLarge(
-                f"knows gives {len(first):,} classes. The limit is {MOST_CLASSES:,}. Band the columns."
-            )
+            raise TooLarge(f"knows gives {len(first):,} classes. The limit is {MOST_CLASSES:,}. Band them.")
         self.keys = [column[first] for column in law.columns[:-1]]
         self.shares = np.bincount(codes, law.chances)
         self._secrets = [np.unique(law.columns[-1][rows]) for rows in _rows(codes, len(first))]
         self.priors = [chances / chances.sum() for chances in self.tabulated(law.columns, law.chances)]
 
     def split(self, values: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
-        """For each class, the rows of these values of ``columns`` that are in it, and their secrets' codes."""
+        """For each class, the rows of these values of ``columns`` that are in it, and their secrets."""
         count = len(self.shares)
         joined = [np.r_[keys, column] for keys, column in zip(self.keys, values)]
         codes, first = row_codes(joined, count + len(values[-1]))
@@ -170,7 +168,7 @@ def _observed(
 def _tallies(
     source: Source, published: Published, targets: list[Target], states: Array, others: str
 ) -> list[Array]:
-    """For each class, a row for each chain: the weight of each secret, or else a weight and its total score."""
+    """For each class, a row for each chain: the weight of each secret, or a weight and its score."""
     kinds = published.kinds
     shares = states / kinds.rates
     if others == "unknown":
@@ -254,7 +252,7 @@ def one_by_one(source: Source, classes: Classes, others: str, goal: Goal) -> Ite
     count, size = len(classes.shares), classes.columns[0].size
     if count > _ONE_BY_ONE:
         raise TooLarge(
-            f"This release is not a function of counts, so each class takes a query of its own, and {count:,} "
+            f"This release is not a function of counts, so each class takes its own query, and {count:,} "
             f"are more than the limit of {_ONE_BY_ONE}. Put fewer columns in knows."
         )
     assert isinstance(source, ProgramSource)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -21,8 +22,8 @@ _SHOWN = 10
 @dataclass(frozen=True, eq=False)
 class Ranking:
     table: pd.DataFrame
-    """A row for each class, the attacker's largest gain first: its ``share`` of the population, the measure
-    ``before`` and ``after``, the 95% interval of ``after`` from ``low`` to ``high``, and if it is ``exact``."""
+    """A row for each class, the attacker's largest gain first: its ``share`` of the population, the
+    measure ``before`` and ``after``, the 95% interval from ``low`` to ``high``, and if it is ``exact``."""
     estimates: tuple[Estimate, ...]
     """``after``, for each row."""
     measure: str
@@ -82,6 +83,5 @@ class Ranking:
         return f"{self._headline()}\n{self.table.head(_SHOWN).to_string(float_format='{:.4g}'.format)}"
 
     def _repr_html_(self) -> str:
-        import html
-
-        return f"<p>{html.escape(self._headline())}</p>{self.table.head(_SHOWN).to_html(float_format='{:.4g}'.format)}"
+        table = self.table.head(_SHOWN).to_html(float_format="{:.4g}".format)
+        return f"<p>{html.escape(self._headline())}</p>{table}"

@@ -157,7 +157,7 @@ def checked_columns(records: Records, secret: Any, knows: Any) -> list[Any]:
             )
     if secret in listed:
         raise SpecificationError(
-            f"The secret {secret!r} is also in knows, so there is nothing left to learn. Take it out of knows."
+            f"The secret {secret!r} is also in knows, so nothing is left to learn. Take it out."
         )
     return list(dict.fromkeys(listed))
 

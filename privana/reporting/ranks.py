@@ -35,7 +35,7 @@ def tasks(
         isinstance(asked, Mapping) and "secret" in asked and set(asked) <= set(_ARGUMENTS)
     ):
         raise SpecificationError(
-            f"risk holds {wording.listed(_ARGUMENTS)}, as in {{'secret': 'ill', 'knows': ['area']}}; got {asked!r}."
+            f"risk holds {wording.listed(_ARGUMENTS)}, as in {{'secret': 'ill'}}; got {asked!r}."
         )
     arguments = asked or next(filter(None, (_implied(program, secret) for secret in secrets)), None)
     if arguments is None:
@@ -48,7 +48,7 @@ def tasks(
 
 
 def _implied(program: Program, secret: Secret) -> dict[str, Any] | None:
-    """For a secret such as ``people['ill'][0]``, an attacker who knows of anyone what is known of that row."""
+    """For a secret such as ``people['ill'][0]``, an attacker who knows those same columns of anyone."""
     if len(found := records_of(program)) != 1 or not isinstance(secret, str):
         return None
     (records,) = found

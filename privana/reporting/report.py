@@ -109,8 +109,8 @@ def report(
 
     ``secrets`` is an expression, a list of them, or a dict that gives each a name in plain words.
     ``match`` asks for ``uniqueness``, ``keys`` for ``k_anonymity``, and ``sensitive`` with ``keys`` for
-    ``l_diversity``. ``risk`` holds the arguments of that query, as in ``{"secret": "ill", "knows": ["area"]}``.
-    Without it, the classes are ranked if a secret is one column of a record of which ``known`` says something.
+    ``l_diversity``. ``risk`` holds that query's arguments, as in ``{"secret": "ill", "knows": ["area"]}``.
+    Without it, the classes are ranked if a secret is one column of a record that is in ``known``.
     ``time_limit`` is for all the queries together. What it cuts short is said to be so.
     """
     started = time.monotonic()

@@ -80,7 +80,7 @@ def likelihoods(
 ) -> tuple[Array, bool]:
     """How likely the release is if one record is of each kind, up to a factor, and if tails were cut.
 
-    It is accurate for records with these kinds and chances. If one ``may_vanish``, the release may rule it out.
+    It is accurate for records with these kinds and chances. With ``may_vanish``, some may be ruled out.
     """
     kinds, wanted = published.kinds, np.zeros(published.kinds.count, bool)
     for own, _ in laws:

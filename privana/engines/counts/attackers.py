@@ -81,7 +81,7 @@ class Insider:
 
     def __init__(self, factors: Sequence[Factor], kinds: Array):
         self.kinds, self.shifts = kinds, dict[Factor, tuple[Array, Array]]()
-        """For each factor that the target can change: what it may add to the statistics, and in which kinds."""
+        """For each factor that the target can change: the distinct shifts, and that of each kind."""
         for factor in factors:
             added = np.zeros((len(kinds), len(factor.statistics)), np.int64)
             for column, term in zip(added.T, factor.statistics):

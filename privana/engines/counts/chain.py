@@ -27,6 +27,7 @@ MOST_KINDS = 12_000
 _STRETCH, _NEW_ROUNDS, _OLD_ROUNDS = 100, 10, 100
 """For each stretch of steps some rounds of moves are made, and join the last ones."""
 _MOST_ROUNDS = 60_000
+_MANY_KINDS = 200
 _KEPT = 64
 """States of each chain."""
 _APART = 0.5
@@ -168,23 +169,24 @@ class Chains:
                 length, share = self._leap()
                 done += length
                 if usual is None:
-                    self._price = float(np.clip(self._price * np.exp(0.2 * (0.75 - share)), 0.1, 100.0))
+                    self._price = float(np.clip(self._price * np.exp(0.3 * (0.9 - share)), 0.1, 100.0))
                 while usual is not None and len(kept) < min(done / (stretches * each), 1) * _KEPT:
                     kept.append(self.counts.T.astype(np.int32))
         return kept
 
     def states(self, budget: Budget) -> Array:
         """Draws from the posterior, by chain, draw and kind."""
-        stretches, fault = 3, "they did not all find counts that give the published numbers"
-        started = self._start(budget)
-        fault = "the time ran out" if started else fault
-        while started and stretches * _STRETCH < _MOST_ROUNDS:
-            self._run(stretches if stretches < 4 else 1, None, budget)  # later, the last run was the warm-up
-            if not (kept := self._run(2 * stretches, self.counts.mean(axis=1), budget)):
-                break
-            if not (fault := self._fault(states := np.stack(kept, axis=1))):
-                return states
-            stretches *= 2
+        fault = "they did not all find counts that give the published numbers"
+        if self._start(budget):
+            self._run(3, None, budget)
+            stretches, fault = 4 if self.kinds.count < _MANY_KINDS else 9, "the time ran out"
+            while stretches * _STRETCH < _MOST_ROUNDS:
+                if not (kept := self._run(stretches, self.counts.mean(axis=1), budget)):
+                    break
+                if not (fault := self._fault(states := np.stack(kept, axis=1))):
+                    return states
+                self._run(1, None, budget)  # the last run was the warm-up
+                stretches *= 2
         raise InferenceError(
             f"The chains on the counts of records gave no draws that can be trusted: {fault}. "
             "Check the published numbers, allow more time, or leave out some of the exact tables."
@@ -194,7 +196,7 @@ class Chains:
         for values in (states.astype(float), states @ self._weights):
             variance = values.var(axis=(0, 1))
             # Among many kinds, some rare one keeps a record for long in one chain by chance.
-            floor = 0.02 if len(variance) < 200 else 0.25
+            floor = 0.02 if len(variance) < _MANY_KINDS else 0.25
             if (values.mean(axis=1).var(axis=0) > _APART * np.maximum(variance, floor)).any():
                 return "they disagree"
             drift = values[:, _KEPT // 2 :].mean(axis=1) - values[:, : _KEPT // 2].mean(axis=1)

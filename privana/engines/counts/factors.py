@@ -123,7 +123,7 @@ class Published:
         if observed:
             pairs = [pair for term in shown for pair in self._split(term, true)]
         else:
-            opaque = [term for term in shown if leaves([term], "opaque")]
+            opaque = [term for term in shown if leaves([term], "opaque", "take")]
             pairs = [(t, self.terms.make("seen", (), t, t.dtype)) for t in shown if t not in set(opaque)]
         self.outputs = pairs
         """Terms over the statistics and the noise alone, each with what stands for its value."""
@@ -207,7 +207,7 @@ class Published:
         sets: dict[Node, list[tuple[Node, Node]]] = {}
         factors = []
         for pair in dict.fromkeys(pairs):
-            if leaves(pair, "opaque"):
+            if leaves(pair, "opaque", "take"):
                 raise Declined(
                     "a published number is not a sum over the records, or a simple function of sums"
                 )
@@ -261,10 +261,10 @@ class Published:
     def _without_exact(self, factors: Sequence[Factor], crossed: set[Node]) -> dict[Node, Node]:
         terms, owner, exact = self.terms, np.full(self.kinds.count, -1), list[Factor]()
         for factor in sorted(factors, key=lambda factor: len(factor.kinds)):
-            if factor.exact and factor.plain and (owner[factor.kinds] < 0).all():
-                if factor.pin is not None or not self.observed:
-                    owner[factor.kinds] = len(exact)
-                    exact.append(factor)
+            usable = factor.exact and factor.plain and (factor.pin is not None or not self.observed)
+            if usable and (owner[factor.kinds] < 0).all():
+                owner[factor.kinds] = len(exact)
+                exact.append(factor)
         changes = {}
         for term in crossed - {factor.statistics[0] for factor in exact}:
             found = zip(*np.unique(owner[term.param.kinds], return_counts=True))

@@ -1,4 +1,4 @@
-"""A released file of records in a random or a sorted order. It tells how many rows of each sort it has, and no more."""
+"""A file of records in a random or a sorted order. It tells only how many rows of each sort it has."""
 
 from __future__ import annotations
 

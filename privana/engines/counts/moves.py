@@ -71,7 +71,7 @@ class Moves:
         """New rounds. ``usual`` is about the count of each kind, and favours moves that can be made."""
         rng, kinds, tried = self._rng, self._kinds, int(np.clip(len(self._free) // 3, 8, 300))
 
-        ease = np.sqrt(np.minimum(usual, 1) + 0.01)
+        ease = np.sqrt(np.minimum(usual, max(np.quantile(usual, 0.98), 1)) + 0.02)
 
         def picked(pairs: Array, size: tuple[int, int]) -> tuple[Array, Array]:
             running = np.r_[0, np.cumsum(ease[pairs[:, 0]] * ease[pairs[:, 1]])]
@@ -104,11 +104,12 @@ class Moves:
         chosen, kinds_used, parts_used = [], set[int](), 0
         for i, (move, bits) in enumerate(zip(moves.tolist(), np.packbits(touches, axis=1))):
             own = move if move[2] >= 0 else move[:2]
-            if kinds_used.isdisjoint(own) and len(set(own)) == len(own):
-                if not (parts := int.from_bytes(bits.tobytes())) & parts_used:
-                    chosen.append(i)
-                    kinds_used.update(own)
-                    parts_used |= parts
+            if len(set(own)) < len(own) or not kinds_used.isdisjoint(own):
+                continue
+            if not (parts := int.from_bytes(bits.tobytes())) & parts_used:
+                chosen.append(i)
+                kinds_used.update(own)
+                parts_used |= parts
         moves, signs, effects, touches = (x[chosen] for x in (moves, signs, effects, touches))
         owners, places = np.nonzero(signs)
         movers, statistics = np.nonzero(effects)
@@ -119,7 +120,7 @@ class Moves:
             signs[owners, places, None],
             owners,
             np.flatnonzero(places == 0),
-            np.log(2 + 3 * spread)[:, None],
+            np.log(1.2 + 3 * spread)[:, None],
             statistics,
             effects[movers, statistics, None],
             movers,

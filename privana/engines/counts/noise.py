@@ -15,7 +15,7 @@ import numpy as np
 
 from privana.engines.counts.terms import Values, evaluate, leaves
 from privana.errors import Declined
-from privana.graph.families import GEOMETRIC, LAPLACE, NORMAL
+from privana.graph.families import GEOMETRIC, LAPLACE, LOCATION_SCALE, NORMAL
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.operations import COMPARISONS
 
@@ -42,6 +42,9 @@ class Noisy:
         self.family = first.param.family
         if not self.family.scipy or not self._noisy.isdisjoint(x for d in self.draws for x in d.inputs):
             raise Declined("the noise has no distribution function, or has noisy parameters")
+        sizes = first.inputs[self.family in LOCATION_SCALE :]
+        if not self.family.discrete and not all(x.op == "const" or _never_zero(x) for x in sizes):
+            raise Declined("the size of the noise depends on the records, and may be 0")
         self.number, self._steps = first, list[tuple[Node, int]]()
         if len(self.draws) > 1:
             self.number = readers[first][0]
@@ -179,8 +182,8 @@ class Noisy:
             far = -abs(x) - math.log(2)
         else:
             x = np.floor(x) if self.family.discrete else x
-            return self.family.call("logsf" if upper else "logcdf", x, *parameters)
-        return np.where(x > 0, far, np.log1p(-np.exp(far)))
+            return np.asarray(self.family.call("logsf" if upper else "logcdf", x, *parameters))
+        return np.asarray(np.where(x > 0, far, np.log1p(-np.exp(far))))
 
     def _between(self, low: Array, high: Array, parameters: list[Array]) -> Array:
         """From whichever tail is the smaller, where nothing cancels."""
@@ -209,6 +212,13 @@ class Noisy:
         difference = self._steps[0][0].inputs[self._steps[0][1]] if self._steps else self.number
         signs = [1 if draw is difference.inputs[0] else -1 for draw in self.draws]
         return [least + np.maximum(sign * np.rint(right), 0) for sign in signs]
+
+
+def _never_zero(size: Node) -> bool:
+    """As a scale that is a constant over a group's size is."""
+    if size.applies("divide", "multiply", "cast"):
+        return all(map(_never_zero, size.inputs[: 1 if size.param == "divide" else None]))
+    return size.op == "const" and bool(size.param > 0)
 
 
 def _undone(term: Node, side: int, at: Any, other: Any) -> list[tuple[Any, Any]]:

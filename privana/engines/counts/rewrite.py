@@ -46,9 +46,9 @@ class Record:
 class Release:
     """Conditions that hold, or else outputs that are seen, as terms over statistics of the counts.
 
-    ``about`` are nodes that read one record. It is counted among records like it, if there are any. The
-    classes of the columns in ``keys`` get a count each, in ``self.sizes``. ``whole`` are columns of the records,
-    which the release need not read.
+    ``about`` are nodes that read one record. It is counted among records like it, if there are any.
+    The classes of the columns in ``keys`` get a count each, in ``self.sizes``. ``whole`` are columns of the
+    records, which the release need not read.
     """
 
     def __init__(
@@ -275,7 +275,7 @@ class Release:
                 yield terms.apply("logical_and", holds, inner), values
 
     def _rows(self, table: list[Node], file: files.File | None) -> dict[Hashable, Node]:
-        """How many rows there are of each sort. The table is a mask, the columns, and the keys of their order."""
+        """How many rows there are of each sort. The table is a mask, the columns, and any sort keys."""
         sorts: dict[Hashable, list[tuple[Node, Array]]] = {}
         width, places = len(file.columns) if file else len(table), set()
         for (mask, *row), kinds in self._by_kind(table):

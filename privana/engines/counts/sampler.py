@@ -23,6 +23,7 @@ from privana.joint import Draws
 
 NAME = "mcmc on counts"
 CHAINS = 32
+_CHEAP_DRAWS = 12_288
 _CHUNK_VALUES = 1 << 21
 
 
@@ -49,6 +50,8 @@ class CountsMCMC(Engine):
 
         def draw(chains: int, draws: int) -> Draws:
             each = -(-CHAINS // chains)
+            if record and not task.for_trace:  # they cost little beside the chains
+                draws = max(draws, _CHEAP_DRAWS // chains)
             with shallow():
                 running = Chains(published.factors, release.kinds, each * chains, rng)
                 states = running.states(task.effort.budget)
@@ -126,7 +129,7 @@ class _Dealer:
         for node, (slots, elements, _) in translation.reads.items():
             self._elements[node] = np.full(translation.size, -1)
             self._elements[node][slots] = elements
-        dealt = {node: 0 for node in translation.reads}
+        dealt = dict.fromkeys(translation.reads, 0)
         for group, _ in self._groups:
             dealt |= {node: dealt[node] + len(group.slots) for node in group.law.draws}
         if any(dealt[node] != len(translation.reads[node][0]) for node in self._random if node in dealt):

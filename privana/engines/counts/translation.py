@@ -41,14 +41,11 @@ class Draw:
 
 def unsummarised(roots: Sequence[Node]) -> tuple[set[Node], int]:
     """The nodes that hold records which nothing has summed yet, and the most records that one step sums."""
-    nodes, found, size = ancestors(roots), set(), 0
+    nodes, found, size = ancestors(roots), set[Node](), 0
     if len(nodes) > MOST_NODES or any(node.op == "blackbox" for node in nodes):
         raise Declined("the program has a black box, or goes through its records one at a time")
     for node in nodes:
-        if node.op == "random":
-            holds = node.param.family in FINITE
-        else:
-            holds = any(x in found for x in node.inputs)
+        holds = node.param.family in FINITE if node.op == "random" else not found.isdisjoint(node.inputs)
         if holds and (node.op in _SUMMARIES or (node.op == "take" and node.inputs[0] in found)):
             size = max(size, node.inputs[0].shape[-1 if node.op != "take" else 0])
         if holds and node.op not in _SUMMARIES:

@@ -118,14 +118,19 @@ def test_leakage_sees_the_noise():
     ]
     joint = np.array([2 / 3 * laws[0], 1 / 3 * laws[1]]) * 0.5
     truth = special.rel_entr(joint, joint.sum(0) * joint.sum(1, keepdims=True)).sum() / np.log(2)
-    release = pv.Program(dataset=[people], function=lambda p: table(p) + np.random.normal(0, 12, (1, 2)))
+
+    def blurred(people):
+        cells = table(people)
+        return cells + np.random.normal(0, 12, cells.shape)
+
+    release = pv.Program(dataset=[people], function=blurred)
     found = pv.mutual_information(release, SECRET, tolerance=4e-4, random_seed=1)
     assert found.half_width <= 4e-4 and abs(found.value - truth) <= 4 * found.stderr + 1e-5
 
 
 def test_chains_cross_between_tables_that_no_swap_connects():
     """Without the diagonal, three rows and columns of one record each have two solutions, a 3-cycle apart."""
-    cells = pd.DataFrame([pair for pair in itertools.permutations(range(3), 2)], columns=["a", "b"])
+    cells = pd.DataFrame(itertools.permutations(range(3), 2), columns=["a", "b"])
     cells = pd.concat([cells, pd.DataFrame({"a": [3], "b": [3]})], ignore_index=True)
     weights = np.where((cells["a"] + 1) % 3 == cells["b"], 1.5, 1.0) * np.where(cells["a"] == 3, 600, 1)
     people = pv.Records("people", cells, 300, weights=weights, known={0: {"a": 0}})
