@@ -38,7 +38,7 @@ def sample(kinds, weights, size):
 
 def noisy_table(people):
     table = pd.crosstab(people["area"], people["ill"])
-    return table + np.random.laplace(0, SCALE, table.shape)
+    return table + rng.laplace(0, SCALE, table.shape)
 
 
 def by_hand(seen, weights, size):
@@ -71,7 +71,10 @@ def engine_alone(model):
 def one_table(size):
     kinds, weights = population(area=100)
     people = pv.Records("people", kinds, size, weights=weights, known={0: {"area": 0}})
-    program, data = pv.Program(dataset=[people], function=noisy_table), sample(kinds, weights, size)
+    program, data = (
+        pv.Program(dataset=[people], function=noisy_table, secret_seeds=True),
+        sample(kinds, weights, size),
+    )
     data.loc[:99, "area"] = range(100)  # so that every row is published
     seen = noisy_table(data)
     truth, seconds = timed(lambda: by_hand(seen.to_numpy().ravel(), weights, size))
@@ -85,7 +88,11 @@ def one_table(size):
 
 def classes():
     kinds, weights = population(area=500)
-    program = pv.Program(dataset=[pv.Records("people", kinds, 30_000, weights=weights)], function=noisy_table)
+    program = pv.Program(
+        dataset=[pv.Records("people", kinds, 30_000, weights=weights)],
+        function=noisy_table,
+        secret_seeds=True,
+    )
     found, seconds = timed(lambda: pv.risk(program, "ill", ["area"], random_seed=1))
     yield "Risk for 500 classes, under noise", 30_000, seconds, "10", f"{found.worst}"
 
@@ -104,7 +111,6 @@ def dashboard():
 
 
 def main() -> None:
-    np.random.seed(0)
     rows = itertools.chain(one_table(1000), classes(), dashboard(), one_table(1_000_000))
     print_table(
         ["Question", "Records", "CPU (s)", "Aim (s)", "Answer", "Peak so far (MB)"],

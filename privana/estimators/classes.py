@@ -208,7 +208,7 @@ def _from_groups(score: Score, prior: Array, rows: Array, method: str, beliefs: 
     weights = rows.sum(axis=1) if beliefs else rows[:, 0]
     least = score.limits(len(prior))[0]
     most = float(score.expected_on_rows(np.eye(len(prior)), prior).max())
-    seen = np.count_nonzero(weights)
+    seen = int(np.count_nonzero(weights))
     if seen < 4:
         return Bracket(score.blind(prior), -math.inf, math.inf, method).within(least, most)
 

@@ -152,7 +152,7 @@ def _from_draws(
 
 
 def _ratio(appeared: Array, members: Array) -> Estimate:
-    value, groups = appeared.sum() / members.sum(), np.count_nonzero(appeared)
+    value, groups = appeared.sum() / members.sum(), int(np.count_nonzero(appeared))
     error = float(np.linalg.norm(appeared - value * members) / members.sum()) * min(student(groups) / Z, 1e9)
     unseen = RULE_OF_THREE / appeared.sum() * value
     return Bracket(value, value - unseen, value + unseen, "counting", error).within(0.0, 1.0).estimate()

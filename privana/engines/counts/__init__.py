@@ -17,6 +17,7 @@ from privana.engines.counts.factors import Published
 from privana.engines.counts.kinds import row_codes
 from privana.engines.counts.posterior import mean_counts
 from privana.engines.counts.rewrite import Record, Release, shallow
+from privana.engines.counts.translation import unsummarised
 from privana.engines.decision import Unsupported
 from privana.engines.engine import EXACT, Engine
 from privana.engines.request import Request
@@ -41,9 +42,13 @@ class Counts(Engine):
     name = NAME
     methods = EXACT
 
-    def joint(self, request: Request, budget: Budget) -> Table:
-        if not request.conditions:
+    def _check(self, request: Request) -> None:
+        """The one that takes few records comes later in the list, so it leaves out what was declined."""
+        if not request.conditions or self.least < MANY <= unsummarised(request.conditions)[1]:
             raise Unsupported
+
+    def joint(self, request: Request, budget: Budget) -> Table:
+        self._check(request)
         if not 0 < request.width <= _MOST_ASKED:
             raise Declined("the question is not about one record")
         with shallow():
@@ -62,8 +67,7 @@ class Counts(Engine):
         return Estimate.exactly(values @ table.probability, NAME)
 
     def marginals(self, request: Request, budget: Budget) -> list[Table]:
-        if not request.conditions:
-            raise Unsupported
+        self._check(request)
         (node,) = request.targets
         if node.size > _MOST_ASKED:
             raise Declined(f"marginals are given for up to {_MOST_ASKED:,} records")

@@ -41,7 +41,7 @@ class Energy:
         self._row, self._pin = np.full(len(joined), -1), np.full(len(joined), -1)
         self._first = np.array([read[0] for read in joined], int)
         self._units: dict[Factor, float] = {}
-        tables = []
+        tables: list[tuple[Array, Array]] = []
         for part, (read, members) in enumerate(self.parts):
             self.reads[list(read), part] = 1
             if members[0].plain and len(members) == 1 and (members[0].pin or 0) > 0:

@@ -106,10 +106,10 @@ class Moves:
             own = move if move[2] >= 0 else move[:2]
             if len(set(own)) < len(own) or not kinds_used.isdisjoint(own):
                 continue
-            if not (parts := int.from_bytes(bits.tobytes())) & parts_used:
+            if not (touched := int.from_bytes(bits.tobytes())) & parts_used:
                 chosen.append(i)
                 kinds_used.update(own)
-                parts_used |= parts
+                parts_used |= touched
         moves, signs, effects, touches = (x[chosen] for x in (moves, signs, effects, touches))
         owners, places = np.nonzero(signs)
         movers, statistics = np.nonzero(effects)

@@ -220,7 +220,7 @@ class Release:
 
     def _tally(self, term: Node) -> Node:
         if term.inputs not in self._cells:
-            self._cells[term.inputs] = cells = {}
+            cells = self._cells.setdefault(term.inputs, {})
             for (code, weight), kinds in self._by_kind(term.inputs):
                 for test, (value,) in self._cases([code]):
                     part = self.terms.apply("where", test, weight, self.terms.const(0, weight.dtype))

@@ -148,8 +148,8 @@ class _Dealer:
                 given[node][:, self._elements[node][group.slots]] = group.law.draws[node][rows]
         for factor in self._noisy:
             assert factor.noisy
-            values = Values({term: term.param.of(counts) for term in factor.statistics})
-            for draw, noise in zip(factor.noisy.draws, factor.noisy.sample(values, draws, rng)):
+            known = Values({term: term.param.of(counts) for term in factor.statistics})
+            for draw, noise in zip(factor.noisy.draws, factor.noisy.sample(known, draws, rng)):
                 if draw.param.node in given:
                     given[draw.param.node][:, draw.param.element] = noise
         return self._plan.run(draws, rng, {node: x.reshape(draws, *node.shape) for node, x in given.items()})

@@ -57,7 +57,7 @@ class GaussianMixture(Engine):
         ]
         if not np.isfinite(means).all():
             raise Declined("the quantity is not a finite number in every outcome")
-        return Estimate.exactly(weights @ means, self.name)
+        return Estimate.exactly(float(weights @ means), self.name)
 
 
 def _weighed(request: Request, budget: Budget) -> tuple[list[Request], Array]:
@@ -93,7 +93,7 @@ def _span(model: Request, dimensions: int) -> bytes:
     if root.shape[1] == dimensions:
         return b""
     basis = np.linalg.svd(root, full_matrices=False)[2][:dimensions]
-    return (np.round(basis.T @ basis, 8) + 0.0).tobytes()
+    return bytes((np.round(basis.T @ basis, 8) + 0.0).tobytes())
 
 
 def _models(request: Request, budget: Budget) -> Iterator[tuple[Request, float]]:

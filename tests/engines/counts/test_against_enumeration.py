@@ -121,7 +121,9 @@ def case(name, seed):
         if fits[key]:
             odds[columns["ill"][rows[0]]] += fits[key] * weights[list(rows)].prod()
     people = pv.Records("p", PEOPLE, SIZE, weights=weights, known=known)
-    return pv.Program(dataset=[people], function=function).given(output=seen), odds[1] / odds.sum()
+    return pv.Program(dataset=[people], function=function, secret_seeds=True).given(output=seen), odds[
+        1
+    ] / odds.sum()
 
 
 def flat(output):

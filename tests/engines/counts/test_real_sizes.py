@@ -101,7 +101,7 @@ def noisy(people):
 def test_the_cross_check_follows_a_thousand_records():
     np.random.seed(0)
     people = pv.Records("people", POPULATION[["area", "ill"]], 1000, known={0: {"area": "hamlet"}})
-    seen = pv.Program(dataset=[people], function=noisy).given(output=noisy(sample(1000)))
+    seen = pv.Program(dataset=[people], function=noisy, secret_seeds=True).given(output=noisy(sample(1000)))
     check = pv.cross_check(seen, draws=300, random_seed=1)
     assert check.agrees and "counts" in check.sampler and "counts" in check.engine, check
 
@@ -123,7 +123,7 @@ def test_leakage_sees_the_noise():
         cells = table(people)
         return cells + np.random.normal(0, 12, cells.shape)
 
-    release = pv.Program(dataset=[people], function=blurred)
+    release = pv.Program(dataset=[people], function=blurred, secret_seeds=True)
     found = pv.mutual_information(release, SECRET, tolerance=4e-4, random_seed=1)
     assert found.half_width <= 4e-4 and abs(found.value - truth) <= 4 * found.stderr + 1e-5
 
@@ -147,7 +147,9 @@ def test_an_insiders_epsilon():
     data = sample(300)
     known = {**data[["area", "ill"]].to_dict("index"), 0: {"area": "coast"}}
     people = pv.Records("people", POPULATION[["area", "ill"]], 300, known=known)
-    assert pv.epsilon(pv.Program(dataset=[people], function=noisy), SECRET).value == pytest.approx(2 / 3)
+    assert pv.epsilon(
+        pv.Program(dataset=[people], function=noisy, secret_seeds=True), SECRET
+    ).value == pytest.approx(2 / 3)
 
 
 def test_running_totals_leak_as_their_differences():
