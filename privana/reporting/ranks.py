@@ -44,7 +44,7 @@ def tasks(
     def query(seconds: float) -> Ranking:
         return risk(program, **arguments, **limited(options, seconds))
 
-    return [(1 if asked else 5, Task(4 if asked else 2, query, into, "risk", checks_arguments=bool(asked)))]
+    return [(1 if asked else 7, Task(4 if asked else 0, query, into, "risk", checks_arguments=bool(asked)))]
 
 
 def _implied(program: Program, secret: Secret) -> dict[str, Any] | None:
