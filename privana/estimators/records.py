@@ -32,7 +32,7 @@ from privana.measures.scores import Score
 
 METHOD = "draws of the exact posterior"
 MOST_SECRETS = 10_000
-_CHUNK_VALUES = 1 << 21
+_CHUNK_VALUES = 1 << 24
 _CAUTION = 1e-9
 """The weight that an attacker who heeds only part of the release leaves on the prior."""
 _QUICK = 3e-4
@@ -51,7 +51,7 @@ class Target:
     @staticmethod
     def of(kinds: Array, secrets: Array, chances: Array, score: Score) -> Target:
         own, place = np.unique(kinds, return_inverse=True)
-        if secrets.max() >= MOST_SECRETS or len(own) * secrets.max() > _CHUNK_VALUES:
+        if secrets.max() >= MOST_SECRETS or len(own) * secrets.max() > _CHUNK_VALUES / 8:
             raise Declined(f"the secret has over {MOST_SECRETS:,} values, or too many for so many kinds")
         return Target(own, sparse.coo_array((chances / chances.sum(), (place, secrets))).toarray(), score)
 
@@ -140,7 +140,12 @@ class Leakage:
 
     def _averaged(self, scores: Scores, width: float, seconds: float) -> list[Bracket]:
         return averages(
-            self.source, self.targets, self.goal, scores, self._width + width, seconds + 1e-7 * self._width
+            self.source,
+            self.targets,
+            self.goal,
+            scores,
+            4 * self._width + width,
+            seconds + 1e-7 * self._width,
         )
 
     def _allowing(self, found: list[Bracket], risk: float) -> list[Bracket]:

@@ -79,21 +79,10 @@ def _weighed(request: Request, budget: Budget) -> tuple[list[Request], Array]:
         raise ImpossibleObservation("No value of the discrete inputs gives the observations.")
     fewest = min(evidence.dimensions for _, _, evidence in found)
     found = [one for one in found if one[2].dimensions == fewest]
-    if len(found) > 1 and len({_span(model, fewest) for model, _, _ in found}) > 1:
-        raise Declined("the models have densities on different subspaces, which cannot be compared")
+    if len(found) > 1 and 0 < fewest < sum(test.size for test in request.conditions if test.applies("close")):
+        raise Declined("the models may have densities on different subspaces, which cannot be compared")
     weights = special.softmax([log + evidence.log for _, log, evidence in found])
     return [one[0] for one, weight in zip(found, weights) if weight], weights[weights > 0]
-
-
-def _span(model: Request, dimensions: int) -> bytes:
-    """The subspace in which the observed numbers vary, as its projection."""
-    if not dimensions:
-        return b""
-    root = posterior.joint(Request(tuple(posterior.gaps_of(model.conditions)))).root
-    if root.shape[1] == dimensions:
-        return b""
-    basis = np.linalg.svd(root, full_matrices=False)[2][:dimensions]
-    return bytes((np.round(basis.T @ basis, 8) + 0.0).tobytes())
 
 
 def _models(request: Request, budget: Budget) -> Iterator[tuple[Request, float]]:
