@@ -33,6 +33,7 @@ from privana.measures.scores import Score
 METHOD = "draws of the exact posterior"
 MOST_SECRETS = 10_000
 _CHUNK_VALUES = 1 << 24
+_FEWEST = 200
 _CAUTION = 1e-9
 """The weight that an attacker who heeds only part of the release leaves on the prior."""
 _QUICK = 3e-4
@@ -108,7 +109,7 @@ def averages(
         wished = looks[0].wished if len(looks) == 1 else 0.0
         return Look(found, done[0], max(one.required for one in looks), wished, independent=True)
 
-    return until_precise(source, look, 1000, Cost(4 * seconds, 0.0, 0))
+    return until_precise(source, look, float(np.clip(1 / seconds, _FEWEST, 1000)), Cost(4 * seconds, 0.0, 0))
 
 
 class Leakage:
@@ -212,7 +213,8 @@ class Leakage:
         reader = None
         with contextlib.suppress(Declined):
             reader = Reader(self.published, self._wanted, self.source.budget.with_grace())
-            if reader.exact and reader.seconds < _QUICK:
+            # Bounds seldom settle every one of many targets.
+            if reader.exact and reader.seconds < _QUICK * len(self.targets):
                 return self.by_reader(reader)
         caps = self._caps(self.by_counts(), NAME)
         if self._is_wide(caps):

@@ -124,7 +124,7 @@ class Chains:
     def _start(self, budget: Budget) -> bool:
         """Anneal each chain on its own until it gives the published numbers."""
         found, starts = np.zeros(self.counts.shape[1], bool), self.counts.copy()
-        for step in range(_MOST_ROUNDS // 4):
+        for step in range(_MOST_ROUNDS // 12):
             if step % _STRETCH == 0:
                 if budget.expired:
                     break

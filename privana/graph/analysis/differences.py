@@ -11,9 +11,10 @@ from privana.errors import TooLarge
 from privana.graph import build
 from privana.graph.analysis.affine import is_affine, linear_form
 from privana.graph.analysis.support import is_finite
-from privana.graph.node import Node
+from privana.graph.node import Node, ancestors
 
 MOST_TOTALS = 2000
+_LARGEST_STEP = 50_000
 _MOST_COEFFICIENTS = 4_000_000
 
 
@@ -24,6 +25,8 @@ def differenced(outputs: Sequence[Node]) -> tuple[Node, ...]:
     """
     sums = [node for node in outputs if node.op != "const" and is_affine(node)]
     if not 2 < sum(node.size for node in sums) <= MOST_TOTALS:
+        return tuple(outputs)
+    if max(node.size for node in ancestors(sums)) > _LARGEST_STEP:
         return tuple(outputs)
     try:
         form = linear_form(sums)
