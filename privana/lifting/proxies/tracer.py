@@ -188,7 +188,7 @@ class Tracer:
             if isinstance(item, dict):
                 stack += item.values()
             elif isinstance(item, list | tuple):
-                stack += item
+                stack.extend(item)  # with +=, a subclass of list would make the stack one of its own
             elif isinstance(item, np.ndarray):
                 stack.append(item.base)
             elif not isinstance(item, type | _MODULE) and isinstance(getattr(item, "__dict__", None), dict):
