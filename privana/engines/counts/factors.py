@@ -178,6 +178,8 @@ class Published:
             return
         if equality and inputs[1].op == "const" and (term.param == "close" or inputs[0].dtype.kind != "f"):
             parts = [(inputs[0], inputs[1])]
+        elif value == 0 and counted(term):
+            parts = [(inputs[0], zero)]
         elif flag and term.applies("logical_not", "invert"):
             parts = [(inputs[0], false if value else true)]
         elif flag and term.applies(

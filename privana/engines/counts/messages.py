@@ -93,7 +93,7 @@ class Pass:
         if branch not in self._pinned:
             mean = self.rates[branch.kinds].sum()
             own = math.log(max(branch.pin, 0.5) / mean) if mean and not branch.children else 0.0
-            for _ in range(_MOST_TILTS if branch.children else 0):
+            for tries in range(_MOST_TILTS if branch.children else 0):
                 free = self._product(branch, own)
                 gap = branch.pin - float(free.weights[0] @ free.totals)
                 variance = float(free.weights[0] @ (free.totals - branch.pin + gap) ** 2)
@@ -103,6 +103,8 @@ class Pass:
                     or free.weights[0, free.totals == branch.pin].sum() > 1e-8
                 ):
                     break
+                if tries == _MOST_TILTS - 1:
+                    raise Declined("the published numbers hardly fit each other")
                 own += float(np.clip(gap / max(variance, 1e-9), -2, 2))
             found = self._weighed(branch, free) if branch.children else self._message(branch, own)
             self._pinned[branch] = replace(found, log=found.log - own * branch.pin)

@@ -171,3 +171,46 @@ def test_a_choice_between_gaussians():
     given = pv.Program(dataset=dataset, function=lambda member, values: release(member, values.reshape(5, 3)))
     found = pv.probability(given.given(output=seen), "member == 1", method="exact")
     assert found.value == pytest.approx(odds / (1 + odds))
+
+
+def test_a_table_filled_out_to_all_its_cells():
+    cells = pd.MultiIndex.from_product([list(SIZES), [0, 1]])
+
+    def release(people):
+        return people.groupby(["area", "ill"]).size().reindex(cells, fill_value=0)
+
+    data = sample(1000)
+    found = pv.probability(program(release, 1000).given(output=release(data)), SECRET, method="exact")
+    assert found.value == pytest.approx(share(data))
+
+
+@pytest.mark.parametrize(
+    "seen", [(True, True, True, True), (True, False, True, True), (True, True, False, True)]
+)
+def test_rare_rows_and_columns_that_only_appear(seen):
+    """Each of four rare cells is empty or not. Two rows and two columns show if they have anyone."""
+    size, chances = 500, np.array([1, 2, 3, 0.5]) / 1000
+    kinds = pd.DataFrame({"a": [0, 0, 1, 1, 2], "b": [0, 1, 0, 1, 2]})
+    people = pv.Records("people", kinds, size, weights=[*chances, 1 - chances.sum()], known={0: {"a": 0}})
+
+    def release(people):
+        return [(people[column] == value).sum() > 0 for column in "ab" for value in (0, 1)]
+
+    counts = np.array(list(itertools.product(range(16), repeat=4)))
+    mass = stats.multinomial.pmf(
+        np.c_[counts, size - 1 - counts.sum(1)], size - 1, [*chances, 1 - chances.sum()]
+    )
+    odds = []
+    for b in (0, 1):
+        cells = (counts + np.eye(4)[b]).reshape(-1, 2, 2)
+        odds.append(chances[b] * mass[((np.c_[cells.sum(2), cells.sum(1)] > 0) == seen).all(axis=1)].sum())
+    given = pv.Program(dataset=[people], function=release).given(output=list(seen))
+    found = pv.probability(given, "people['b'][0] == 1", method="exact")
+    assert "counts" in found.method and found.value == pytest.approx(odds[1] / sum(odds), abs=1e-9)
+
+
+def test_plain_priors_are_records_too():
+    dataset = [pv.Bernoulli(name, p, num_elements=5000) for name, p in (("ill", 0.2), ("old", 0.01))]
+    given = pv.Program(dataset=dataset, function=lambda ill, old: (old.sum(), (ill * old).sum()))
+    found = pv.probability(given.assuming("old[3] == 1").given(output=(40, 30)), "ill[3] == 1")
+    assert "counts" in found.method and found.value == pytest.approx(0.75)
