@@ -66,6 +66,27 @@ CASES = {
         "x[0] < 25",
         1 / 4,
     ),
+    "a product that is nearly always zero": (
+        seen(
+            [pv.Bernoulli("f", 0.3, num_elements=14), *normals(3)], lambda f, x: x.sum() + 25 * f.prod(), 25.0
+        ),
+        "f.prod()",
+        1,
+    ),
+    "an unlikely winner": (
+        seen(
+            [pv.Normal("score", [0, -8], 1, num_elements=2), *normals(3)],
+            lambda score, x: x.sum() + np.array([0.0, 25.0])[np.argmax(score)],
+            25.0,
+        ),
+        "score[1] > score[0]",
+        1,
+    ),
+    "one whole number in ten million": (
+        seen([pv.DiscreteUniform("k", 0, 10**7), *normals(3)], lambda k, x: x.sum() + 20 * (k == 4321), 20.0),
+        "k == 4321",
+        1,
+    ),
     "a rare value is observed": (seen([RARE_BITS], np.sum, 1), "flag[1]", 1 / 4),
     "a point mass that shows once an equality is solved": (
         seen([pv.Normal("x"), pv.Uniform("u")], sometimes_bare, (1.0, 1.0)),

@@ -19,12 +19,12 @@ from privana.graph.analysis.continuity import Continuity
 from privana.graph.analysis.support import tabled
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.plan import Plan
-from privana.graph.rewriting import flat
+from privana.graph.rewriting import flat, origins
 
 RARE = 0.015
 """A share of the particles too small for the checks on mixing to see."""
 SWITCH = 4
-"""Up to this many like tests are each followed alone. Of more, the question is whether any holds."""
+"""Up to this many like, common tests are each followed alone. Of more, the question is whether any holds."""
 _MOST_BINS = 32
 _VALUES, _FEW_VALUES = 1 << 24, 256
 _SCRAMBLING = ("remainder", "fmod", "bitwise_and", "bitwise_xor")
@@ -53,7 +53,7 @@ class Explanations:
         chance = held.mean(axis=1)
         rarity = (chance < RARE).astype(int) + (chance == 0)
         group = _numbered(forms, self.parts)
-        alone = np.where(np.bincount(group)[group] <= SWITCH, _ranks(group), 0)
+        alone = np.where((np.bincount(group)[group] <= SWITCH) & (rarity == 0), _ranks(group), 0)
         self.families = _numbered(forms, rarity, alone)
         """The classes, with those of different parts as one: they can be searched side by side."""
         self._classes = _numbered(self.families, self.parts)
@@ -182,6 +182,35 @@ def _is_table(node: Node) -> bool:
     return found is not None and found.source.op == "random"
 
 
+def _is_input(node: Node) -> bool:
+    """Whether an index is drawn outright, so that the kinds of value cover it, or is a shuffle."""
+    return all(source.op in ("random", "argsort") for source in origins([node]))
+
+
+def _bins(x: Node, inner: Array) -> Iterator[Node]:
+    """Of very many, some are joined, but not the two at the ends."""
+    if not len(inner):
+        return
+    edges = np.r_[-np.inf, inner[np.unique(np.linspace(0, len(inner) - 1, _MOST_BINS).astype(int))], np.inf]
+    for low, high in zip(edges, edges[1:]):
+        if bounds(x)[0] < high and low <= bounds(x)[1]:
+            sides = [("greater_equal", low), ("less", high)]
+            yield build.both(*(build.apply(way, x, end) for way, end in sides if np.isfinite(end)))
+
+
+def _whole_factors(node: Node, continuity: Continuity) -> list[Node]:
+    """The discrete factors of a product that may be zero. Until none is, no slope leads anywhere."""
+    found, stack = [], [node]
+    for _ in range(4 * _MOST_BINS):
+        if (top := stack.pop()).applies("multiply"):
+            stack += top.inputs
+        elif top.op != "const" and top not in continuity.possible and bounds(top)[0] <= 0:
+            found.append(top)
+        if not stack:
+            break
+    return found
+
+
 def _sides(node: Node, continuity: Continuity) -> Iterator[Node]:
     """Tests for the pieces on which the node is worked out in different ways."""
     x, y = (node.inputs[0], node.inputs[-1]) if node.inputs else (node, node)
@@ -193,12 +222,19 @@ def _sides(node: Node, continuity: Continuity) -> Iterator[Node]:
     elif node.applies(*_SATURATING):
         yield from (build.apply(way, x, 0.0) for way in ("greater", "less"))
     elif node.op == "bucket":
-        edges = np.r_[-np.inf, node.param[0], np.inf]
-        edges = edges[np.unique(np.linspace(0, len(edges) - 1, _MOST_BINS + 1).astype(int))]
-        for low, high in zip(edges, edges[1:]):
-            if bounds(x)[0] < high and low < bounds(x)[1]:
-                sides = [("greater_equal", low), ("less", high)]
-                yield build.both(*(build.apply(way, x, end) for way, end in sides if np.isfinite(end)))
+        yield from _bins(x, node.param[0])
+    elif node.op in ("lookup", "take") and y.shape == node.shape and not _is_input(y):
+        changes = node.param[1:] != node.param[:-1] if node.op == "lookup" else np.ones(x.shape[0] - 1)
+        yield from _bins(y, np.flatnonzero(changes) + 1)
+    elif node.applies("argmax", "argmin") and x.shape[-1] <= _MOST_BINS:
+        way, end = ("greater_equal", "max") if node.param == "argmax" else ("less_equal", "min")
+        best = build.reduce(end, x)
+        for column in np.moveaxis(build.positions(x.shape), -1, 0):
+            yield build.apply(way, build.gather(x, column), best)
+    elif node.applies("prod") and x not in continuity.possible:
+        yield build.reduce("all", build.truth(x))
+    elif node.applies("multiply") and len(factors := _whole_factors(node, continuity)) > 2:
+        yield build.both(*map(build.truth, factors))
     elif node.applies("floor", "ceil", "trunc", "rint", "sign", "cast") and node not in continuity.possible:
         # Where a step is wider than the prior, nearly every draw lies on the one at zero or beside it.
         edge = {"sign": 0.0, "rint": 0.5}.get(node.param, 1.0)

@@ -93,7 +93,9 @@ class Kernel:
         """Take each row's typical step from the population."""
         values = population.state.values[:, :: max(population.state.count // 512, 1)]
         self._archive = values.copy()
-        self.spread = np.maximum(spread_of(values), 1e-3 * self.target.spread)
+        least = 1e-3 * self.target.spread
+        least = np.where(self.target.latent.discrete, np.minimum(least, 1), least)  # to hit one whole number
+        self.spread = np.maximum(spread_of(values), least)
         self.features = Features(self.target, self.spread, values.mean(axis=1), self._watched)
 
     def sweep(self, population: Population, tune: bool = True, slow: Array = _NONE) -> None:

@@ -25,6 +25,8 @@ NEGLIGIBLE = 1e-4
 BATCHES = 4
 """Past this many missing classes, several share a search."""
 SCOUT_ISLANDS, SCOUT_SIZE = 4, 32
+_SCOUT_ERROR = 3.0
+"""A small population understates the log evidence, so it is allowed this much more."""
 _PREVAILING = 0.8
 _HOPELESS = -1e30
 _POINT_MASS = 500.0
@@ -69,7 +71,8 @@ class Search:
                 goal = Goal(_by_part(kernel, population), floor)
                 thorough = bool(distrusted[chosen].any()) and not counting
                 if key not in self._wanted:
-                    scout = _Stratum(kernel, event, parts, SCOUT_ISLANDS, SCOUT_SIZE, goal, 0)
+                    lenient = Goal(goal.windows, floor - _SCOUT_ERROR)
+                    scout = _Stratum(kernel, event, parts, SCOUT_ISLANDS, SCOUT_SIZE, lenient, 0)
                     covered = chosen if counting else self._covered(chosen, scout)
                     unmet = covered & listed.scrambled & listed.unseen & (not path and not counting)
                     if unmet.any() and not listed.hold(scout.entered)[unmet].any():
@@ -77,7 +80,9 @@ class Search:
                             "A branch that tests a remainder or the bits of a number could not be searched, "
                             "and may explain the observations. Give that test a Bernoulli input of its own."
                         )
-                    if not (promising := scout.outweighs(population, evidence, floor, thorough)).any():
+                    if not (
+                        promising := scout.outweighs(population, evidence, lenient.floor, thorough)
+                    ).any():
                         done |= covered
                         dismissed |= covered
                         continue

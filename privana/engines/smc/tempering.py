@@ -47,7 +47,7 @@ def enter(kernel: Kernel, population: Population, diligence: int, goal: Goal) ->
     target = kernel.target
     evidence = np.where(goal.floor < np.inf, 0.0, -np.inf)[:, None].repeat(population.islands, axis=1)
     kernel.eager = True
-    _Phase(kernel, population, CONDITION, goal, entering=True).run(diligence, evidence)
+    _Phase(kernel, population, CONDITION, goal, entering=True).run(max(diligence, 1), evidence)
     evidence[evidence.max(axis=1) + target.log_peak < goal.floor] = -np.inf
     return evidence
 
