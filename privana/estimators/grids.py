@@ -78,7 +78,7 @@ def capacity_between(
     leakage = found.leakage
     # Under noise the best value may lie between two that did equally well.
     noisy = sum(node.size for node in ancestors(question.outputs) if node.stochastic) > 1
-    high = leakage.high + max(2 * sum(gains[-2:]), noisy * wanted / 8) if settled else math.inf
+    high = leakage.high + max(2 * sum(gains[-2:]), noisy * wanted / 16) if settled else math.inf
     method = f"a grid of {len(grid)} values"
     return posed_on_grid, found._replace(
         leakage=replace(leakage, high=high, most=math.inf, exact=False, method=method)

@@ -31,6 +31,8 @@ MOST_THRESHOLDS = 128
 MOST_POINTS = 20_000
 _MOST_CURVES = 64
 _FINEST_MOVE = 1 / 256
+_EXTREMES = {1: 1e-9, 2: 1 - 1e-9}
+"""The contexts in which every other input is at one end of its range, where rare values switch steps on."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ class _Watch:
             elif node.op not in ("blackbox", "random") and (node.op == "part" or real & set(node.inputs)):
                 self._branches.append(build.gather(node, index))
         plan = Plan([*self._branches, *self._curves], given=[self._slot])
-        drawn = sum(node.size for node in steps if node.op == "random") > 1
+        drawn = any(node.op == "random" and (node.size > 1 or node not in element) for node in steps)
         self.contexts = CONTEXTS if drawn and not plan.has_black_box else 1
         self.seconds = self.contexts * plan.cost.seconds
         self._plan, self._prints = plan.with_families(_held), Fingerprints()
@@ -129,7 +131,8 @@ class _Watch:
             return np.concatenate(branches), np.concatenate(curves)
         prints, lines = [], []
         for context in range(self.contexts):
-            rng = np.random.default_rng([self._seed, context])
+            rng: Any = np.random.default_rng([self._seed, context])
+            rng = _Extreme(rng, _EXTREMES[context]) if context in _EXTREMES else rng
             found = self._plan.run(len(points), rng, {self._slot: points[:, None]})
             rows = [values.reshape(len(points), -1) for values in found]
             steps = [np.empty((len(points), 0)), *rows[: len(self._branches)]]
@@ -142,6 +145,19 @@ def _few(blocks: list[Array]) -> Array:
     """The curves, or if there are very many an even choice of them that has the last."""
     curves = np.column_stack(blocks)
     return curves[:, :: -max(curves.shape[1] // _MOST_CURVES, 1)]
+
+
+class _Extreme:
+    """A generator whose uniform numbers are all one level."""
+
+    def __init__(self, rng: np.random.Generator, level: float):
+        self._rng, self._level = rng, level
+
+    def random(self, size: Shape) -> Array:
+        return np.full(size, self._level)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._rng, name)
 
 
 class _Level:

@@ -39,6 +39,7 @@ def test_a_held_out_bound_has_its_own_chance_error():
         (lambda x: abs(np.random.laplace(x, 1) - 500) < 1, math.log2(2 - 1 / math.e)),
         (lambda x: np.random.random() < np.exp(-abs(x - 31)), 1),
         (lambda x: np.clip(x, 700, 702) + np.random.laplace(), 1),
+        (lambda x: abs(x * np.random.binomial(1, 0.05) - 500) < 1, math.log2(1.05)),
         (lambda x: np.tanh(x - 777) + np.random.laplace(), 1),
     ],
 )
@@ -67,6 +68,12 @@ def test_epsilon_compares_the_values_in_a_narrow_band():
 )
 def test_a_rare_path_that_shows_the_secret_makes_information_infinite(function):
     assert pv.mutual_information(program(function, NORMAL), "x", **RUN).interval == (math.inf, math.inf)
+
+
+def test_a_step_that_is_flat_shows_no_more_than_its_value():
+    assert 1 in pv.mutual_information(
+        program(lambda x: np.copysign(2.5, x), NORMAL), "x", time_limit=5, **RUN
+    )
 
 
 def test_noise_that_may_cancel_leaves_no_upper_end():

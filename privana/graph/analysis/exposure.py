@@ -13,10 +13,12 @@ from privana.graph.analysis.bounds import bounds
 from privana.graph.analysis.continuity import real_valued
 from privana.graph.families import LOCATION_SCALE
 from privana.graph.node import Node, ancestors
+from privana.graph.operations import NOWHERE_FLAT, PERIODIC, SMOOTH
 from privana.graph.rewriting import Masks
 
 _MOVES, _NOISY = 0, 1
 _MOST_TERMS = 32
+_NEVER_FLAT = (*NOWHERE_FLAT, *SMOOTH, *PERIODIC, "add", "subtract", "where")
 Flags = tuple[Node, Node]
 """For each element in each draw: whether it moves with the secret, and with other continuous draws."""
 
@@ -48,6 +50,7 @@ def exposure(outputs: Sequence[Node], secret: Masks) -> Exposure:
                 certain &= _is(moves, False)
             if _may_cancel(node, terms, flags):
                 noisy, certain = build.FALSE, False
+            certain &= node.op != "map" or node.applies(*_NEVER_FLAT) or _is(moves, False)
             selects = node.op != "map" or node.applies("where", "maximum", "minimum")
             certain &= selects or sum(not _is(pair[_MOVES], False) for pair in operands) < 2
             flags[node] = build.broadcast(moves, node.shape), build.broadcast(noisy, node.shape)
