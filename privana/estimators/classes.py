@@ -63,6 +63,21 @@ class Classes:
         self.shares = np.bincount(codes, law.chances)
         self._secrets = [np.unique(law.columns[-1][rows]) for rows in _rows(codes, len(first))]
         self.priors = [chances / chances.sum() for chances in self.tabulated(law.columns, law.chances)]
+        if source.before().conditions:
+            self._assume(source.before())
+
+    def _assume(self, before: Source) -> None:
+        """What is assumed changes what the attacker believes beforehand."""
+        try:
+            table = before.changed(method="auto").joint(self.about)
+        except Declined as declined:
+            raise InferenceError(
+                f"risk needs the exact prior under what is assumed, and there is none: {declined}. "
+                "State the knowledge with given(), or with others=."
+            ) from None
+        assert isinstance(table, Table)
+        found = self.tabulated(table.values, table.probability)
+        self.priors = [x / x.sum() if x.any() else prior for x, prior in zip(found, self.priors)]
 
     def split(self, values: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
         """For each class, the rows of these values of ``columns`` that are in it, and their secrets."""

@@ -106,7 +106,7 @@ def averages(
                 row += w.sum(), w @ x, w @ w, w**2 @ x, w**2 @ x**2
         found = list(map(bracket, targets, origins, sums))
         looks = [goal.look(one, done[0]) for one in found]
-        wished = looks[0].wished if len(looks) == 1 else 0.0
+        wished = looks[0].wished if len(looks) == 1 and not source.settings.tolerance else 0.0
         return Look(found, done[0], max(one.required for one in looks), wished, independent=True)
 
     return until_precise(source, look, float(np.clip(1 / seconds, _FEWEST, 1000)), Cost(4 * seconds, 0.0, 0))
@@ -217,7 +217,7 @@ class Leakage:
             if reader.exact and reader.seconds < _QUICK * len(self.targets):
                 return self.by_reader(reader)
         caps = self._caps(self.by_counts(), NAME)
-        if self._is_wide(caps):
+        if self._is_wide(caps) and not (reader and reader.exact and reader.seconds < 10 * _QUICK):
             with contextlib.suppress(Declined):
                 caps = list(
                     map(

@@ -111,3 +111,11 @@ def test_the_report_ranks_the_classes_and_withholds_the_small_ones():
     assert page.risk.table.index[0] == "Tinyholm"
     assert "Tinyholm" not in page.html and "area = &lt;b&gt;east" in page.html
     assert "the class most at risk is one" in page.html
+
+
+def test_what_is_assumed_counts_beforehand():
+    """Exactly one of three is ill, so the odds that it is the target are its own over the others' mean."""
+    told = program(lambda people: len(people)).assuming("people['ill'].sum() == 1")
+    row = pv.risk(told, "ill", "area", random_seed=1).table.loc["east"]
+    odds = (0.3 / 0.4) / (2 * 0.35 / 0.65)
+    assert row["before"] == pytest.approx(1 / (1 + odds)) and row["after"] == pytest.approx(row["before"])

@@ -193,6 +193,9 @@ class Chains:
         )
 
     def _fault(self, states: Array) -> str:
+        still = (states == states[:, :1]).all(axis=(0, 1))
+        if np.count_nonzero(still & (states[:, 0] != states[0, 0]).any(axis=0)) >= 4:  # the kinds of one swap
+            return "they are frozen at different counts"
         for values in (states.astype(float), states @ self._weights):
             variance = values.var(axis=(0, 1))
             # Among many kinds, some rare one keeps a record for long in one chain by chance.

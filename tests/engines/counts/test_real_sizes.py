@@ -214,3 +214,17 @@ def test_plain_priors_are_records_too():
     given = pv.Program(dataset=dataset, function=lambda ill, old: (old.sum(), (ill * old).sum()))
     found = pv.probability(given.assuming("old[3] == 1").given(output=(40, 30)), "ill[3] == 1")
     assert "counts" in found.method and found.value == pytest.approx(0.75)
+
+
+def test_rows_from_a_network():
+    network = pv.networks.BayesianNetwork(
+        [
+            pv.networks.Node("area", ["isle", "city"], [], [0.02, 0.98]),
+            pv.networks.Node("ill", ["no", "yes"], ["area"], [[0.6, 0.4], [0.9, 0.1]]),
+        ]
+    )
+    people = pv.Records("people", network, 1000, known={0: {"area": "isle"}})
+    seen = pd.DataFrame([[880, 100], [5, 15]], ["city", "isle"], ["no", "yes"])
+    given = pv.Program(dataset=[people], function=table).given(output=seen)
+    found = pv.probability(given, "people['ill'][0] == 'yes'")
+    assert "counts" in found.method and found.value == pytest.approx(0.75)
