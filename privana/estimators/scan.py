@@ -57,7 +57,7 @@ class Scan:
         sides = self.thresholds + 1e-10 * np.abs(self.thresholds) * [-1, 1]  # clear of any rounding
         marks = np.concatenate([self.stretches, self.turns, sides.ravel()])[: 2 * MOST_THRESHOLDS]
         even = np.interp(np.linspace(0, 1, size), self.progress, self.points)
-        grid = np.r_[marks, self.points[[0, -1]], even].clip(*self.points[[0, -1]])
+        grid = np.r_[self.points[[0, -1]], marks, even].clip(*self.points[[0, -1]])
         return np.asarray(grid[np.unique(snap(grid), return_index=True)[1]])
 
 
