@@ -208,7 +208,7 @@ def _by_part(kernel: Kernel, population: Population) -> Array:
 
 def _pooled(evidence: Array) -> Array:
     with np.errstate(divide="ignore"):
-        return np.asarray(logsumexp(evidence, axis=1)) - np.log(evidence.shape[1])
+        return np.asarray(logsumexp(evidence, axis=1) - np.log(evidence.shape[1]))
 
 
 def _shares(inner: Array, outer: Array) -> Array:
