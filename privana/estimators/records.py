@@ -19,6 +19,7 @@ from privana.engines.counts.attackers import Insider, Reader, counted_exactly
 from privana.engines.counts.factors import Published
 from privana.engines.counts.rewrite import Release, shallow
 from privana.errors import Declined
+from privana.estimate import Z
 from privana.estimators.exact import limited
 from privana.estimators.insider import insider_epsilon
 from privana.estimators.problem import Estimator, Goal, Problem
@@ -105,11 +106,16 @@ def averages(
                 x = x - origin
                 row += w.sum(), w @ x, w @ w, w**2 @ x, w**2 @ x**2
         found = list(map(bracket, targets, origins, sums))
-        looks = [goal.look(one, done[0]) for one in found]
-        wished = looks[0].wished if len(looks) == 1 and not source.settings.tolerance else 0.0
-        return Look(found, done[0], max(one.required for one in looks), wished, independent=True)
+        wished = goal.look(found[0], 0).wished if len(found) == 1 and not source.settings.tolerance else 0.0
+        return Look(found, done[0], max(_shortfall(one, goal) for one in found), wished, independent=True)
 
     return until_precise(source, look, float(np.clip(1 / seconds, _FEWEST, 1000)), Cost(4 * seconds, 0.0, 0))
+
+
+def _shortfall(found: Bracket, goal: Goal) -> float:
+    """The root of the factor by which the draws must grow. The room for the unseen shrinks the faster."""
+    wanted, error = goal.wanted(found), min(Z * found.stderr, found.half_width)
+    return (error + math.sqrt(error**2 + 4 * (found.half_width - error) * wanted)) / (2 * wanted)
 
 
 class Leakage:
