@@ -48,6 +48,8 @@ class Chains:
         self._refresh()
         self._price, self._rounds = 1.0, list[Round]()
         self._guests = [found for g in np.flatnonzero(kinds.sizes == 1)[:32] if (found := self._host(int(g)))]
+        for _, twins in self._guests:  # a lone record is the likely subject, and mixes only as these do
+            self._moves.favour[twins] = max(kinds.count / (30 * len(twins) * len(self._guests)), 1.0)
 
     def _host(self, group: int) -> tuple[Array, Array] | None:
         """The kinds of a lone record, and those of a larger group that the release cannot tell from them."""

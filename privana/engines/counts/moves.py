@@ -43,6 +43,8 @@ class Moves:
         self._energy, self._kinds, self._rng = energy, kinds, rng
         self._free = np.flatnonzero(~kinds.fixed)
         self._pairs = np.concatenate([self._neighbours(g) for g in np.unique(kinds.group[self._free])])
+        self.favour = np.ones(kinds.count)
+        """How much more often than its count suggests each kind is moved."""
         self._swaps = []
         for kept in {mask.tobytes(): mask for mask in (energy.sharp, energy.sharp | True)}.values():
             prints = energy.weights[:, kept] @ rng.integers(1 << 40, size=kept.sum())
@@ -71,7 +73,7 @@ class Moves:
         """New rounds. ``usual`` is about the count of each kind, and favours moves that can be made."""
         rng, kinds, tried = self._rng, self._kinds, int(np.clip(len(self._free) // 3, 8, 300))
 
-        ease = np.sqrt(np.minimum(usual, max(np.quantile(usual, 0.98), 1)) + 0.02)
+        ease = self.favour * np.sqrt(np.minimum(usual, max(np.quantile(usual, 0.98), 1)) + 0.02)
 
         def picked(pairs: Array, size: tuple[int, int]) -> tuple[Array, Array]:
             running = np.r_[0, np.cumsum(ease[pairs[:, 0]] * ease[pairs[:, 1]])]
