@@ -238,7 +238,11 @@ class Leakage:
             found = self.by_reader(reader)
             if reader.exact and not self._is_wide(found):
                 return found
-            return [cap.cut(one if reader.exact else one.lower_only()) for cap, one in zip(caps, found)]
+            if reader.exact:
+                return list(map(Bracket.cut, caps, found))
+            # The lower end alone would rank a class that may be at great risk among the safe.
+            between = [cap.cut(one.lower_only()) for cap, one in zip(caps, found)]
+            return [replace(one, value=sum(one.interval) / 2) for one in between]
         return caps
 
     def _caps(self, found: list[Bracket], method: str) -> list[Bracket]:
