@@ -93,15 +93,16 @@ def _protect(options: argparse.Namespace) -> int:
 
     check_suffix(options.output)
     _refuse_overwriting(options.output, [options.file, *(options.hierarchy or [])])
+    rules = {name: getattr(options, name) for name in ("threshold", "protection", "time_limit")}
     if options.records:
         if options.count or options.where:
             raise SpecificationError("--records counts every row. Leave out --count and --where.")
-        source, by = read_frame(options.file, options.encoding, options.sheet or []), options.by
+        source = read_frame(options.file, options.encoding, options.sheet or [])
+        rules |= {"by": options.by, "count": False}
     else:
-        source, by = _read([options.file], options)[0], None
+        source = _read([options.file], options)[0]
     keep = [*_cells(options.keep), *options.keep_margin]
-    rules = {name: getattr(options, name) for name in ("threshold", "protection", "time_limit")}
-    safe = protect(source, publish=options.publish, keep=keep, hierarchy=options.hierarchy, by=by, **rules)
+    safe = protect(source, publish=options.publish, keep=keep, hierarchy=options.hierarchy, **rules)
     safe.save(options.output)
     if options.json:
         fields = {name: getattr(safe, name) for name in ("primary", "secondary", "is_cut_short")}

@@ -47,23 +47,37 @@ def attributions(release: Release, empty: Mask, longest: int | None) -> pd.DataF
 
 def tells_of(release: Release, rules: Rules, sensitive: list[int], empty: Mask, occupied: Mask) -> bool:
     """Whether it breaks the rule on zeros to know that these cells are empty, and those may be occupied."""
-    if rules.ignores_zeros or not (news := empty & ~release.structural).any():
+    if rules.ignores_zeros or not (empty & ~release.structural).any():
         return False
-    if not sensitive:
-        return True
-    # What is learnt of a region is learnt of its towns too, so they are no part of the group.
-    finer = {axis: release.finer_levels(axis) for axis in sensitive}
-    if rules.zeros == "disclose":
-        within = tuple(set(sensitive).union(*finer.values()))
-        return bool((news.any(within) & occupied.any(within)).any())
-    structural = np.broadcast_to(release.structural, empty.shape)
-    for axis, within in finer.items():
-        known, learnt = (
-            _only_choice(np.asarray(cells.all(within, keepdims=True)), axis) for cells in (structural, empty)
-        )
-        if (learnt & ~known & occupied.any(within, keepdims=True)).any():
-            return True
-    return False
+    for axis in sensitive:
+        # What is learnt of a region is learnt of its towns too, so they are no part of the group.
+        finer = release.finer_levels(axis)
+        for learnt, known, seen in _groups(empty, release.structural, occupied, {axis, *finer}):
+            if rules.zeros == "disclose":
+                is_told = (learnt & ~known).any((axis, *finer)) & seen.any((axis, *finer))
+            else:
+                before, after = (
+                    _only_choice(np.asarray(cells.all(finer, keepdims=True)), axis)
+                    for cells in np.broadcast_arrays(known, learnt)
+                )
+                is_told = after & ~before & seen.any(finer, keepdims=True)
+            if is_told.any():
+                return True
+    return not sensitive
+
+
+def _groups(empty: Mask, known: Mask, occupied: Mask, kept: set[int]) -> Iterator[tuple[Mask, Mask, Mask]]:
+    """The cells, and their margins over the variables that structural zeros tie to others.
+
+    That all in a chapter of causes died of its only cause is no news, but that all in a ward did is.
+    """
+    if (empty & ~known).any():
+        yield empty, known, occupied
+        for axis, size in enumerate(known.shape):
+            if size > 1 and axis not in kept:
+                kept = kept | {axis}
+                over = (np.asarray(cells.all(axis, keepdims=True)) for cells in (empty, known, ~occupied))
+                yield from _groups(next(over), next(over), ~next(over), kept)
 
 
 def _empty_margins(empty: Mask, longest: int, axis: int = 0, kept: Axes = ()) -> Iterator[tuple[Axes, Mask]]:

@@ -161,11 +161,11 @@ class Audit:
 
     def disclosures(self) -> pd.DataFrame:
         """What is proven to break a ``rule``: the ``cell``, and a ``sentence``."""
-        return disclosures(self._release, self._rules, self._verdict)
+        return disclosures(*self._verdict.wider or (self._release, self._verdict), self._rules)
 
     def explain(self, cell: Cell) -> str:
         """The arithmetic on printed counts that bounds a cell. A variable left out is summed over."""
-        return explain(self._release, self._verdict, cell)
+        return explain(*self._verdict.wider or (self._release, self._verdict), cell)
 
     def attributions(self, longest: int | None = None) -> pd.DataFrame:
         """The shortest certain statements about members of the population, of up to ``longest`` variables.

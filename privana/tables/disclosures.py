@@ -15,7 +15,7 @@ from .verdict import Verdict
 Row = tuple[str, dict[Hashable, Any] | None, str]
 
 
-def disclosures(release: Release, rules: Rules, verdict: Verdict) -> pd.DataFrame:
+def disclosures(release: Release, verdict: Verdict, rules: Rules) -> pd.DataFrame:
     """A row for each. A cell that breaks two rules, or stands in two tables, is listed once."""
     rows: list[Row] = [("file", None, leak) for leak in release.leaks]
     listed = set()
@@ -36,7 +36,8 @@ def _attributions(release: Release, rules: Rules, verdict: Verdict) -> Iterator[
     empty, names = np.asarray(verdict.solution.cells.upper == 0), list(release.variables)
     axes = {release.axis(name) for name in rules.sensitive}
     if rules.zeros == "disclose":
-        axes = axes.union(*map(release.finer_levels, axes))
+        pairs = [frozenset([axis, other]) for axis in axes for other in range(len(names))]
+        axes = axes.union(*(pair for pair in pairs if not release.possible(pair).all()))
     sensitive = {names[axis] for axis in axes}
     for _, condition, conclusion, sentence in attributions(
         release, empty, longest_searchable(empty.shape)

@@ -1,6 +1,7 @@
 """Hierarchies, such as towns in regions: which labels of several variables can occur together."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..constraints.system import Integers
+from ..constraints.system import Integers, Mask
 from ..errors import SpecificationError
 from .formats.files import read_sheets
 from .marks import plain
@@ -17,6 +18,21 @@ from .variables import UNLISTED, Variables
 
 Hierarchy: TypeAlias = pd.DataFrame | str | PathLike[str]
 Hierarchies: TypeAlias = Hierarchy | Sequence[Hierarchy] | None
+
+
+@dataclass(frozen=True)
+class Level:
+    """A level that no table prints. ``groups`` places each label on ``axis`` among its ``labels``."""
+
+    name: Hashable
+    labels: pd.Index
+    axis: int
+    groups: Integers
+
+    def sums(self, table: Integers | Mask) -> Integers:
+        """The table with this level in place of the finer one."""
+        parts = [table.compress(self.groups == at, self.axis) for at in range(len(self.labels))]
+        return np.stack([part.sum(self.axis) for part in parts], self.axis)
 
 
 def read_hierarchies(given: Hierarchies) -> list[pd.DataFrame]:
@@ -49,12 +65,36 @@ def _frame(given: Any) -> pd.DataFrame:
     return given.dropna(how="all")
 
 
+def _renamed(frame: pd.DataFrame, names: list[Hashable]) -> pd.DataFrame:
+    spellings = {plain(name): name for name in names}
+    return frame.rename(columns=lambda name: name if name in names else spellings.get(plain(name), name))
+
+
 def levels_of(frame: pd.DataFrame, names: Iterable[Hashable]) -> pd.DataFrame:
     """The columns of a hierarchy that are among these variables, named as the variables are."""
-    names = list(names)
-    spellings = {plain(name): name for name in names}
-    renamed = frame.rename(columns=lambda name: name if name in names else spellings.get(plain(name), name))
-    return renamed[[name for name in renamed.columns if name in names]]
+    frame = _renamed(frame, names := list(names))
+    return frame[[name for name in frame.columns if name in names]]
+
+
+def joined(frames: list[pd.DataFrame], variables: Variables) -> list[pd.DataFrame]:
+    """Hierarchies that share a variable, as one: towns in districts, and districts in regions."""
+    apart: list[pd.DataFrame] = []
+    for frame in frames:
+        frame, others, apart = _renamed(frame, list(variables)).astype(object), apart, []
+        for other in others:
+            keys = [name for name in frame.columns if name in variables and name in other.columns]
+            for name in keys:
+                labels = pd.Index(other[name].unique())
+                at = positions(labels, frame[name])
+                frame[name] = frame[name].where(at < 0, labels[at].to_numpy())
+            if keys:
+                frame = other.merge(
+                    frame.drop_duplicates(), "outer", keys, suffixes=("", f" {other.shape[1]}")
+                )
+            else:
+                apart.append(other)
+        apart.append(frame)
+    return apart
 
 
 def complete(levels: pd.DataFrame) -> pd.DataFrame:
@@ -68,8 +108,10 @@ def complete(levels: pd.DataFrame) -> pd.DataFrame:
     return levels.drop_duplicates()
 
 
-def positions(labels: pd.Index, wanted: Iterable[object]) -> Integers:
+def positions(labels: pd.Index, wanted: Collection[object]) -> Integers:
     """Where each wanted label is, or -1. Case and spacing count only where they tell labels apart."""
+    if not all(isinstance(x, Hashable) for x in wanted):
+        raise SpecificationError(f"{wanted} must hold single names or labels, not lists or dicts of them.")
     exact = {label: at for at, label in enumerate(labels)}
     loose = {plain(label): at for at, label in enumerate(labels)}
     loose = loose if len(loose) == len(exact) else {str(label): at for label, at in exact.items()}
@@ -77,7 +119,7 @@ def positions(labels: pd.Index, wanted: Iterable[object]) -> Integers:
 
 
 def rows_in_use(frame: pd.DataFrame, variables: Variables) -> pd.DataFrame:
-    """The levels that the tables have, and the rows that they touch. A national list may serve one region."""
+    """The rows that the tables touch. A national list may serve one region."""
     levels = levels_of(frame, variables)
     if levels.shape[1] < 2:
         raise SpecificationError(
@@ -88,7 +130,24 @@ def rows_in_use(frame: pd.DataFrame, variables: Variables) -> pd.DataFrame:
     for name, own in zip(levels.columns, found):
         if len(strays := variables[name].delete(own[own >= 0])):
             raise SpecificationError(f"The hierarchy lacks {name} = {strays.tolist()[0]!r}. Give it a row.")
-    return complete(levels[(found >= 0).any(axis=0)])
+    return frame[(found >= 0).any(axis=0)]
+
+
+def unprinted_levels(frame: pd.DataFrame, variables: Variables) -> Iterator[Level]:
+    """The other columns that group the labels of a variable. A label with a blank stands alone."""
+    own = [name for name in frame.columns if name in variables]
+    places = {name: positions(variables[name], frame[name]) for name in own}
+    seen = {pd.factorize(at)[0].tobytes() for at in places.values()}
+    for name in frame.columns.difference(own, sort=False):
+        for finer, at in places.items():
+            labels = frame[name].where(frame[name].notna(), f"{finer} " + frame[finer].astype(str))
+            codes, names = pd.factorize(labels)
+            groups = np.zeros(len(variables[finer]), np.int64)
+            groups[at] = codes
+            if len(names) > 1 and (groups[at] == codes).all() and codes.tobytes() not in seen:
+                seen.add(codes.tobytes())
+                yield Level(name, names, list(variables).index(finer), groups)
+                break
 
 
 def hierarchies_in(tables: Iterable[xr.DataArray], variables: Variables) -> list[pd.DataFrame]:
@@ -100,7 +159,7 @@ def hierarchies_in(tables: Iterable[xr.DataArray], variables: Variables) -> list
                 (finer,) = coordinate.dims
                 frame = pd.DataFrame({finer: table.get_index(finer), name: coordinate.values})
                 frames.setdefault((finer, name), []).append(frame)
-    return [rows_in_use(pd.concat(parts), variables) for parts in frames.values()]
+    return [pd.concat(parts).drop_duplicates() for parts in frames.values()]
 
 
 def unlisted_labels(levels: pd.DataFrame, variables: Variables) -> dict[str, xr.DataArray]:
@@ -108,10 +167,14 @@ def unlisted_labels(levels: pd.DataFrame, variables: Variables) -> dict[str, xr.
     tables = {}
     for name in levels.columns:
         if len(extra := levels[name][positions(variables[name], levels[name]) < 0].unique()):
-            labels = variables[name].append(pd.Index(extra))
-            coords = {name: labels.rename(name), UNLISTED: (name, np.ones(len(labels), bool))}
-            tables[f"the hierarchy ({name})"] = xr.DataArray(np.full(len(labels), np.nan), coords, [name])
+            tables[f"the hierarchy ({name})"] = only_labels(name, variables[name].append(pd.Index(extra)))
     return tables
+
+
+def only_labels(name: Hashable, labels: pd.Index) -> xr.DataArray:
+    """A table that names a variable and its labels, and says nothing of their counts."""
+    coords = {name: labels.rename(name), UNLISTED: (name, np.ones(len(labels), bool))}
+    return xr.DataArray(np.full(len(labels), np.nan), coords, [name])
 
 
 def impossible(levels: pd.DataFrame, variables: Variables) -> xr.DataArray:

@@ -54,7 +54,7 @@ class Plan:
         """For each published margin, the cells that must stay published."""
         kept = {axes: np.zeros(self.full.possible(axes).shape, bool) for axes in self.margins}
         names = list(self.full.variables)
-        for entry in [] if keep is None else [keep] if isinstance(keep, Mapping | str) else keep:
+        for entry in [] if keep is None else [keep] if isinstance(keep, Mapping) else names_in(keep):
             if not isinstance(entry, Mapping):
                 entry = {
                     name: self.full.variables[names[self.full.axis(name)]].tolist()
@@ -134,7 +134,9 @@ def _groups(plan: Plan, frames: list[pd.DataFrame]) -> list[set[int]]:
 
 
 def _narrowed(plan: Plan) -> Plan:
-    used = sorted(frozenset().union(*plan.margins))
+    """Without the variables that no table has. A level above one that is published stays, to be protected."""
+    printed = frozenset[int]().union(*plan.margins)
+    used = sorted(printed | plan.coarser(printed))
     dropped, names = tuple(set(range(plan.counts.ndim)) - set(used)), list(plan.full.variables)
     variables = {names[axis]: plan.full.variables[names[axis]] for axis in used}
     full = Release(variables, (), np.asarray(plan.full.structural.all(dropped)), ())

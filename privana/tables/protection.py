@@ -16,7 +16,7 @@ from ..constraints.solver import Progress, silent
 from ..constraints.system import Mask
 from ..errors import InferenceError, SpecificationError
 from .export import write_rows
-from .hierarchy import Hierarchies
+from .hierarchy import Hierarchies, only_labels
 from .numbering import Numbering
 from .plan import Keep, Plan, make_plan
 from .progress import progress_bar
@@ -67,7 +67,8 @@ def protect(
         The least width of each hidden cell's bounds: a number, or a share of the upper bound such as
         ``"30%"``.
     count, by
-        The column of counts and the columns of variables, in a frame or a file.
+        The column of counts and the columns of variables, in a frame or a file. ``count=False`` says that
+        each row of a frame is one person, whatever its columns are called.
     time_limit
         Seconds after which the best safe pattern so far is returned.
     progress
@@ -241,5 +242,10 @@ class _Prover:
         structural = xr.DataArray(
             full.structural.squeeze(), {name: full.variables[name] for name in tied}, tied
         )
-        release = make_release(self.numbering.tables(hidden), None, "nearest", (1, None), structural)
+        tables = self.numbering.tables(hidden)
+        printed = {name for table in tables for name in table.dims}
+        tables += [
+            only_labels(name, labels) for name, labels in full.variables.items() if name not in printed
+        ]
+        release = make_release(tables, None, "nearest", (1, None), structural)
         return Judge(release, self.rules, self.numbering.known(moves, list(release.variables)))

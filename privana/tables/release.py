@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import combinations
 from numbers import Real
@@ -18,12 +18,17 @@ from ..errors import ImpossibleObservation, SpecificationError, TooLarge
 from .formats.record import READING, Reading
 from .hierarchy import (
     Hierarchies,
+    Level,
+    complete,
     hierarchies_in,
     impossible,
+    joined,
+    levels_of,
     positions,
     read_hierarchies,
     rows_in_use,
     unlisted_labels,
+    unprinted_levels,
 )
 from .intervals import intervals, per_table
 from .marks import plain
@@ -66,6 +71,7 @@ class Release:
     notes: tuple[str, ...]
     doubts: tuple[str, ...] = ()
     leaks: tuple[str, ...] = ()
+    unprinted: tuple[Level, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -96,6 +102,25 @@ class Release:
             if other != axis
             and min(size, self.shape[axis]) > 1
             and self.possible(frozenset([axis, other])).sum(axis).max() == 1
+        )
+
+    def with_level(self, level: Level) -> "Release":
+        """The same release, with this level as its last variable."""
+        check_size(shape := (*self.shape, len(level.labels)))
+        apart = level.groups[:, None] != np.arange(shape[-1])
+        apart = apart.reshape(
+            [size if a in (level.axis, len(self.shape)) else 1 for a, size in enumerate(shape)]
+        )
+        margins = [
+            replace(m, low=m.low[..., None], high=m.high[..., None], suppressed=m.suppressed[..., None])
+            for m in self.margins
+        ]
+        return replace(
+            self,
+            variables=self.variables | {level.name: level.labels},
+            margins=(*margins, _as_zeros("the hierarchy", apart)),
+            structural=self.structural[..., None] | apart,
+            unprinted=(),
         )
 
     def block(self, cell: Cell) -> Mask:
@@ -137,8 +162,9 @@ def make_release(
     bases = dict(zip(titled, per_table(rounding, len(titled), "rounding", depth=0)))
     ranges = dict(zip(titled, per_table(suppressed_range, len(titled), "suppressed_range", depth=1)))
     aligned, variables, notes = align(titled)
-    hierarchies = [rows_in_use(frame, variables) for frame in read_hierarchies(hierarchy)]
-    hierarchies += hierarchies_in(aligned.values(), variables)
+    frames = joined([*read_hierarchies(hierarchy), *hierarchies_in(aligned.values(), variables)], variables)
+    frames = [rows_in_use(frame, variables) for frame in frames]
+    hierarchies = [complete(levels_of(frame, variables)) for frame in frames]
     if extra := {k: v for levels in hierarchies for k, v in unlisted_labels(levels, variables).items()}:
         aligned, variables, notes = align(titled | extra)
     check_size([len(labels) for labels in variables.values()])
@@ -158,14 +184,16 @@ def make_release(
     from_files = all(missing_rows(table) for table in titled.values() if table.ndim)
     notes += _namesakes(variables, margins, from_files)
     if structural.any():
-        axes = frozenset(axis for axis, size in enumerate(structural.shape) if size > 1)
-        high = np.where(structural, 0.0, np.inf)
-        margins.append(
-            Margin("the structural zeros", axes, np.zeros_like(high), high, np.zeros_like(structural))
-        )
-    release = Release(variables, tuple(margins), structural, tuple(notes))
+        margins.append(_as_zeros("the structural zeros", structural))
+    unprinted = tuple(level for frame in frames for level in unprinted_levels(frame, variables))
+    release = Release(variables, tuple(margins), structural, tuple(notes), unprinted=unprinted)
     _check_pairs(release)
     return release
+
+
+def _as_zeros(title: str, empty: Mask) -> Margin:
+    axes = frozenset(axis for axis, size in enumerate(empty.shape) if size > 1)
+    return Margin(title, axes, np.zeros(empty.shape), np.where(empty, 0.0, np.inf), np.zeros_like(empty))
 
 
 def _namesakes(variables: Variables, margins: list[Margin], refuse: bool) -> Iterator[str]:
@@ -245,7 +273,7 @@ def _block(variables: Variables, cell: Cell) -> Mask:
             raise SpecificationError(f"No table has the variable {name!r}. They have {list(variables)}.")
         labels = variables[name]
         chosen = list(chosen) if isinstance(chosen, list | set | np.ndarray) else [chosen]
-        if strays := [label for label in chosen if label not in labels]:
+        if strays := [x for x in chosen or [[]] if not isinstance(x, Hashable) or x not in labels]:
             raise SpecificationError(f"{name} has no label {strays[0]!r}. It has {labels[:20].tolist()}.")
         block = block & labels.isin(chosen).reshape([-1 if other == name else 1 for other in variables])
     return block

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import SpecificationError
+from .intervals import MAX_TOTAL
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def make_rules(
     sensitive: Hashable | Collection[Hashable] | None = None,
 ) -> Rules:
     """Check the arguments of `audit` and `protect`."""
-    if not _is_positive(threshold):
+    if not _is_positive(threshold) or int(str(threshold)) > MAX_TOTAL:
         raise SpecificationError(
             f"threshold is {threshold!r}. Give the least count that may be known, such as 5; 1 allows all."
         )

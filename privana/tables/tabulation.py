@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..constraints.system import Integers
+from ..constraints.system import Integers, Mask
 from ..errors import SpecificationError
 from .formats.reading import read_tables
 from .formats.record import READING
@@ -18,7 +18,7 @@ from .release import check_size, make_release
 from .variables import IMPOSSIBLE
 
 _MISSING = "missing"
-_COUNT_HEADINGS = ("count", "counts", "n", "freq", "frequency")
+_COUNT_HEADINGS = {"count", "counts", "n", "freq", "frequency"}
 
 Source: TypeAlias = xr.DataArray | pd.DataFrame | pd.Series | Sequence[xr.DataArray] | str | PathLike[str]
 
@@ -44,6 +44,7 @@ def true_table(
         table = _finest([source] if isinstance(source, xr.DataArray) else source)
         if READING not in table.attrs:
             _refuse_totals(table, by_name_only=True)
+    table = table.assign_coords({name: own for name in table.indexes if (own := _printable(table, name))})
     for frame in hierarchies:
         table = _with_levels(table, frame)
     return table
@@ -52,6 +53,26 @@ def true_table(
 def names_in(names: Any) -> tuple[Hashable, ...]:
     """One name, or several."""
     return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
+
+
+def _printable(table: xr.DataArray, name: Hashable) -> list[Any] | None:
+    """The labels, if a blank one needs a name. In the saved file, a blank would pass for a total."""
+    labels = table.get_index(name)
+    if isinstance(labels, pd.MultiIndex):
+        raise SpecificationError(f"{name} holds several variables. Use unstack({name!r}) first.")
+    is_blank = _is_blank(labels.to_series())
+    named = labels.astype(object).where(~is_blank, _MISSING)
+    if (is_twice := pd.Index([" ".join(str(label).split()) for label in named]).duplicated()).any():
+        raise SpecificationError(
+            f"{name} has two labels that would both be printed as {str(named[is_twice][0]).strip()!r}. Merge "
+            "them, or rename one."
+        )
+    return named.tolist() if is_blank.any() else None
+
+
+def _is_blank(labels: pd.Series) -> Mask:
+    spaces = [label for label in labels.unique() if isinstance(label, str) and not label.strip()]
+    return np.asarray(labels.isna() | labels.isin(spaces))
 
 
 def _refuse_totals(table: xr.DataArray, by_name_only: bool) -> None:
@@ -93,9 +114,13 @@ def _tabulated(
     """A row for each person, or with a column of counts. Rows with the same labels are added up."""
     columns = list(frame.columns)
     if count is None:
-        named = [name for name in columns if plain(name) in _COUNT_HEADINGS and name not in names_in(by)]
+        variables = set(map(plain, [*(() if by is None else names_in(by)), *(used or ())]))
+        named = [name for name in columns if plain(name) in _COUNT_HEADINGS - variables]
+        if len(named) > 1:
+            raise SpecificationError(f"Any of {named} could be the counts. Name one with count=.")
         count = named[0] if named else None
     is_guess = by is None and count is None
+    count = None if count is False else count
     if by is None and used is not None:
         related = {plain(name) for name in used}
         for levels in hierarchies:
@@ -132,8 +157,10 @@ def _tabulated(
 
 def _coded(column: pd.Series) -> tuple[Integers, pd.Index]:
     """People with no label are counted too, under a label of their own."""
-    if column.isna().any():
-        column = column.astype(object).where(column.notna(), _MISSING)
+    if len(column) and not isinstance(column.iloc[0], Hashable):
+        raise SpecificationError(f"The column {column.name!r} holds {column.iloc[0]!r}, which is no label.")
+    if (is_blank := _is_blank(column)).any():
+        column = column.astype(object).where(~is_blank, _MISSING)
     codes, labels = pd.factorize(column, sort=True)
     return codes, labels
 

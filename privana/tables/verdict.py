@@ -35,12 +35,16 @@ class Breach:
 
 @dataclass(frozen=True)
 class Verdict:
-    """``is_settled`` if it is proven that nothing but ``breaches`` and ``has_attribution`` breaks a rule."""
+    """``is_settled`` if it is proven that nothing but ``breaches`` and ``has_attribution`` breaks a rule.
+
+    If the breaches lie in a level that no table prints, ``wider`` has the release with it, and its verdict.
+    """
 
     solution: Solution
     breaches: list[Breach]
     has_attribution: bool
     is_settled: bool
+    wider: "tuple[Release, Verdict] | None" = None
 
     @property
     def safe(self) -> bool | None:
@@ -93,7 +97,7 @@ class Judge:
         has_attribution = tells_of(release, rules, self._sensitive, cells.upper == 0, cells.most > 0)
         if is_settled and not cells.sharp.all():
             is_settled = not ((cells.least == cells.most) & rules.is_small(cells.least) & ~is_small).any()
-            is_settled &= not tells_of(release, rules, self._sensitive, cells.most == 0, cells.upper > 0)
+            is_settled &= rules.ignores_zeros or not solution.may_be_empty.any()
         return Verdict(solution, breaches, has_attribution, is_settled)
 
     def _with_other_margins(self, verdict: Verdict, deadline: float) -> Verdict:
@@ -104,11 +108,17 @@ class Judge:
         # A sum that holds a cell which can reach the threshold is not fixed below it.
         table = np.where(cells.most >= rules.threshold, rules.threshold, table)
         is_free, suspects = np.asarray(cells.lower < cells.upper), []
-        for axes, where in small_sums(table, rules):
+        for level in release.unprinted:
+            if any(level.axis in axes for axes, _ in _suspects(*map(level.sums, (table, is_free)), rules)):
+                wider = release.with_level(level)
+                own = Judge(wider, Rules(rules.threshold, zeros="allow")).decide(deadline, silent)
+                if not own.safe:
+                    return replace(own, solution=verdict.solution, wider=(wider, own))
+        for axes, where in _suspects(table, is_free, rules):
             for margin in release.margins:
                 if margin.axes == axes:
                     where = where & ~margin.suppressed
-            if where.any() and (where := where & (summed(is_free, axes) > 1)).any():
+            if where.any():
                 low, high = np.zeros(where.shape), np.full(where.shape, np.inf)
                 suspects.append(Margin(f"the sums on {sorted(axes)}", axes, low, high, where))
         if not suspects:
@@ -135,6 +145,13 @@ def small_sums(table: Integers, rules: Rules) -> Iterator[tuple[Axes, Mask]]:
             yield axes, is_small
             for axis in range(first, table.ndim):
                 pending.append((axes - {axis}, axis + 1, counts.sum(axis, keepdims=True)))
+
+
+def _suspects(table: Integers, free: Integers | Mask, rules: Rules) -> Iterator[tuple[Axes, Mask]]:
+    """The small sums of several cells that are not known."""
+    for axes, is_small in small_sums(table, rules):
+        if (where := is_small & (summed(free, axes) > 1)).any():
+            yield axes, where
 
 
 def _without_suppressed(margin: Margin) -> Margin:

@@ -11,6 +11,7 @@ import xarray as xr
 from scipy import optimize
 
 from privana import tables
+from privana.cli import main
 from privana.errors import SpecificationError, TooLarge
 
 STAFF = xr.DataArray(
@@ -273,3 +274,37 @@ def test_bands_made_by_pandas_are_saved_and_read_back(tmp_path):
     people = pd.DataFrame({"age": pd.cut([9] * 30 + [20] * 2 + [50] * 11, [0, 17, 40, 99])})
     tables.protect(people).save(tmp_path / "out.csv")
     assert tables.audit(tables.read_tables(tmp_path / "out.csv"), threshold=5).safe is True
+
+
+@pytest.mark.parametrize("blank", [None, np.nan, "", " "])
+def test_a_blank_label_is_not_saved_as_a_total(blank):
+    counts = xr.DataArray([20, 30], {"ward": np.array(["A", blank], object)})
+    for source in counts, pd.DataFrame({"ward": ["A", blank], "n": [20, 30]}):
+        assert tables.protect(source).to_frame().values.tolist() == [
+            ["A", 20],
+            ["missing", 30],
+            ["Total", 50],
+        ]
+
+
+def test_records_are_never_weighted_by_a_column_with_the_name_of_a_count(tmp_path):
+    people = pd.DataFrame({"ward": list("aaaaaaaabbbbbbc"), "frequency": 7})
+    people.to_csv(path := tmp_path / "people.csv", index=False)
+    assert main(["protect", str(path), "--records", "--by", "ward", "-o", str(tmp_path / "out.csv")]) == 0
+    assert (tmp_path / "out.csv").read_text().split() == ["ward,count", "a,8", "b,x", "c,x", "Total,15"]
+    assert tables.protect(people, publish=[("ward", "frequency")]).primary == [{"ward": "c", "frequency": 7}]
+
+
+@pytest.mark.parametrize(
+    ("table", "settings", "message"),
+    [
+        (xr.DataArray([5, 6], {"ward": ["a", "a "]}), {}, "both be printed as 'a'"),
+        (xr.DataArray([[5, 6]], dims=["a", "b"]).stack(both=["a", "b"]), {}, "unstack"),
+        (pd.DataFrame({"ward": ["a"], "n": [50], "count": [2]}), {"by": "ward"}, "could be the counts"),
+        (xr.DataArray([5, 6], dims="a"), {"publish": [[["a"]]]}, "single names"),
+        (xr.DataArray([5, 6], dims="a"), {"keep": 5}, "variable 5"),
+    ],
+)
+def test_unclear_input(table, settings, message):
+    with pytest.raises(SpecificationError, match=message):
+        tables.protect(table, **settings)

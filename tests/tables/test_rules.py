@@ -103,3 +103,13 @@ def test_explain_says_when_only_whole_numbers_reveal_a_cell():
     table = xr.DataArray(counts, dims=list("ABCD"))
     audit = tables.audit([table.sum(list(pair)) for pair in ("AB", "AC", "AD", "BC", "BD", "CD")])
     assert audit.explain(dict.fromkeys("ABCD", 0)).endswith("whole counts that fits it is exactly 0.")
+
+
+@pytest.mark.parametrize("zeros", ["disclose", "allow"])
+def test_a_sensitive_level_is_not_hidden_by_a_coarser_one(zeros):
+    deaths = xr.DataArray([[9, 0, 0], [7, 8, 5]], {"ward": list("AB"), "cause": ["HIV", "fall", "burn"]})
+    chapters = pd.DataFrame({"cause": ["HIV", "fall", "burn"], "chapter": ["virus", "injury", "injury"]})
+    published = [deaths, xr.DataArray([16, 13], {"chapter": ["virus", "injury"]})]
+    audit = tables.audit(published, hierarchy=chapters, zeros=zeros, sensitive="cause")
+    assert audit.safe is False
+    assert "Everyone with ward = A has cause = HIV." in audit.disclosures()["sentence"].tolist()
