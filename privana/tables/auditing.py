@@ -74,7 +74,9 @@ def audit(
         ImpossibleObservation: the tables contradict each other.
     """
     deadline, rules = deadline_after(time_limit), make_rules(threshold, protection, zeros, sensitive)
-    release = make_release(tables, rounding, rounding_rule, suppressed_range, structural_zeros, hierarchy)
+    release = make_release(
+        tables, rounding, rounding_rule, suppressed_range, structural_zeros, hierarchy, rules.sensitive
+    )
     release = with_doubts(
         release, lambda other: Judge(other, rules).decide(deadline, silent).safe, threshold, hierarchy is None
     )
@@ -161,11 +163,11 @@ class Audit:
 
     def disclosures(self) -> pd.DataFrame:
         """What is proven to break a ``rule``: the ``cell``, and a ``sentence``."""
-        return disclosures(*self._verdict.wider or (self._release, self._verdict), self._rules)
+        return disclosures(self._release, self._verdict, self._rules)
 
     def explain(self, cell: Cell) -> str:
         """The arithmetic on printed counts that bounds a cell. A variable left out is summed over."""
-        return explain(*self._verdict.wider or (self._release, self._verdict), cell)
+        return explain(self._release, self._verdict, cell)
 
     def attributions(self, longest: int | None = None) -> pd.DataFrame:
         """The shortest certain statements about members of the population, of up to ``longest`` variables.
@@ -199,7 +201,7 @@ class Audit:
             found.append(("suppressed", self._release.cells(margin.axes, where), bounds.lower[pinned]))
             if where.shape == is_small.shape:
                 is_small = is_small & ~where
-        found.append(("small", self._release.cells(range(lower.ndim), is_small), lower[is_small]))
+        found.append(("small", self._release.cells(self._release.finest, is_small), lower[is_small]))
         rows = [
             (kind, cell, count, f"The {kind} count for {describe_cell(cell)} is exactly {count}.")
             for kind, cells, counts in found
@@ -225,7 +227,7 @@ class Audit:
 
     def to_frame(self) -> pd.DataFrame:
         """``lower``, ``upper`` and ``sharp``, with a row for each cell, indexed by its labels."""
-        variables = self._release.variables
+        variables = {name: self.lower.get_index(name) for name in self.lower.dims}
         index = (
             pd.MultiIndex.from_product(list(variables.values()), names=list(variables)) if variables else None
         )
@@ -238,7 +240,8 @@ class Audit:
         """A heat map of the room between the bounds, with disclosed cells marked."""
         from ..plots.tables import plot_bounds
 
-        return plot_bounds(self.lower, self.upper, self.sharp, self._release.structural, ax)
+        structural = self._release.structural.squeeze(tuple(self._release.levels))
+        return plot_bounds(self.lower, self.upper, self.sharp, structural, ax)
 
     def __repr__(self) -> str:
         verdict = {True: "safe", False: "not safe", None: "undecided"}[self.safe]
@@ -253,6 +256,9 @@ class Audit:
                 yield margin, bounds, (bounds.lower == bounds.upper) & possible
 
     def _labelled(self, values: NDArray[Any], name: str) -> xr.DataArray:
-        variables = self._release.variables
-        coords = {variable: labels.rename(variable) for variable, labels in variables.items()}
-        return xr.DataArray(values, coords, list(variables), name)
+        release, names = self._release, list(self._release.variables)
+        dims = [names[axis] for axis in sorted(release.finest)]
+        coords: dict[Hashable, Any] = {dim: release.variables[dim].rename(dim) for dim in dims}
+        for axis, level in release.levels.items():
+            coords[names[axis]] = names[level.finer], np.asarray(release.variables[names[axis]][level.groups])
+        return xr.DataArray(values.squeeze(tuple(release.levels)), coords, dims, name)

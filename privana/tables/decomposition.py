@@ -16,9 +16,8 @@ from numpy.typing import NDArray
 
 from ..constraints.solver import Progress
 from ..constraints.system import Integers
-from ..factors import junction_tree
 from .bounds import Bounds, Solution
-from .general import Equations
+from .general import Equations, cliques_of
 from .release import Margin, Release, summed
 from .rules import Rules
 
@@ -39,19 +38,20 @@ class Decomposition:
     """The pieces of a release whose tables are known to agree in pairs."""
 
     def __init__(self, release: Release) -> None:
-        self._shape = release.shape
-        self._exact = exact = [margin for margin in release.margins if margin.is_exact]
+        self._shape = release.full_shape
+        self._exact = exact = [m for m in release.margins if m.is_exact and m.axes <= release.finest]
+        grouped = [release.beneath(m.axes) for m in release.margins if not m.axes <= release.finest]
         self._pieces = _pieces(release, exact)
         self._published: dict[_Piece, Solution] = {}
         unknown = []
         for piece in self._pieces:
-            if any(piece.axes <= margin.axes for margin in exact):
+            if any(piece.axes <= m.axes for m in exact) and not any(own <= piece.axes for own in grouped):
                 self._published[piece] = _published(release, exact, piece.axes)
             else:
                 unknown.append((piece, _restricted(release, exact, piece.axes)))
         # Small pieces go first, and leave the time that they do not need to the large ones.
-        unknown.sort(key=lambda entry: math.prod(entry[1].shape))
-        self._sizes = [2 * math.prod(part.shape) for _, part in unknown]
+        unknown.sort(key=lambda entry: math.prod(entry[1].full_shape))
+        self._sizes = [2 * math.prod(part.full_shape) for _, part in unknown]
         self._unknown = {piece: Equations(part) for piece, part in unknown}
 
     def solve(self, deadline: float, progress: Progress, rules: Rules | None) -> Solution:
@@ -89,7 +89,7 @@ class Decomposition:
 
 def _pieces(release: Release, exact: list[Margin]) -> list[_Piece]:
     """The cliques of the junction tree, merged across each separator whose counts are not known exactly."""
-    tree = junction_tree([margin.axes for margin in release.margins], dict(enumerate(release.shape)))
+    tree = cliques_of(release)
     pieces: list[_Piece] = []
     homes: list[int] = []
     for clique, separator, parent in zip(tree.cliques, tree.separators, tree.parents):
@@ -124,7 +124,8 @@ def _published(release: Release, exact: list[Margin], axes: Axes) -> Solution:
 
 def _restricted(release: Release, exact: list[Margin], axes: Axes) -> Release:
     """What the release says of some axes. The others keep their place, with a single label."""
-    margins = [margin for margin in release.margins if margin.axes <= axes]
+    margins = [margin for margin in release.margins if release.beneath(margin.axes) <= axes]
+    levels = {axis: level for axis, level in release.levels.items() if level.finer in axes}
     known = [margin.axes for margin in exact if margin.axes <= axes]
     for margin in exact:
         shared = margin.axes & axes
@@ -135,10 +136,10 @@ def _restricted(release: Release, exact: list[Margin], axes: Axes) -> Release:
             )
             known.append(shared)
     variables = {
-        name: labels if axis in axes else labels[:1]
+        name: labels if axis in axes or axis in levels else labels[:1]
         for axis, (name, labels) in enumerate(release.variables.items())
     }
-    return replace(release, variables=variables, margins=tuple(margins))
+    return replace(release, variables=variables, margins=tuple(margins), levels=levels)
 
 
 def _witness(

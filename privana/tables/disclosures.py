@@ -36,7 +36,7 @@ def _attributions(release: Release, rules: Rules, verdict: Verdict) -> Iterator[
     empty, names = np.asarray(verdict.solution.cells.upper == 0), list(release.variables)
     axes = {release.axis(name) for name in rules.sensitive}
     if rules.zeros == "disclose":
-        pairs = [frozenset([axis, other]) for axis in axes for other in range(len(names))]
+        pairs = [frozenset([axis, other]) for axis in axes for other in release.tied]
         axes = axes.union(*(pair for pair in pairs if not release.possible(pair).all()))
     sensitive = {names[axis] for axis in axes}
     for _, condition, conclusion, sentence in attributions(

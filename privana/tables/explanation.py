@@ -15,7 +15,7 @@ from scipy import sparse
 
 from ..constraints.system import Floats, Integers
 from ..errors import SpecificationError, TooLarge
-from .release import Cell, Release, places_in
+from .release import Cell, Release
 from .variables import describe_cell
 from .verdict import Verdict
 
@@ -46,8 +46,10 @@ def explain(release: Release, verdict: Verdict, cell: Cell) -> str:
     """An equation if there is one; otherwise a sum for each bound."""
     if not isinstance(cell, Mapping):
         raise SpecificationError(f"A cell is a dict of labels, for some or all of {list(release.variables)}.")
-    cells = np.flatnonzero(release.possible(frozenset(range(len(release.shape)))))
-    target = np.broadcast_to(release.block(cell), release.shape).flat[cells].astype(np.int64)
+    cells = np.flatnonzero(release.possible(release.finest))
+    target = (
+        np.broadcast_to(release.spread(release.block(cell)), release.full_shape).flat[cells].astype(np.int64)
+    )
     name = f"The count for {describe_cell(cell)}" if cell else "The total"
     if not target.any():
         return f"{name} is a structural zero."
@@ -82,7 +84,7 @@ def _range(low: float, high: float) -> str:
 def _found(release: Release, verdict: Verdict, cell: Cell) -> list[tuple[float, float]]:
     """The bounds that the audit has for the cell, which may rest on a search."""
     block, table = release.block(cell), verdict.solution.cells
-    inside = np.broadcast_to(block, release.shape)
+    inside = np.broadcast_to(release.spread(block), release.full_shape)
     return [
         *(
             (breach.bounds.lower[chosen].item(), breach.bounds.upper[chosen].item())
@@ -98,7 +100,7 @@ def _found(release: Release, verdict: Verdict, cell: Cell) -> list[tuple[float, 
 def _facts(release: Release, cells: Integers) -> _Facts:
     blocks, columns = [], []
     for number, margin in enumerate(release.margins):
-        places = places_in(margin.axes, release.shape, cells)
+        places = release.places(margin.axes, cells)
         sums = sparse.csr_array(
             (np.ones(len(cells), np.int64), (places, np.arange(len(cells)))), (margin.low.size, len(cells))
         )

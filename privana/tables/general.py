@@ -5,7 +5,6 @@ published sum. A sum that is known only to lie in an interval gains one more unk
 of the interval's top.
 """
 
-import math
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
@@ -19,7 +18,7 @@ from ..constraints.system import Integers, Mask, NoSolution, System
 from ..errors import ImpossibleObservation, TooLarge
 from ..factors import JunctionTree, junction_tree
 from .bounds import Bounds, Solution
-from .release import Margin, Release, places_in, summed
+from .release import Margin, Release, summed
 from .rules import Rules
 from .variables import describe_cell
 
@@ -49,12 +48,12 @@ class Equations:
     def __init__(self, release: Release, known: Known | None = None) -> None:
         self._release, self._known = release, known
         self._solver: Solver | None = None
-        shape, size = release.shape, math.prod(release.shape)
-        sums = _needed([margin for margin in release.margins if margin.low.size < size])
+        shape = release.full_shape
+        sums = _needed([margin for margin in release.margins if margin.low.shape != shape])
         lower, upper = np.zeros(shape), np.full(shape, np.inf)
         for margin in release.margins:
-            np.minimum(upper, margin.high, out=upper)
-            if margin.low.size == size:
+            np.minimum(upper, release.spread(margin.high), out=upper)
+            if margin.low.shape == shape:
                 np.maximum(lower, margin.low, out=lower)
         is_unknown = np.ravel(upper + lower > 0)
         is_unknown[0] = True
@@ -70,7 +69,7 @@ class Equations:
         enough += 2 * known.table.sum() if known else 0
         unlimited = upper.ravel()[cells] == np.inf
         ceiling = np.where(unlimited, enough, upper.ravel()[cells]).astype(np.int64)
-        self._system, self._blocks = _system(sums, shape, cells, lower.ravel()[cells], ceiling)
+        self._system, self._blocks = _system(sums, release, cells, lower.ravel()[cells], ceiling)
         # Each unknown stands for a count: itself, or the top of an interval less itself.
         columns, matrix = len(self._system.lower), self._system.matrix
         self._rows = matrix.indices[matrix.indptr[len(cells) : -1]]
@@ -86,7 +85,7 @@ class Equations:
 
     def solve(self, deadline: float, progress: Progress, rules: Rules | None) -> Solution:
         """Valid bounds, as sharp as the rules need and the time allows. Without rules, all are wanted."""
-        shape, cells = self._release.shape, self._cells
+        shape, cells = self._release.full_shape, self._cells
         try:
             self._solver = self._solver or self._started(deadline)
             solved = self._solver.advance(deadline, progress, partial(self._enough, rules) if rules else None)
@@ -112,8 +111,8 @@ class Equations:
 
     def _started(self, deadline: float) -> Solver:
         release, cells, system = self._release, self._cells, self._system
-        tree = junction_tree([margin.axes for margin in release.margins], dict(enumerate(release.shape)))
-        rearrange = partial(_rearranged, tree, release.shape, cells) if len(tree.cliques) > 1 else None
+        tree = cliques_of(release)
+        rearrange = partial(_rearranged, tree, release.full_shape, cells) if len(tree.cliques) > 1 else None
         solver = Solver(system, deadline, rearrange)
         if self._known:
             table, moves = self._known.table.ravel()[cells], self._known.moves[cells]
@@ -141,6 +140,12 @@ class Equations:
         return np.asarray(np.where(self._is_suppressed[columns], rules.is_wide(least, most), is_harmless))
 
 
+def cliques_of(release: Release) -> JunctionTree[int]:
+    """The junction tree of the tables, on the axes of the full table."""
+    sizes = {axis: release.shape[axis] for axis in sorted(release.finest)}
+    return junction_tree([release.beneath(margin.axes) for margin in release.margins], sizes)
+
+
 def _spread(values: NDArray[Any], cells: Integers, shape: tuple[int, ...]) -> NDArray[Any]:
     """The full table, from the first unknowns."""
     table = np.zeros(shape, values.dtype)
@@ -164,7 +169,7 @@ def _rearranged(
 
 
 def _system(
-    sums: list[Margin], shape: tuple[int, ...], cells: Integers, floor: NDArray[Any], ceiling: Integers
+    sums: list[Margin], release: Release, cells: Integers, floor: NDArray[Any], ceiling: Integers
 ) -> tuple[System, list[_Block]]:
     uppers, totals, blocks = [ceiling], [np.zeros(0, np.int64)], []
     entries = [np.zeros((2, 0), np.int64)]
@@ -173,7 +178,7 @@ def _system(
         is_stated = (margin.low > 0) | (margin.high < np.inf) | margin.suppressed
         is_interval = is_stated & ((margin.low < margin.high) | margin.suppressed)
         block = _Block(margin, _numbered(is_stated, rows), _numbered(is_interval, columns))
-        place = places_in(margin.axes, shape, cells)
+        place = release.places(margin.axes, cells)
         # Sums of ceilings can pass 2**53, so they stay out of floating point.
         reach = np.zeros(margin.low.shape, np.int64)
         np.add.at(reach.reshape(-1), place, ceiling)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, product
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..constraints.system import Integers, Mask
+from ..constraints.system import Integers
 from ..errors import SpecificationError
 from .formats.files import read_sheets
 from .marks import plain
@@ -22,17 +23,11 @@ Hierarchies: TypeAlias = Hierarchy | Sequence[Hierarchy] | None
 
 @dataclass(frozen=True)
 class Level:
-    """A level that no table prints. ``groups`` places each label on ``axis`` among its ``labels``."""
+    """A variable that follows from the one on axis ``finer``, whose labels lie in these ``groups``."""
 
-    name: Hashable
-    labels: pd.Index
-    axis: int
+    finer: int
     groups: Integers
-
-    def sums(self, table: Integers | Mask) -> Integers:
-        """The table with this level in place of the finer one."""
-        parts = [table.compress(self.groups == at, self.axis) for at in range(len(self.labels))]
-        return np.stack([part.sum(self.axis) for part in parts], self.axis)
+    is_printed: bool = True
 
 
 def read_hierarchies(given: Hierarchies) -> list[pd.DataFrame]:
@@ -133,21 +128,53 @@ def rows_in_use(frame: pd.DataFrame, variables: Variables) -> pd.DataFrame:
     return frame[(found >= 0).any(axis=0)]
 
 
-def unprinted_levels(frame: pd.DataFrame, variables: Variables) -> Iterator[Level]:
+def nested_levels(levels: pd.DataFrame, variables: Variables) -> dict[int, Level]:
+    """The levels above the finest, by their axis. There are none if some of them overlap it."""
+    names, finest = list(variables), max(levels.columns, key=lambda name: len(variables[name]))
+    places = {name: positions(variables[name], levels[name]) for name in levels.columns}
+    at = places.pop(finest)
+    found = {names.index(name): _groups(at, codes) for name, codes in places.items()}
+    nested = {axis: Level(names.index(finest), own) for axis, own in found.items() if own is not None}
+    return nested if len(nested) == len(found) else {}
+
+
+def unprinted_levels(frame: pd.DataFrame, variables: Variables) -> Iterator[tuple[Hashable, pd.Index, Level]]:
     """The other columns that group the labels of a variable. A label with a blank stands alone."""
     own = [name for name in frame.columns if name in variables]
     places = {name: positions(variables[name], frame[name]) for name in own}
     seen = {pd.factorize(at)[0].tobytes() for at in places.values()}
     for name in frame.columns.difference(own, sort=False):
         for finer, at in places.items():
-            labels = frame[name].where(frame[name].notna(), f"{finer} " + frame[finer].astype(str))
-            codes, names = pd.factorize(labels)
-            groups = np.zeros(len(variables[finer]), np.int64)
-            groups[at] = codes
-            if len(names) > 1 and (groups[at] == codes).all() and codes.tobytes() not in seen:
+            alone = f"{finer} " + frame[finer].astype(str)
+            codes, labels = pd.factorize(frame[name].where(frame[name].notna(), alone))
+            if len(labels) > 1 and codes.tobytes() not in seen and (groups := _groups(at, codes)) is not None:
                 seen.add(codes.tobytes())
-                yield Level(name, names, list(variables).index(finer), groups)
-                break
+                yield name, labels, Level(list(variables).index(finer), groups, is_printed=False)
+
+
+def _groups(finer: Integers, coarser: Integers) -> Integers | None:
+    """The one coarser label of each finer one, from pairs of their places."""
+    groups = np.zeros(finer.max() + 1, np.int64)
+    groups[finer] = coarser
+    return groups if (groups[finer] == coarser).all() else None
+
+
+def coarsenings(levels: dict[int, Level]) -> Iterator[frozenset[int]]:
+    """Each way to put levels in the place of finer variables. Levels that overlap are also crossed."""
+    choices: dict[int, list[tuple[int, ...]]] = {}
+    for axis, level in levels.items():
+        own = choices.setdefault(level.finer, [()])
+        crossing = {
+            other
+            for other, its in levels.items()
+            if level.is_printed
+            and its.is_printed
+            and its.finer == level.finer
+            and _groups(its.groups, level.groups) is None
+            and _groups(level.groups, its.groups) is None
+        }
+        own += [(*chosen, axis) for chosen in own if crossing.issuperset(chosen)]
+    return (frozenset(chain(*chosen)) for chosen in product(*choices.values()))
 
 
 def hierarchies_in(tables: Iterable[xr.DataArray], variables: Variables) -> list[pd.DataFrame]:

@@ -12,7 +12,6 @@ from ..constraints.system import Integers, Mask
 from ..errors import TooLarge
 from .general import Known
 from .plan import Axes, Plan
-from .release import places_in, summed
 from .rules import Rules
 from .suppression import Problem
 from .variables import IMPOSSIBLE
@@ -25,12 +24,12 @@ class Numbering:
     """``rows`` holds each published margin's row numbers, laid out like it, with -1 for a zero."""
 
     def __init__(self, plan: Plan, rules: Rules, kept: dict[Axes, Mask]) -> None:
-        self._plan, shape = plan, plan.counts.shape
-        self._sums = {axes: summed(plan.counts, axes) for axes in plan.margins}
+        self._plan, full, shape = plan, plan.full, plan.counts.shape
+        self._sums = {axes: full.sums(plan.counts, axes) for axes in plan.margins}
         # Zeros are published, so the cells under them cannot change.
         is_unknown = np.broadcast_to(~plan.full.structural, shape)
         for counts in self._sums.values():
-            is_unknown = is_unknown & (counts > 0)
+            is_unknown = is_unknown & full.spread(counts > 0)
         self._cells = cells = np.flatnonzero(is_unknown)
         if len(cells) * len(plan.margins) > MAX_TERMS:
             raise TooLarge(
@@ -43,7 +42,7 @@ class Numbering:
         def number(axes: Axes, chosen: Mask) -> Integers:
             nonlocal size
             rows = np.where(chosen, size - 1 + np.cumsum(chosen).reshape(chosen.shape), -1)
-            own = rows.ravel()[places_in(axes, shape, cells)]
+            own = rows.ravel()[full.places(axes, cells)]
             entries.append(np.stack([own[own >= 0], np.flatnonzero(own >= 0)]))
             size += int(chosen.sum())
             return rows
@@ -52,12 +51,13 @@ class Numbering:
         for axes, counts in self._sums.items():
             if plan.closure(axes) == everything:
                 self.rows[axes] = np.full(counts.shape, -1)
-                self.rows[axes].flat[places_in(axes, shape, cells)] = np.arange(len(cells))
+                self.rows[axes].flat[full.places(axes, cells)] = np.arange(len(cells))
             else:
                 self.rows[axes] = number(axes, np.asarray(counts > 0))
         covered = {everything, *map(plan.closure, plan.margins)}
-        for axes, is_small in small_sums(plan.counts, rules):
-            if plan.closure(axes) == axes and axes not in covered:
+        for axes, is_small in small_sums(full, plan.counts, rules):
+            if plan.closure(axes) not in covered:
+                covered.add(plan.closure(axes))
                 number(axes, is_small)
         places = np.concatenate(entries, axis=1)
         matrix = sparse.csc_array((np.ones(places.shape[1], np.int64), tuple(places)), (size, len(cells)))
@@ -96,11 +96,9 @@ class Numbering:
             tables.append(xr.DataArray(counts, coords, dims, "count"))
         return tables
 
-    def known(self, moves: list[Move], names: list[Hashable]) -> Known:
-        """The true table and the moves, with the variables in this order."""
-        order = [list(self._plan.full.variables).index(name) for name in names]
-        table, size = self._plan.counts.transpose(order), len(self._cells)
-        places = np.arange(table.size).reshape(table.shape).transpose(np.argsort(order)).flat[self._cells]
+    def known(self, moves: list[Move]) -> Known:
+        """The true table and the moves."""
+        table, places, size = self._plan.counts, self._cells, len(self._cells)
         entries = [
             (at, k, step) for k, move in enumerate(moves) for at, step in move.steps.items() if at < size
         ]

@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from ..constraints.system import Integers, Mask
-from ..errors import SpecificationError, TooLarge
-from .hierarchy import Hierarchies, levels_of, positions, read_hierarchies
+from ..errors import ImpossibleObservation, SpecificationError, TooLarge
+from .hierarchy import Hierarchies, levels_of, only_labels, positions, read_hierarchies
 from .marks import is_total, plain
-from .release import Cell, Release, make_release, summed
-from .tabulation import Source, names_in, true_table
+from .release import Cell, Release, make_release
+from .tabulation import Source, levels_above, names_in, true_table
 from .variables import describe_cell
 
 MAX_PUBLISHED = 5_000_000
+_KEPT_APART = "The table counts people with labels that the hierarchy keeps apart."
 
 Axes = frozenset[int]
 Keep = Cell | Sequence[Cell | Sequence[Hashable]] | None
@@ -42,11 +44,11 @@ class Plan:
 
     def closure(self, axes: Axes) -> Axes:
         """These variables, and all that would split none of their cells."""
-        return axes | self.coarser(axes) | {axis for axis, size in enumerate(self.counts.shape) if size == 1}
+        return axes | self.coarser(axes) | {axis for axis, size in enumerate(self.full.shape) if size == 1}
 
     def every_margin(self, groups: Iterable[Collection[int]]) -> Iterator[Axes]:
         """Each choice of one level, or none, from each group. The finest come first."""
-        shape = self.counts.shape
+        shape = self.full.shape
         choices = [[*sorted(group, key=lambda axis: -shape[axis]), None] for group in groups]
         return (frozenset(axis for axis in chosen if axis is not None) for chosen in product(*choices))
 
@@ -70,10 +72,10 @@ class Plan:
                     ]
             block, axes = self.full.block(cell), frozenset(map(names.index, cell))
             homes = [own for own in self.margins if self.closure(own) == self.closure(axes)]
-            if not homes or not (block := block & ~self.full.structural).any():
+            if not homes or not (block := self.full.spread(block) & ~self.full.structural).any():
                 raise SpecificationError(f"keep has {describe_cell(entry)}, which is in no published table.")
             for own in homes:
-                kept[own] |= summed(block, own) > 0
+                kept[own] |= self.full.sums(block, own) > 0
         return kept
 
 
@@ -89,18 +91,8 @@ def make_plan(
     wanted = None if publish is None else [names_in(names) for names in _margins_asked(publish)]
     used = None if wanted is None else [name for names in wanted for name in names]
     table = true_table(source, count, by, used, frames)
-    if len({"count", *map(plain, table.dims)}) <= table.ndim:
-        raise SpecificationError(
-            f"The variables {list(table.dims)} must differ in more than case and spacing, and none may be "
-            "called count. Rename one."
-        )
-    full = make_release({"the table": table}, None, "nearest", None, ())
-    if (gaps := ~(full.margins[0].low == full.margins[0].high)).any():
-        raise SpecificationError(
-            f"The count for {describe_cell(full.cells(range(gaps.ndim), gaps)[0])} is missing, and protect "
-            'needs the true counts. If it is zero, use fillna(0), or empty="zero" (--empty) for a file.'
-        )
-    plan = Plan(full, full.margins[0].low.astype(np.int64), [])
+    plan = _whole(table, frames)
+    full = plan.full
     if wanted is None:
         margins = plan.every_margin(_groups(plan, frames))
     else:
@@ -114,6 +106,37 @@ def make_plan(
                 "with publish= (--publish), or protect one area at a time."
             )
     return _narrowed(replace(plan, margins=list(dict.fromkeys(chosen))))
+
+
+def _whole(table: xr.DataArray, frames: list[pd.DataFrame]) -> Plan:
+    """The true table with the levels of its hierarchies, which come first."""
+    variables, hierarchies = {name: table.get_index(name) for name in table.dims}, []
+    for frame in frames:
+        hierarchies.append(levels := levels_above(variables, frame))
+        added = {name: pd.Index(levels[name].unique()) for name in levels.columns if name not in variables}
+        variables = added | variables
+    if len({"count", *map(plain, variables)}) <= len(variables):
+        raise SpecificationError(
+            f"The variables {list(variables)} must differ in more than case and spacing, and none may be "
+            "called count. Rename one."
+        )
+    above = {name: only_labels(name, labels) for name, labels in variables.items() if name not in table.dims}
+    tables = {f"the hierarchy ({name})": own for name, own in above.items()}
+    tables["the table"] = table.drop_vars(list(above), errors="ignore")
+    try:
+        full = make_release(tables, None, "nearest", None, (), hierarchies)
+    except ImpossibleObservation as error:
+        raise SpecificationError(f"{_KEPT_APART} {error}") from error
+    true = full.margins[len(above)]
+    if (gaps := true.low != true.high).any():
+        raise SpecificationError(
+            f"The count for {describe_cell(full.cells(true.axes, gaps)[0])} is missing, and protect "
+            'needs the true counts. If it is zero, use fillna(0), or empty="zero" (--empty) for a file.'
+        )
+    counts = np.where(full.structural, 0, full.spread(true.low)).astype(np.int64)
+    if counts.sum() != true.low.sum():
+        raise SpecificationError(_KEPT_APART)
+    return Plan(full, counts, [])
 
 
 def _margins_asked(publish: Any) -> Any:
@@ -136,9 +159,14 @@ def _groups(plan: Plan, frames: list[pd.DataFrame]) -> list[set[int]]:
 def _narrowed(plan: Plan) -> Plan:
     """Without the variables that no table has. A level above one that is published stays, to be protected."""
     printed = frozenset[int]().union(*plan.margins)
-    used = sorted(printed | plan.coarser(printed))
+    used = sorted(printed | plan.coarser(printed) | plan.full.beneath(printed))
     dropped, names = tuple(set(range(plan.counts.ndim)) - set(used)), list(plan.full.variables)
     variables = {names[axis]: plan.full.variables[names[axis]] for axis in used}
-    full = Release(variables, (), np.asarray(plan.full.structural.all(dropped)), ())
+    levels = {
+        used.index(axis): replace(level, finer=used.index(level.finer))
+        for axis, level in plan.full.levels.items()
+        if axis in used
+    }
+    full = Release(variables, (), np.asarray(plan.full.structural.all(dropped)), (), levels=levels)
     margins = [frozenset(map(used.index, axes)) for axes in plan.margins]
     return Plan(full, np.asarray(plan.counts.sum(dropped)), margins)

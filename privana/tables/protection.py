@@ -16,11 +16,11 @@ from ..constraints.solver import Progress, silent
 from ..constraints.system import Mask
 from ..errors import InferenceError, SpecificationError
 from .export import write_rows
-from .hierarchy import Hierarchies, only_labels
+from .hierarchy import Hierarchies
 from .numbering import Numbering
 from .plan import Keep, Plan, make_plan
 from .progress import progress_bar
-from .release import make_release
+from .release import make_margin
 from .rules import Rules, deadline_after, make_rules
 from .suppression import Pattern, suppress
 from .tabulation import Source
@@ -210,15 +210,13 @@ class _Prover:
     def _settled(self, hidden: Mask, deadline: float, must: bool) -> Mask | None:
         """The pattern without the cells that hiding cannot protect, unless one of those is small."""
         while True:
-            judge = self._judge(hidden, [])
-            if (verdict := judge.decide(deadline, silent)).safe:
+            if (verdict := self.verdict(hidden, [], deadline)).safe:
                 return hidden
             if verdict.safe is None and must:
                 raise InferenceError("No pattern was proven safe in time. Allow more, or keep fewer cells.")
-            hidden, names = hidden.copy(), list(judge.release.variables)
-            order = [names.index(name) for name in self.plan.full.variables]
+            hidden = hidden.copy()
             for breach in verdict.breaches:
-                where, axes = breach.where.transpose(order), frozenset(map(order.index, breach.axes))
+                where, axes = breach.where, breach.axes
                 if breach.rule == "protection":
                     rows = self.numbering.marked({axes: where}, len(hidden))
                     exposed = self.numbering.labels(rows & self.numbering.problem.small)
@@ -238,14 +236,8 @@ class _Prover:
 
     def _judge(self, hidden: Mask, moves: list[Move]) -> Judge:
         full = self.plan.full
-        tied = [name for name, size in zip(full.variables, full.structural.shape) if size > 1]
-        structural = xr.DataArray(
-            full.structural.squeeze(), {name: full.variables[name] for name in tied}, tied
-        )
-        tables = self.numbering.tables(hidden)
-        printed = {name for table in tables for name in table.dims}
-        tables += [
-            only_labels(name, labels) for name, labels in full.variables.items() if name not in printed
+        margins = [
+            make_margin(full.variables, f"table {number}", table, None, "nearest", (1, None))
+            for number, table in enumerate(self.numbering.tables(hidden))
         ]
-        release = make_release(tables, None, "nearest", (1, None), structural)
-        return Judge(release, self.rules, self.numbering.known(moves, list(release.variables)))
+        return Judge(full.with_margins(margins), self.rules, self.numbering.known(moves))

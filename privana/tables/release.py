@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, reduce
 from itertools import combinations
 from numbers import Real
 from typing import Any
@@ -24,6 +24,7 @@ from .hierarchy import (
     impossible,
     joined,
     levels_of,
+    nested_levels,
     positions,
     read_hierarchies,
     rows_in_use,
@@ -36,6 +37,8 @@ from .variables import IMPOSSIBLE, Variables, align, describe_cell, missing_rows
 
 MAX_CELLS = 50_000_000
 MAX_VARIABLES = 32
+# Past this many cells, the full table does not cross towns with their regions.
+MAX_CROSSED = 1_000_000
 
 Table = xr.DataArray | int
 Cell = Mapping[Any, Any]
@@ -63,6 +66,8 @@ class Release:
 
     ``notes`` say what was assumed. ``doubts`` keep the verdict from being safe, and ``leaks`` are
     disclosures that need no arithmetic, such as a hidden count that the file still holds.
+
+    The ``levels`` have an axis in margins, but length 1 in the full table, where a finer variable fixes them.
     """
 
     variables: Variables
@@ -71,11 +76,58 @@ class Release:
     notes: tuple[str, ...]
     doubts: tuple[str, ...] = ()
     leaks: tuple[str, ...] = ()
-    unprinted: tuple[Level, ...] = ()
+    levels: dict[int, Level] = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(map(len, self.variables.values()))
+
+    @property
+    def full_shape(self) -> tuple[int, ...]:
+        return self.layout(self.finest)
+
+    @property
+    def finest(self) -> frozenset[int]:
+        """The axes of the full table."""
+        return frozenset(range(len(self.variables))).difference(self.levels)
+
+    @property
+    def tied(self) -> frozenset[int]:
+        """The axes on which some labels cannot occur together."""
+        tied = frozenset(axis for axis, size in enumerate(self.structural.shape) if size > 1)
+        return tied.union(*((axis, level.finer) for axis, level in self.levels.items() if level.is_printed))
+
+    def layout(self, axes: frozenset[int]) -> tuple[int, ...]:
+        """The shape of a margin."""
+        return tuple(size if axis in axes else 1 for axis, size in enumerate(self.shape))
+
+    def beneath(self, axes: frozenset[int]) -> frozenset[int]:
+        """The axes of the full table that fix these."""
+        return frozenset(self.levels[axis].finer if axis in self.levels else axis for axis in axes)
+
+    def spread(self, values: NDArray[Any]) -> NDArray[Any]:
+        """The values of a margin, in a shape that broadcasts to the full table."""
+        for axis, level in self.levels.items():
+            if values.shape[axis] > 1:
+                groups = level.groups.reshape(self.layout(frozenset([level.finer])))
+                values = np.take_along_axis(values, groups, axis)
+        return values
+
+    def places(self, axes: frozenset[int], cells: Integers) -> Integers:
+        """Where some cells of the full table fall in a margin. All places are flat."""
+        return np.asarray(np.broadcast_to(self._places(axes), self.full_shape).flat[cells])
+
+    def sums(self, table: Integers | Mask, axes: frozenset[int]) -> Integers:
+        """A margin of the full table."""
+        counts = summed(table, self.beneath(axes))
+        if axes.isdisjoint(self.levels):
+            return counts
+        sums = np.zeros(self.layout(axes), np.int64)
+        np.add.at(sums.reshape(-1), *np.broadcast_arrays(self._places(axes), counts))
+        return sums
+
+    def _places(self, axes: frozenset[int]) -> Integers:
+        return self.spread(np.arange(math.prod(layout := self.layout(axes))).reshape(layout))
 
     def cells(self, axes: Iterable[int], where: Mask) -> list[dict[Hashable, Any]]:
         """The labels on ``axes`` of each marked cell."""
@@ -91,36 +143,15 @@ class Release:
 
     def possible(self, axes: frozenset[int]) -> Mask:
         """The cells of a margin that are not structural zeros."""
-        shape = [size if axis in axes else 1 for axis, size in enumerate(self.shape)]
-        return np.broadcast_to(summed(~self.structural, axes) > 0, shape)
+        return np.broadcast_to(self.sums(~self.structural, axes) > 0, self.layout(axes))
 
     def finer_levels(self, axis: int) -> tuple[int, ...]:
         """The variables that are nested in this one, as towns are in regions."""
         return tuple(
             other
-            for other, size in enumerate(self.structural.shape)
-            if other != axis
-            and min(size, self.shape[axis]) > 1
+            for other in sorted(self.tied - {axis})
+            if min(self.shape[other], self.shape[axis]) > 1
             and self.possible(frozenset([axis, other])).sum(axis).max() == 1
-        )
-
-    def with_level(self, level: Level) -> "Release":
-        """The same release, with this level as its last variable."""
-        check_size(shape := (*self.shape, len(level.labels)))
-        apart = level.groups[:, None] != np.arange(shape[-1])
-        apart = apart.reshape(
-            [size if a in (level.axis, len(self.shape)) else 1 for a, size in enumerate(shape)]
-        )
-        margins = [
-            replace(m, low=m.low[..., None], high=m.high[..., None], suppressed=m.suppressed[..., None])
-            for m in self.margins
-        ]
-        return replace(
-            self,
-            variables=self.variables | {level.name: level.labels},
-            margins=(*margins, _as_zeros("the hierarchy", apart)),
-            structural=self.structural[..., None] | apart,
-            unprinted=(),
         )
 
     def block(self, cell: Cell) -> Mask:
@@ -129,24 +160,23 @@ class Release:
 
     def position(self, cell: Cell) -> tuple[int, ...]:
         """The index of one cell of the full table."""
-        if (
-            not isinstance(cell, Mapping)
-            or (block := _block(self.variables, cell)).sum() != 1
-            or (block.shape != self.shape)
-        ):
+        block = self.spread(self.block(cell)) if isinstance(cell, Mapping) else None
+        if block is None or block.sum() != 1 or block.shape != self.full_shape:
             raise SpecificationError(f"A cell is a dict with one label for each of {list(self.variables)}.")
         return tuple(np.argwhere(block)[0].tolist())
+
+    def with_margins(self, margins: Iterable[Margin]) -> "Release":
+        """The release of these tables and the structural zeros."""
+        if (empty := self.structural).any():
+            axes = frozenset(axis for axis, size in enumerate(empty.shape) if size > 1)
+            limits = np.zeros(empty.shape), np.where(empty, 0.0, np.inf)
+            margins = [*margins, Margin("the structural zeros", axes, *limits, np.zeros_like(empty))]
+        return replace(self, margins=tuple(margins))
 
 
 def summed(values: NDArray[Any], keep: frozenset[int]) -> NDArray[Any]:
     """The margin on the axes ``keep``, with the other axes left at length 1."""
     return np.asarray(values.sum(tuple(set(range(values.ndim)) - keep), keepdims=True))
-
-
-def places_in(axes: frozenset[int], shape: tuple[int, ...], cells: Integers) -> Integers:
-    """Where some cells of the full table fall in the margin on ``axes``. All places are flat."""
-    kept = [size if axis in axes else 1 for axis, size in enumerate(shape)]
-    return np.asarray(np.broadcast_to(np.arange(math.prod(kept)).reshape(kept), shape).flat[cells])
 
 
 def make_release(
@@ -156,6 +186,7 @@ def make_release(
     suppressed_range: object,
     structural_zeros: Sequence[Cell] | xr.DataArray,
     hierarchy: Hierarchies = None,
+    sensitive: Iterable[Hashable] = (),
 ) -> Release:
     """Check and align what `audit` was given. Tables that disagree in pairs are refused here."""
     titled = _titled(tables)
@@ -167,33 +198,44 @@ def make_release(
     hierarchies = [complete(levels_of(frame, variables)) for frame in frames]
     if extra := {k: v for levels in hierarchies for k, v in unlisted_labels(levels, variables).items()}:
         aligned, variables, notes = align(titled | extra)
-    check_size([len(labels) for labels in variables.values()])
-    margins, structural = [], _structural(variables, structural_zeros)
-    for levels in hierarchies:
-        structural = structural | _structural(variables, impossible(levels, variables))
-    for title in titled:
-        table = aligned[title]
-        low, high, suppressed = intervals(title, table, bases[title], rounding_rule, ranges[title])
-        axes = frozenset(list(variables).index(name) for name in table.dims)
-        most = 0.0 if missing_rows(table) == "zero" else np.inf
-        low, high = _placed(variables, table, low, 0.0), _placed(variables, table, high, most)
-        suppressed = _placed(variables, table, suppressed, False)
-        margins.append(Margin(title, axes, low, high, suppressed, table.attrs.get(READING)))
-        if IMPOSSIBLE in table.coords:
-            structural = structural | _structural(variables, table[IMPOSSIBLE])
+    levels: dict[int, Level] = {}
+    is_large, crossed = math.prod(map(len, variables.values())) > MAX_CROSSED, []
+    for frame in hierarchies:
+        may_fold = is_large and set(map(plain, sensitive)).isdisjoint(map(plain, frame.columns))
+        levels |= (nested := nested_levels(frame, variables) if may_fold else {})
+        crossed += [] if nested else [frame]
+    check_size([1 if axis in levels else len(labels) for axis, labels in enumerate(variables.values())])
+    printed = dict(variables)
+    for name, labels, level in (found for frame in frames for found in unprinted_levels(frame, printed)):
+        if folded := levels.get(level.finer):
+            level = replace(level, finer=folded.finer, groups=level.groups[folded.groups])
+        levels[len(variables)] = level
+        variables[f"{name} {len(variables)}" if name in variables else name] = labels
+    margins = [
+        make_margin(variables, title, aligned[title], bases[title], rounding_rule, ranges[title])
+        for title in titled
+    ]
     from_files = all(missing_rows(table) for table in titled.values() if table.ndim)
-    notes += _namesakes(variables, margins, from_files)
-    if structural.any():
-        margins.append(_as_zeros("the structural zeros", structural))
-    unprinted = tuple(level for frame in frames for level in unprinted_levels(frame, variables))
-    release = Release(variables, tuple(margins), structural, tuple(notes), unprinted=unprinted)
+    notes += _namesakes(printed, margins, from_files)
+    release = Release(variables, (), np.zeros([1] * len(variables), bool), tuple(notes), levels=levels)
+    zeros = [structural_zeros, *(impossible(frame, variables) for frame in crossed)]
+    zeros += [table[IMPOSSIBLE] for table in aligned.values() if IMPOSSIBLE in table.coords]
+    structural = reduce(np.logical_or, (release.spread(_structural(variables, own)) for own in zeros))
+    release = replace(release, structural=np.asarray(structural)).with_margins(margins)
     _check_pairs(release)
     return release
 
 
-def _as_zeros(title: str, empty: Mask) -> Margin:
-    axes = frozenset(axis for axis, size in enumerate(empty.shape) if size > 1)
-    return Margin(title, axes, np.zeros(empty.shape), np.where(empty, 0.0, np.inf), np.zeros_like(empty))
+def make_margin(
+    variables: Variables, title: str, table: xr.DataArray, base: object, rule: str, suppressed_range: object
+) -> Margin:
+    """What one aligned table says."""
+    low, high, suppressed = intervals(title, table, base, rule, suppressed_range)
+    axes = frozenset(list(variables).index(name) for name in table.dims)
+    most = 0.0 if missing_rows(table) == "zero" else np.inf
+    low, high = _placed(variables, table, low, 0.0), _placed(variables, table, high, most)
+    suppressed = _placed(variables, table, suppressed, False)
+    return Margin(title, axes, low, high, suppressed, table.attrs.get(READING))
 
 
 def _namesakes(variables: Variables, margins: list[Margin], refuse: bool) -> Iterator[str]:
@@ -228,7 +270,8 @@ def check_size(shape: Sequence[int]) -> None:
     if math.prod(shape) > MAX_CELLS or len(shape) > MAX_VARIABLES:
         raise TooLarge(
             f"The full table would have {math.prod(shape):,} cells in {len(shape)} variables; the limits are "
-            f"{MAX_CELLS:,} and {MAX_VARIABLES}. Audit one area at a time, or merge categories."
+            f"{MAX_CELLS:,} and {MAX_VARIABLES}. Audit one area at a time, or merge categories. For nested "
+            "areas, give each table one level of them, and pass a hierarchy."
         )
 
 

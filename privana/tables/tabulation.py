@@ -1,5 +1,6 @@
-"""The true table, from records, counts or a file, with an axis for each level of its hierarchies."""
+"""The true table, from records, counts or a file, and the levels of its hierarchies."""
 
+import math
 from collections.abc import Hashable, Iterable, Sequence
 from os import PathLike
 from typing import Any, TypeAlias
@@ -12,10 +13,10 @@ from ..constraints.system import Integers, Mask
 from ..errors import SpecificationError
 from .formats.reading import read_tables
 from .formats.record import READING
-from .hierarchy import complete, impossible, levels_of, positions
+from .hierarchy import complete, levels_of, positions
 from .marks import may_be_total, plain
-from .release import check_size, make_release
-from .variables import IMPOSSIBLE
+from .release import MAX_CROSSED, check_size, make_release
+from .variables import Variables
 
 _MISSING = "missing"
 _COUNT_HEADINGS = {"count", "counts", "n", "freq", "frequency"}
@@ -44,10 +45,7 @@ def true_table(
         table = _finest([source] if isinstance(source, xr.DataArray) else source)
         if READING not in table.attrs:
             _refuse_totals(table, by_name_only=True)
-    table = table.assign_coords({name: own for name in table.indexes if (own := _printable(table, name))})
-    for frame in hierarchies:
-        table = _with_levels(table, frame)
-    return table
+    return table.assign_coords({name: own for name in table.indexes if (own := _printable(table, name))})
 
 
 def names_in(names: Any) -> tuple[Hashable, ...]:
@@ -145,6 +143,10 @@ def _tabulated(
             f"The column {count!r} has {frame[count].iloc[np.argmax(is_bad)]!r}, which is no count. If it "
             "is a variable, name the variables with by= (--by)."
         )
+    for levels in hierarchies:
+        if math.prod(frame[name].nunique() for name in names) > MAX_CROSSED:
+            implied = _implied(frame[names], levels)
+            names = [name for name in names if name not in implied]
     codes, labels = zip(*(_coded(frame[name]) for name in names))
     check_size(shape := [len(own) for own in labels])
     counts = np.zeros(shape)
@@ -153,6 +155,15 @@ def _tabulated(
     if count is not None:
         _refuse_totals(table, by_name_only=False)
     return table
+
+
+def _implied(frame: pd.DataFrame, hierarchy: pd.DataFrame) -> list[Hashable]:
+    """The columns that only repeat what the hierarchy says of a finer one."""
+    levels = levels_of(hierarchy, frame.columns).map(plain).drop_duplicates()
+    if levels.shape[1] < 2 or not levels[finest := levels.nunique().idxmax()].is_unique:
+        return []
+    own = frame[levels.columns].drop_duplicates().map(plain)
+    return list(levels.columns.drop(finest)) if len(own.merge(levels)) == len(own) else []
 
 
 def _coded(column: pd.Series) -> tuple[Integers, pd.Index]:
@@ -165,16 +176,15 @@ def _coded(column: pd.Series) -> tuple[Integers, pd.Index]:
     return codes, labels
 
 
-def _with_levels(table: xr.DataArray, frame: pd.DataFrame) -> xr.DataArray:
-    """The table with an axis for each level of a hierarchy."""
-    own = list(levels_of(frame, table.dims).columns)
+def levels_above(variables: Variables, frame: pd.DataFrame) -> pd.DataFrame:
+    """The rows of a hierarchy that the table has, with its own levels and those above them."""
+    own = list(levels_of(frame, variables).columns)
     if not own:
         raise SpecificationError(
             f"The hierarchy has the columns {list(frame.columns)}, and the table has none of them: it has "
-            f"{list(table.dims)}. Give the finest level the same name in both."
+            f"{list(variables)}. Give the finest level the same name in both."
         )
     frame = frame.rename(columns={name: n for name in frame.columns for n in own if plain(n) == plain(name)})
-    variables = {name: table.get_index(name) for name in own}
     found = np.stack([positions(variables[name], frame[name]) for name in own])
     for name, at in zip(own, found):
         if len(strays := variables[name].delete(at[at >= 0])):
@@ -194,15 +204,4 @@ def _with_levels(table: xr.DataArray, frame: pd.DataFrame) -> xr.DataArray:
             )
     if len(own) + len(added) < 2:
         raise SpecificationError(f"The hierarchy has no level above {own[0]}. Give the table by its finest.")
-    levels = complete(frame[own + added])
-    variables |= {name: pd.Index(levels[name].unique()) for name in added}
-    check_size([*table.shape, *(len(variables[name]) for name in added)])
-    absent = impossible(levels, variables)
-    if (table.where(absent.all(added), 0) > 0).any():
-        raise SpecificationError(
-            f"The table counts people with labels of {own} that the hierarchy keeps apart."
-        )
-    table = table.drop_vars(added, errors="ignore")
-    marks = absent | table[IMPOSSIBLE].reset_coords(drop=True) if IMPOSSIBLE in table.coords else absent
-    spread = table.where(~absent, 0).transpose(*added, ...)
-    return spread.assign_coords({IMPOSSIBLE: marks.variable})
+    return complete(frame[own + added])

@@ -8,12 +8,13 @@ import numpy as np
 
 from ..constraints.solver import Progress, silent
 from ..constraints.system import Integers, Mask
-from ..errors import TooLarge
+from ..errors import SpecificationError, TooLarge
 from .attribution import tells_of
 from .bounds import Bounds, Solution
 from .decomposition import CLOSED_FORM, Decomposition
 from .general import Equations, Known
-from .release import Margin, Release, summed
+from .hierarchy import coarsenings
+from .release import Margin, Release
 from .rules import Rules
 
 # The most cells of margins that are searched for small counts.
@@ -35,16 +36,12 @@ class Breach:
 
 @dataclass(frozen=True)
 class Verdict:
-    """``is_settled`` if it is proven that nothing but ``breaches`` and ``has_attribution`` breaks a rule.
-
-    If the breaches lie in a level that no table prints, ``wider`` has the release with it, and its verdict.
-    """
+    """``is_settled`` if it is proven that nothing but ``breaches`` and ``has_attribution`` breaks a rule."""
 
     solution: Solution
     breaches: list[Breach]
     has_attribution: bool
     is_settled: bool
-    wider: "tuple[Release, Verdict] | None" = None
 
     @property
     def safe(self) -> bool | None:
@@ -57,6 +54,8 @@ class Judge:
     def __init__(self, release: Release, rules: Rules, known: Known | None = None) -> None:
         self.release, self._rules, self._known = release, rules, known
         self._sensitive = [release.axis(name) for name in rules.sensitive]
+        if not release.finest.issuperset(self._sensitive):
+            raise SpecificationError(f"sensitive is {rules.sensitive}. Name only variables that a table has.")
         self.solver = self._solver(release)
 
     def decide(self, deadline: float, progress: Progress) -> Verdict:
@@ -87,7 +86,7 @@ class Judge:
                 is_settled &= bool((rules.is_wide(own.least, own.most) | ~possible).all())
             is_small = (margin.low == margin.high) & rules.is_small(margin.low)
             shown[margin.axes] = shown.get(margin.axes, False) | (is_small & ~margin.suppressed)
-        everything = frozenset(range(len(release.shape)))
+        everything = release.finest
         for axes, is_small in shown.items():
             if axes != everything and is_small.any():
                 counts = np.max([m.low for m in release.margins if m.axes == axes], axis=0)[is_small]
@@ -108,17 +107,11 @@ class Judge:
         # A sum that holds a cell which can reach the threshold is not fixed below it.
         table = np.where(cells.most >= rules.threshold, rules.threshold, table)
         is_free, suspects = np.asarray(cells.lower < cells.upper), []
-        for level in release.unprinted:
-            if any(level.axis in axes for axes, _ in _suspects(*map(level.sums, (table, is_free)), rules)):
-                wider = release.with_level(level)
-                own = Judge(wider, Rules(rules.threshold, zeros="allow")).decide(deadline, silent)
-                if not own.safe:
-                    return replace(own, solution=verdict.solution, wider=(wider, own))
-        for axes, where in _suspects(table, is_free, rules):
+        for axes, where in small_sums(release, table, rules):
             for margin in release.margins:
                 if margin.axes == axes:
                     where = where & ~margin.suppressed
-            if where.any():
+            if where.any() and (where := where & (release.sums(is_free, axes) > 1)).any():
                 low, high = np.zeros(where.shape), np.full(where.shape, np.inf)
                 suspects.append(Margin(f"the sums on {sorted(axes)}", axes, low, high, where))
         if not suspects:
@@ -134,24 +127,18 @@ class Judge:
         return replace(verdict, breaches=breaches, is_settled=is_settled)
 
 
-def small_sums(table: Integers, rules: Rules) -> Iterator[tuple[Axes, Mask]]:
+def small_sums(release: Release, table: Integers, rules: Rules) -> Iterator[tuple[Axes, Mask]]:
     """Each margin that has small counts, and where. A margin that has none has none in its own margins."""
-    pending, work = [(frozenset(range(table.ndim)), 0, table)], 0
+    starts = (release.finest - release.beneath(chosen) | chosen for chosen in coarsenings(release.levels))
+    pending, work = [(axes, 0, release.sums(table, axes)) for axes in starts][::-1], 0
     while pending:
         axes, first, counts = pending.pop()
         if (work := work + counts.size + _WORK_PER_MARGIN) > _MAX_WORK:
             raise TooLarge("Too many margins have small counts. Take fewer variables at a time.")
         if (is_small := np.asarray(rules.is_small(counts))).any():
             yield axes, is_small
-            for axis in range(first, table.ndim):
+            for axis in sorted(axes & release.finest - set(range(first))):
                 pending.append((axes - {axis}, axis + 1, counts.sum(axis, keepdims=True)))
-
-
-def _suspects(table: Integers, free: Integers | Mask, rules: Rules) -> Iterator[tuple[Axes, Mask]]:
-    """The small sums of several cells that are not known."""
-    for axes, is_small in small_sums(table, rules):
-        if (where := is_small & (summed(free, axes) > 1)).any():
-            yield axes, where
 
 
 def _without_suppressed(margin: Margin) -> Margin:

@@ -62,3 +62,38 @@ def test_a_level_that_no_table_prints_is_held_to_the_threshold(parishes):
     assert tables.audit(published, hierarchy=areas, threshold=3).safe is True
     safe = tables.protect(farms.fillna(2), 5, [("farm",), ("valley",)], hierarchy=areas.fillna("Q"))
     assert safe.secondary == [{"farm": "c"}]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_folded_levels_give_the_bounds_of_crossed_ones(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    areas = AREAS.assign(shire=list("XXXXY"), parish=list("PPQRR"))
+    people = areas.merge(pd.DataFrame({"crop": ["oats", "rye"]}), "cross").assign(n=rng.integers(0, 7, 10))
+    margins = ["farm", "crop"], ["valley", "crop"], ["shire"], [rng.choice(["farm", "valley"])]
+    published = [people.groupby(names)["n"].sum().to_xarray() for names in margins]
+    published = [table.where(rng.random(table.shape) < 0.4) for table in published]
+    crossed = tables.audit(published, hierarchy=areas, threshold=4, zeros="allow")
+    monkeypatch.setattr("privana.tables.release.MAX_CROSSED", 0)
+    folded = tables.audit(published, hierarchy=areas, threshold=4, zeros="allow")
+    assert folded.safe is crossed.safe and folded.suppressed().equals(crossed.suppressed())
+    assert folded.upper.dims == ("farm", "crop") and folded.upper["shire"].values.tolist() == list("XXXXY")
+    assert (folded.upper == crossed.upper.sum(["valley", "shire"])).all()
+    assert (
+        folded.explain({"valley": "Low"}).split("\n")[0] == crossed.explain({"valley": "Low"}).split("\n")[0]
+    )
+    assert (folded.witness(cell := {"farm": "a", "crop": "rye"}, "lower") == folded.lower).loc[cell]
+
+
+def test_thousands_of_areas_in_three_levels():
+    wards = np.arange(3000)
+    areas = pd.DataFrame({"ward": wards, "district": wards // 10, "region": wards // 300})
+    counts = areas.merge(pd.DataFrame({"age": range(8)}), "cross").assign(n=20)
+    counts.loc[0, "n"] = 2
+    safe = tables.protect(counts, hierarchy=areas, time_limit=0)
+    assert safe.primary == [{"ward": 0, "age": 0}]
+    assert tables.audit(safe.tables, threshold=5, suppressed_range=(1, None)).safe is True
+    true = counts.groupby(["district", "age"])["n"].sum().to_xarray()
+    by_ward = counts.groupby(["ward", "age"])["n"].sum().to_xarray()
+    regions = counts.groupby("region")["n"].sum().to_xarray()
+    audit = tables.audit([by_ward.where(by_ward > 4), true, regions], hierarchy=areas)
+    assert audit.disclosures()["cell"].tolist() == [{"ward": 0, "age": 0}]

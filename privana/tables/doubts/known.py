@@ -18,7 +18,7 @@ class Known:
 
     def __init__(self, release: Release) -> None:
         self.release, self.margins, self.names = release, release.margins, list(release.variables)
-        self.tied = frozenset(axis for axis, size in enumerate(release.structural.shape) if size > 1)
+        self.tied = release.tied
         self._intervals: dict[Axes, tuple[Floats, Floats]] = {}
 
     def read_by(self, reading: Reading) -> list[Margin]:
@@ -57,8 +57,8 @@ class Known:
             return None
         is_open: Mask = ~self.release.structural
         for other in others:
-            is_open = is_open & (other.high == np.inf)
-        is_open = (summed(is_open, margin.axes) > 0) & margin.suppressed
+            is_open = is_open & self.release.spread(other.high == np.inf)
+        is_open = (self.release.sums(is_open, margin.axes) > 0) & margin.suppressed
         first = is_open & (np.cumsum(is_open) == 1).reshape(is_open.shape)
         return describe_cell(self.release.cells(margin.axes, first)[0]) if is_open.any() else None
 
