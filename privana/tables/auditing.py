@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 from ..constraints.solver import Progress, silent
 from ..constraints.system import Mask
 from ..errors import InferenceError, SpecificationError
+from .assembly import Table, make_release
 from .attribution import attributions
 from .bounds import Bounds, Solution
 from .disclosures import disclosures
 from .doubts import with_doubts
 from .explanation import explain
 from .hierarchy import Hierarchies
-from .release import Cell, Margin, Release, Table, make_release
+from .release import Cell, Margin, Release
 from .rules import Rules, deadline_after, make_rules
 from .variables import describe_cell
 from .verdict import Judge, Verdict

@@ -13,9 +13,10 @@ import xarray as xr
 
 from ..constraints.system import Integers, Mask
 from ..errors import ImpossibleObservation, SpecificationError, TooLarge
+from .assembly import make_release
 from .hierarchy import Hierarchies, levels_of, only_labels, positions, read_hierarchies
 from .marks import is_total, plain
-from .release import Cell, Release, make_release
+from .release import Cell, Release
 from .tabulation import Source, levels_above, names_in, true_table
 from .variables import describe_cell
 
@@ -56,7 +57,10 @@ class Plan:
         """For each published margin, the cells that must stay published."""
         kept = {axes: np.zeros(self.full.possible(axes).shape, bool) for axes in self.margins}
         names = list(self.full.variables)
-        for entry in [] if keep is None else [keep] if isinstance(keep, Mapping) else names_in(keep):
+        entries: Sequence[Any] = (
+            () if keep is None else [keep] if isinstance(keep, Mapping) else names_in(keep)
+        )
+        for entry in entries:
             if not isinstance(entry, Mapping):
                 entry = {
                     name: self.full.variables[names[self.full.axis(name)]].tolist()

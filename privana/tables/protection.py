@@ -15,12 +15,12 @@ from ..constraints.moves import Move
 from ..constraints.solver import Progress, silent
 from ..constraints.system import Mask
 from ..errors import InferenceError, SpecificationError
+from .assembly import make_margin
 from .export import write_rows
 from .hierarchy import Hierarchies
 from .numbering import Numbering
 from .plan import Keep, Plan, make_plan
 from .progress import progress_bar
-from .release import make_margin
 from .rules import Rules, deadline_after, make_rules
 from .suppression import Pattern, suppress
 from .tabulation import Source

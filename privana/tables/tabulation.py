@@ -11,11 +11,12 @@ import xarray as xr
 
 from ..constraints.system import Integers, Mask
 from ..errors import SpecificationError
+from .assembly import MAX_CROSSED, make_release
 from .formats.reading import read_tables
 from .formats.record import READING
 from .hierarchy import complete, levels_of, positions
 from .marks import may_be_total, plain
-from .release import MAX_CROSSED, check_size, make_release
+from .release import check_size
 from .variables import Variables
 
 _MISSING = "missing"

@@ -73,7 +73,7 @@ def test_folded_levels_give_the_bounds_of_crossed_ones(seed, monkeypatch):
     published = [people.groupby(names)["n"].sum().to_xarray() for names in margins]
     published = [table.where(rng.random(table.shape) < 0.4) for table in published]
     crossed = tables.audit(published, hierarchy=areas, threshold=4, zeros="allow")
-    monkeypatch.setattr("privana.tables.release.MAX_CROSSED", 0)
+    monkeypatch.setattr("privana.tables.assembly.MAX_CROSSED", 0)
     folded = tables.audit(published, hierarchy=areas, threshold=4, zeros="allow")
     assert folded.safe is crossed.safe and folded.suppressed().equals(crossed.suppressed())
     assert folded.upper.dims == ("farm", "crop") and folded.upper["shire"].values.tolist() == list("XXXXY")
