@@ -97,3 +97,14 @@ def test_thousands_of_areas_in_three_levels():
     regions = counts.groupby("region")["n"].sum().to_xarray()
     audit = tables.audit([by_ward.where(by_ward > 4), true, regions], hierarchy=areas)
     assert audit.disclosures()["cell"].tolist() == [{"ward": 0, "age": 0}]
+
+
+def test_a_nested_file_too_large_to_cross_is_read_by_its_finest_level(tmp_path, monkeypatch):
+    counts = xr.DataArray([2, 9, 14, 8, 30], {"farm": list("abcde")})
+    safe = tables.protect(counts, hierarchy=AREAS.assign(shire=list("XXXXY")))
+    safe.save(path := tmp_path / "release.csv")
+    monkeypatch.setattr("privana.tables.formats.arrays.MAX_CELLS", 0)
+    published = tables.read_tables(path, nested=True, totals=[], blocks=[])
+    assert [table.dims for table in published] == [("farm",), ("valley",), ("shire",), ()]
+    audit = tables.audit(published, threshold=5, hierarchy=[])
+    assert audit.safe is True and audit.suppressed()["upper"].tolist() == [11, 11]

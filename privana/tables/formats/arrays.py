@@ -12,7 +12,7 @@ import xarray as xr
 from ...constraints.system import Floats, Integers, Mask
 from ...errors import SpecificationError
 from ..marks import ASK_FOR_EMPTY, REST, may_be_nil, plain, read_count
-from ..release import check_size
+from ..release import MAX_CELLS, check_size
 from ..variables import ANNOTATIONS, IMPOSSIBLE, RANGE, UNLISTED, UNNAMED, describe_cell
 from .layout import Listing
 from .merges import spread_merged
@@ -65,6 +65,7 @@ def to_arrays(
     _refuse_repeats(sheet, listing, variables, printed)
     spread_merged(sheet, listing, np.array([v.codes for v in variables]), values, reading)
     impossible = _impossible(sheet, variables, hierarchies, nested, empty)
+    homes = _homes(variables, impossible)
     patterns = number_lines([(variable.codes < 0).astype(np.int64) for variable in variables], size)
     firsts = np.unique(patterns, return_index=True)[1].tolist()
     summed_over = {line: [variable.codes[line] < 0 for variable in variables] for line in firsts}
@@ -76,8 +77,12 @@ def to_arrays(
         if tables and empty == "zero":
             lines &= ~is_blank
         own = [replace(v, codes=v.codes[lines]) for v in variables if v.codes[line] >= 0]
+        names = {variable.name for variable in own}
+        above = {outer: (inner, home) for outer, inner, home in homes if {outer, inner} <= names}
+        own = [variable for variable in own if variable.name not in above]
         is_rest = listing.texts[lines] == REST
         tables.append(_table(sheet, own, values[lines], is_rest, impossible, empty, is_total=bool(tables)))
+        tables[-1].coords.update(above)
         tables[-1].attrs[READING] = reading
         marks |= set(listing.texts[lines & np.isnan(values[:, 0])]) - {REST}
     nil = {mark for mark in marks if may_be_nil(mark) and mark not in sheet.marks}
@@ -166,6 +171,21 @@ def _impossible(
                 f"Otherwise the missing rows may be zero or suppressed. {ASK_FOR_EMPTY}"
             )
     return found
+
+
+def _homes(variables: list[_Variable], impossible: list[xr.Variable]) -> list[tuple[str, str, Texts]]:
+    """Where levels are too large to cross: each with subtotals, a finer one, and where its labels lie.
+
+    The finest come last.
+    """
+    named, homes = {variable.name: variable for variable in variables}, []
+    if math.prod(len(variable.labels) for variable in variables) > MAX_CELLS:
+        for pairs in sorted(impossible, key=lambda pairs: pairs.shape[1]):
+            outer, inner = (named[str(name)] for name in pairs.dims)
+            is_nested = len(outer.labels) < len(inner.labels) and ((~pairs.values).sum(axis=0) == 1).all()
+            if is_nested and ((outer.codes >= 0) & (inner.codes < 0)).any():
+                homes.append((outer.name, inner.name, outer.labels[pairs.values.argmin(axis=0)]))
+    return homes
 
 
 def _table(
