@@ -50,7 +50,7 @@ class Job:
         """The columns are the arguments' leaves, then whether to call, then whether a failure matters."""
         *leaves, wanted, relevant = columns
         found = Reach(self.call.function, self.package)
-        generators, state = generators_of(found), Snapshot(found)
+        generators, state = generators_of(found, self.call.layouts), Snapshot(found)
         leaf_layouts = varying_leaves(self.layout)
         parts = [
             np.zeros((len(wanted), *shape), dtype) for part in leaf_layouts for shape, dtype in part.leaves
@@ -165,9 +165,9 @@ def black_box(
     )
     nodes = [node for value in arguments.values() for node in value.nodes]
     inputs = [*nodes, reached or build.TRUE, setting.relevant]
-    rows = _example_rows(inputs, setting)
+    rows = example_rows(inputs, setting)
     seconds = min(_EXAMPLE_SECONDS, max(setting.probes.budget.seconds / 10, 0.1))
-    generators, state, export = generators_of(found), Snapshot(found), sandbox.exporter
+    generators, state, export = generators_of(found, layouts), Snapshot(found), sandbox.exporter
     with real_calls(generators):
         generators.seed(0)
         states = generators.states()
@@ -180,7 +180,7 @@ def black_box(
         moved = generators.moved(states)
     if changed and not call.whole:
         raise Untraceable(_SIDE_EFFECT)
-    sandbox.check_seeds([*found.generators, *moved], setting.secret_seeds)
+    sandbox.check_seeds([*found.generators, *moved, *found.default_generators], setting.secret_seeds)
     unseen = GLOBALS[0] not in generators.all and not found.libraries.isdisjoint(("sklearn", "statsmodels"))
     past = setting.counterexamples.get(setting.site, [])
     noisy = found.may_be_noisy or bool(moved) or unseen or not repeats
@@ -194,7 +194,7 @@ def black_box(
     return assemble(layout, parts), checked.inputs[0]
 
 
-def _example_rows(inputs: list[Node], setting: Setting) -> list[tuple[list[Any], bool]]:
+def example_rows(inputs: list[Node], setting: Setting) -> list[tuple[list[Any], bool]]:
     """Draws in which the call is reached, each with whether the conditions allow it."""
     plan = setting.probes.plan(inputs)
     count = EXAMPLES if inputs[-2] is build.TRUE else 4 * EXAMPLES if plan.has_black_box else 1000
@@ -241,13 +241,15 @@ def _counted(call: RealCall, row: list[Any]) -> tuple[Any, int]:
     def count(*event: Any) -> None:
         steps[0] += 1
 
-    sys.setprofile(count if outer is None else outer)
+    if outer is None:  # a profiler that is written in C could not be put back
+        sys.setprofile(count)
     try:
         return call.on(arguments), steps[0] // 2
     except Exception as error:
         raise call.failure(row, error) from error
     finally:
-        sys.setprofile(outer)
+        if outer is None:
+            sys.setprofile(None)
 
 
 def _steady_cost(steps: int, measured: float, inputs: Sequence[Node]) -> float:

@@ -19,9 +19,10 @@ from privana.lifting.guesses import guarded
 from privana.lifting.noise.generators import Drawn
 from privana.lifting.proxies.convert import freeze, thaw
 from privana.lifting.proxies.tracer import Place, Untraceable
-from privana.lifting.real_code import RealCall, Setting
+from privana.lifting.real_code import LayoutMismatch, RealCall, Setting
 from privana.lifting.state.sandbox import Sandbox, real_calls
 from privana.lifting.verify import Unverified, verify
+from privana.lifting.witness import Witness
 from privana.values.layouts import Value
 
 MAX_ATTEMPTS = 6
@@ -60,6 +61,7 @@ class Lifted:
     unverified: tuple[Unverified, ...] = ()
     equalities: tuple[Node, ...] = ()
     """Each ``==`` and ``!=`` that the code applied to numbers."""
+    witness: Witness | None = None
 
 
 def lift_call(
@@ -76,6 +78,21 @@ def lift_call(
     call = RealCall(
         sandbox.function, tuple(arguments), layouts, by_keyword, setting.text, files=sandbox.files
     )
+    if not sandbox.found.may_hide_state:
+        return _lift_where_relevant(call, sandbox, setting, taken)
+    witness = Witness(call, sandbox, setting)
+    try:
+        lifted = _lift_where_relevant(call, sandbox, setting, taken)
+    except (ProgramError, LayoutMismatch):
+        witness.check()
+        raise
+    witness.check()
+    return replace(lifted, witness=witness)
+
+
+def _lift_where_relevant(
+    call: RealCall, sandbox: Sandbox, setting: Setting, taken: Collection[str]
+) -> Lifted:
     raised = (setting.site, "raised")
     if setting.relevant is not build.TRUE and raised not in setting.counterexamples:
         # Reading the conditions would tie every black box to them, so do without if the code never raises.

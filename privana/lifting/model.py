@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from privana.budget import Budget
-from privana.errors import ImpossibleObservation, InferenceError, SpecificationError
+from privana.errors import ImpossibleObservation, InferenceError, PrivanaError, SpecificationError
 from privana.graph import build
 from privana.graph.node import Array, Node
 from privana.graph.patterns import conjuncts
@@ -35,6 +35,7 @@ from privana.values.layouts import Items, OneOf, Tensor, Value
 from privana.values.written import by_value
 
 T = TypeVar("T")
+S = TypeVar("S", bound="Scope")
 Counterexamples = dict[Hashable, list[LayoutMismatch]]
 MAX_COUNTEREXAMPLES = 8
 
@@ -220,6 +221,23 @@ def _until_settled(work: Callable[[Counterexamples], T]) -> T:
                 ) from None
 
 
+def _witnessed(work: Callable[[S], T], scope: S) -> T:
+    """Neither an answer nor a failure stands if the calls behind it affected each other."""
+
+    def check() -> None:
+        for code in scope.lifted:
+            if code.witness and code.black_boxes:
+                code.witness.check()
+
+    try:
+        result = work(scope)
+    except (PrivanaError, LayoutMismatch):
+        check()
+        raise
+    check()
+    return result
+
+
 def analyse(program: Program, work: Callable[[Model], T], budget: Budget | None = None) -> T:
     """Lift the program and do some work with it.
 
@@ -228,11 +246,13 @@ def analyse(program: Program, work: Callable[[Model], T], budget: Budget | None 
     """
     if not isinstance(program, Program):
         raise SpecificationError(f"Expected a Program, not {reprlib.repr(program)}.")
-    return _until_settled(lambda counterexamples: work(Model(program, counterexamples, budget)))
+    return _until_settled(lambda counterexamples: _witnessed(work, Model(program, counterexamples, budget)))
 
 
 def analyse_draws(
     variables: Mapping[str, Value], data: Mapping[Node, Array], work: Callable[[Scope], T]
 ) -> T:
     """The same for variables whose leaves are placeholders, with their draws in ``data``."""
-    return _until_settled(lambda counterexamples: work(Scope(variables, Probes(data), counterexamples)))
+    return _until_settled(
+        lambda counterexamples: _witnessed(work, Scope(variables, Probes(data), counterexamples))
+    )

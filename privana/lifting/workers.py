@@ -13,6 +13,7 @@ import numpy as np
 
 from privana.graph.node import Array
 from privana.lifting.noise.streams import IN_WORKER
+from privana.lifting.state.libraries import Formats
 
 Job = Callable[[Sequence[Array], Sequence[int]], list[Array]]
 START_SECONDS = 2.0
@@ -41,7 +42,7 @@ class Workers:
         for module in added:
             cloudpickle.register_pickle_by_value(module)
         try:
-            return bytes(cloudpickle.dumps(self._job))
+            return bytes(cloudpickle.dumps((self._job, Formats())))
         finally:
             for module in added:
                 cloudpickle.unregister_pickle_by_value(module)
@@ -92,9 +93,11 @@ class Workers:
 
 
 def _work(payload: bytes, columns: Sequence[Array], seeds: Sequence[int]) -> list[Array]:
-    job: Job = pickle.loads(payload)
+    job: Job
+    job, formats = pickle.loads(payload)
     token = IN_WORKER.set(True)
     try:
-        return job(columns, seeds)
+        with formats.applied():
+            return job(columns, seeds)
     finally:
         IN_WORKER.reset(token)

@@ -100,8 +100,19 @@ class Script:
     def seedings(self, source: Any) -> Iterator[str]:
         """Where a global generator is seeded with a constant, directly or by a helper."""
         for call in self._top:
-            if isinstance(call, ast.Call) and self._seeds(call, source, self._is_constant):
+            seeds = isinstance(call, ast.Call) and self._seeds(call, source, self._is_constant)
+            if seeds and not self._is_switched_off(call):
                 yield self._place(call)
+
+    def _is_switched_off(self, call: ast.AST) -> bool:
+        """Whether it stands under ``if DEBUG:``, where the code only ever says ``DEBUG = False``."""
+        for branch in self._top:
+            if isinstance(branch, ast.If) and isinstance(branch.test, ast.Name):
+                name = branch.test.id
+                values = [ast.unparse(node.value) for node in self._top if name in _targets(node)]  # type: ignore[attr-defined]
+                if values == ["False"] and self._space.get(name) is False and call in _executed(branch.body):
+                    return True
+        return False
 
     def _seeds(self, call: ast.Call, source: Any, is_constant: Any, depth: int = 0) -> bool:
         function, given = self._value(call.func), [*call.args, *(word.value for word in call.keywords)]

@@ -88,14 +88,14 @@ class Generators:
     """The generators that some code may draw from.
 
     The global ones are among them, unless another thread may be using them: to seed or rewind those would
-    make that thread's noise known, or repeat it.
+    make that thread's noise known, or repeat it. Nor are they for ``quiet`` code, which has no way to them.
     """
 
-    def __init__(self, others: Iterable[Any], spawns: bool = False):
+    def __init__(self, others: Iterable[Any], spawns: bool = False, quiet: bool = False):
         others = [stream_of(source) for source in others if source not in GLOBALS]
         if spawns:  # children come from the seed, not from the state
             others += [x.seed_seq for x in others if isinstance(x, np.random.BitGenerator) and x.seed_seq]
-        self._borrowed = () if other_threads_run_user_code() else GLOBALS
+        self._borrowed = () if quiet or other_threads_run_user_code() else GLOBALS
         self.all = list({id(stream): stream for stream in (*self._borrowed, *others)}.values())
         first: dict[Hashable, int] = {}
         states = self.states() if others else range(len(self.all))

@@ -66,5 +66,7 @@ def names_in(code: types.CodeType) -> Names:
             names.add(names_in(constant))
         elif isinstance(constant, str):
             names.strings[constant] = None
+        elif isinstance(constant, tuple):  # such as the keywords of a call
+            names.strings |= {x: None for x in constant if isinstance(x, str)}
     names.rebound = {name: None for name in names.rebound if name in code.co_freevars}
     return names

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from privana.lifting.noise.streams import GLOBALS, SOURCES
-from privana.lifting.state import objects
+from privana.lifting.state import libraries, objects
 from privana.lifting.state.mutability import Mutability, draws_noise
 from privana.lifting.state.objects import ATOMS, BUFFERS, CONTAINERS, LRU_CACHE, builtin_base, namespace_of
 from privana.lifting.state.reachability import Reach, globals_read
@@ -65,6 +65,8 @@ class Copier:
 
     def _make(self, item: Any) -> Any:
         one = self._copy
+        if type(item) in (list, dict, set) and id(item) not in self._found.edges:
+            return item.copy()
         if isinstance(item, np.ndarray):
             return self._array(item)
         if isinstance(item, np.random.Generator):
@@ -106,7 +108,7 @@ class Copier:
             return self._cache(item)
         if any(item is iterator for iterator in self._found.iterators):
             return Rewindable(item)
-        return self._instance(item)
+        return libraries.copy_of(item) if id(item) in self._found.opaque else self._instance(item)
 
     def _array(self, item: Any) -> Any:
         base = item.base

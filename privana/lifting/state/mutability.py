@@ -40,17 +40,19 @@ class Mutability:
         everything = list(found.objects.values())
         fixed = [item for item in everything if id(item) in found.edges and not self._can_copy(item)]
         kept = _closure([*shared, *found.sealed, *fixed], lambda x: found.edges.get(id(x), ()))
-        for item in everything:
+        for item in map(found.objects.get, kept):
             remembers = isinstance(item, LRU_CACHE) and found.is_own(item) and draws_noise(item.__wrapped__)
-            if id(item) in kept and (remembers or any(item is x for x in found.iterators)):
+            if remembers or any(item is x for x in found.iterators):
                 name = getattr(item, "__name__", type(item).__name__)
                 raise Refusal(f"it reaches {name} through a library or a class that cannot be copied")
         changing = [item for item in everything if id(item) not in kept and self._may_change(item)]
+        needed = set(map(id, changing))
         holders = collections.defaultdict(list)
         for holder, parts in found.edges.items() if changing else ():
-            for part in parts:
+            for part in () if holder in needed else parts:
                 holders[id(part)].append(found.objects[holder])
-        return _closure(changing, lambda x: holders.get(id(x), ())) | self._private
+        start = [found.objects[held] for held in holders if held in needed]
+        return needed | _closure(start, lambda x: holders.get(id(x), ())) | self._private
 
     def _can_copy(self, item: Any) -> bool:
         if isinstance(item, type):  # values of a class with a hash of its own may be labels, or be compared
@@ -66,6 +68,10 @@ class Mutability:
 
     def _may_change(self, item: Any) -> bool:
         found, names = self._found, self._found.names
+        if type(item) in (list, dict, set) or id(item) in found.opaque:
+            return True
+        if type(item) is tuple:
+            return False
         if isinstance(item, np.ndarray):
             return bool(item.flags.writeable)
         if isinstance(item, SOURCES):

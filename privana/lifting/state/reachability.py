@@ -11,20 +11,29 @@ import importlib.util
 import io
 import os
 import random
+import re
 import sys
 import threading
 import types
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextvars import ContextVar
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from privana.lifting.noise.streams import GLOBAL, SOURCES
-from privana.lifting.packages import IMPURE_NAMES, QUIET_PACKAGES, is_installed, is_library, package_of
+from privana.lifting.packages import (
+    IMPURE_NAMES,
+    PURE_PACKAGES,
+    QUIET_PACKAGES,
+    is_installed,
+    is_library,
+    package_of,
+)
 from privana.lifting.proxies.base import Traced
-from privana.lifting.state import objects
+from privana.lifting.state import libraries, objects
 from privana.lifting.state.bytecode import Names, names_in
 from privana.lifting.state.objects import ATOMS, CONTAINERS, LRU_CACHE, namespace_of
 from privana.lifting.state.substitutes import Cache, Rewindable, entries_of
@@ -39,6 +48,11 @@ _SERVICES = frozenset(
     asyncio io tempfile os weakref matplotlib pytest IPython ipykernel tqdm rich ctypes numba""".split()
 )
 """Packages whose objects are used as they are: they are constants, or they stand for something outside."""
+_STATELESS = PURE_PACKAGES - {"decimal"} | {"privana", "random", "secrets", "__future__"}
+_UNREPEATABLE = re.compile(
+    "(?i)rand|rng|sampl|secrets|uuid|time|clock|temp|thread|process|concurrent|asyncio|socket|http|urllib|ssl"
+    "|qmc|^(id|hash|now|today|input|eval|exec|getattr|popen|system|Generator|SeedSequence)$"
+)
 
 
 class Reach:
@@ -58,14 +72,18 @@ class Reach:
         self.iterators: list[Any] = []
         self.instances: list[Any] = []
         """The objects whose attributes are state."""
+        self.opaque: set[int] = set()
+        """The ids of libraries' objects that can be copied whole, but not entered."""
+        self.classes: list[type] = []
         self.functions: list[types.FunctionType] = []
         self.modules: list[types.ModuleType] = []
         """The user's own modules that the code comes from."""
         self.libraries: set[str] = set()
         self.sealed: list[Any] = []
         """What a library holds on to, so that a copy cannot be put in its place."""
-        self.may_be_noisy = self.holds_traced = False
+        self.may_be_noisy = self.holds_traced = self._holds_service = False
         self.own_package = own_package if own_package not in QUIET_PACKAGES else ""
+        self._library_names: set[str] = set()
         self._held_modules: list[types.ModuleType] = []
         self._follow([start])
         while self._follow_modules():
@@ -87,6 +105,27 @@ class Reach:
         named = not _SEEDING.isdisjoint(self.names.used) or "random_state" in self.names.stored
         return bool(copies or seeded or named and self.may_be_noisy)
 
+    @property
+    def may_hide_state(self) -> bool:
+        """Whether the code can get at state that is not in this graph."""
+        setters = any(name.startswith("set") and name != "set" for name in self.names.used)
+        return self._holds_service or not self.libraries <= _STATELESS or setters or "open" in self.names.used
+
+    @property
+    def may_be_unrepeatable(self) -> bool:
+        """Whether the code may have noise, or a clock, that seeding its generators does not fix."""
+        unknown = self.libraries - {"numpy", "pandas", "privana"} - sys.stdlib_module_names
+        named = {*self.names.used, *self.libraries, *self._library_names}
+        in_sql = any("random" in text.lower() for text in self.names.strings)
+        return bool(unknown or in_sql or any(map(_UNREPEATABLE.search, named)))
+
+    @property
+    def default_generators(self) -> list[Any]:
+        """NumPy's global one, if the code names a sampler that falls back on it."""
+        samples = "rvs" in self.names.used or "sample" in self.names.used
+        given = self.generators or "random_state" in self.names.strings or self.reseeds
+        return [GLOBAL] if samples and not given else []
+
     def is_own(self, item: Any) -> bool:
         package = package_of(item)
         return package == self.own_package or not is_library(package)
@@ -98,7 +137,11 @@ class Reach:
                 self.objects[id(item)] = item
                 parts = self._parts(item)
                 if not ATOMS.issuperset(map(type, parts)):
-                    stack += self.edges.setdefault(id(item), [x for x in parts if type(x) not in ATOMS])
+                    parts = self.edges.setdefault(id(item), [x for x in parts if type(x) not in ATOMS])
+                    if len(parts) > 100 and _are_plain_rows(parts):
+                        self.objects.update(zip(map(id, parts), parts))
+                    else:
+                        stack += parts
 
     def _follow_modules(self) -> bool:
         """A module may be handed from one function to another, so any of their names may be read from it."""
@@ -115,6 +158,8 @@ class Reach:
             return [*item, *item.values()] if kind is dict else list(item)
         if kind is types.CellType:
             return objects.cell_value(item)
+        if isinstance(item, type):
+            self.classes.append(item)
         if isinstance(item, Traced):
             self.holds_traced = True
         elif isinstance(item, np.ndarray):
@@ -177,7 +222,10 @@ class Reach:
         path = f"{getattr(item, '__module__', '')}.{name}".split(".")
         self.libraries.add(package)
         self.may_be_noisy |= package not in QUIET_PACKAGES or not IMPURE_NAMES.isdisjoint(path)
-        if name == "seed":  # under whatever name it was imported
+        self._library_names.add(name)
+        owner = getattr(item, "__self__", None) if isinstance(item, types.BuiltinFunctionType) else None
+        acts = isinstance(owner, io.IOBase) or package in ("queue", "thread", "decimal")
+        if name and (acts or name.startswith(("seed", "set_", "chdir"))):  # under whatever name it is held
             self.names.used[name] = None
         if isinstance(item, types.MethodType | types.BuiltinFunctionType | types.MethodWrapperType):
             return [] if isinstance(item.__self__, types.ModuleType) else [item.__self__]
@@ -196,12 +244,19 @@ class Reach:
             return self._seal([held.get("data"), *item])
         if isinstance(item, ContextVar):
             return self._seal([item.get(None)])
+        if libraries.is_opaque(item):
+            self.opaque.add(id(item))
+            return []
         counts = isinstance(item, threading.Semaphore | threading.Event) or "_mask" in held
+        counts |= package in ("concurrent", "asyncio") and ("_result" in held or "_queue" in held)
         if counts or isinstance(item, (*CONTAINERS, tuple)):
             return [getattr(item, "default_factory", None), *self._attributes(item)]
         service = package in _SERVICES and not type(item).__module__.startswith("privana.lifting")
         constant = hashes_by_value(item) and not dataclasses.is_dataclass(item)
         constant |= isinstance(item, types.FunctionType | LRU_CACHE)
+        self._holds_service |= not (constant or callable(item))
+        if package == "csv":  # it holds the write method of a file
+            return self._seal(gc.get_referents(item))
         if not (service or constant):
             return self._attributes(item)
         inner = [held.get("__wrapped__"), held.get("pyfunc"), held.get("registry")]
@@ -213,7 +268,7 @@ class Reach:
                 x for x in objects.free_variables(item).values() if isinstance(x, dict | list | Mapping)
             ]
             inner = [part for part in inner if not isinstance(part, weakref.WeakKeyDictionary)]
-        return self._seal([*inner, held.get("_obj")])
+        return self._seal([*inner, held.get("_obj"), held.get("file") if package == "tempfile" else None])
 
     def _used_by(self, function: types.FunctionType) -> list[Any]:
         names, space = names_in(function.__code__), function.__globals__
@@ -229,9 +284,12 @@ class Reach:
             self.may_be_noisy |= not all(package_of(x) in QUIET_PACKAGES or self.is_own(x) for x in modules)
             self.may_be_noisy |= not modules
             used += modules
+            self._holds_service |= not modules
         if not {"modules", "import_module", "__import__"}.isdisjoint(names.used):  # it may be any module
             named = [sys.modules.get(name) for name in (function.__module__, *names.strings)]
             used += self._seal([module for module in named if module])
+        if not {"set_option", "reset_option", "options"}.isdisjoint(names.used) and "pandas" in sys.modules:
+            used += self._seal([getattr(sys.modules["pandas"].options, "d", None)])
         return used + list(self._from_libraries(function))
 
     def _from_libraries(self, function: types.FunctionType) -> Iterable[Any]:
@@ -241,11 +299,20 @@ class Reach:
             item = variables.get(first, function.__globals__.get(first))
             for name in rest:
                 item = vars(item).get(name) if isinstance(item, types.ModuleType) else None
-            if item is os.environ or objects.is_distribution(item):
+            if item is os.environ or item is sys.path or objects.is_distribution(item):
                 self.sealed.append(item)
                 yield item
             elif isinstance(getattr(item, "__self__", None), SOURCES):
                 yield item
+
+
+def _are_plain_rows(parts: list[Any]) -> bool:
+    """Whether these are containers of numbers and text alone. It stays in C, for tables of many rows."""
+    kinds = set(map(type, parts))
+    if kinds != {dict} and not kinds <= {list, tuple}:
+        return False
+    rows = chain(parts, map(dict.values, parts)) if dict in kinds else parts
+    return ATOMS.issuperset(map(type, chain.from_iterable(rows)))
 
 
 def globals_read(function: types.FunctionType) -> Iterable[str]:

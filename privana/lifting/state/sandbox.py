@@ -23,7 +23,7 @@ from privana.lifting.state.isolation import Copier
 from privana.lifting.state.reachability import Reach
 from privana.lifting.state.snapshot import Snapshot
 from privana.lifting.state.substitutes import Refusal
-from privana.values.layouts import Fixed, Labelled, Value
+from privana.values.layouts import Fixed, Labelled, Layout, Tensor, Value
 
 _BY_IDENTITY: object = object.__eq__
 _GENERATORS_IN_USE = threading.RLock()
@@ -57,8 +57,11 @@ def real_calls(generators: Generators) -> Iterator[list[Any]]:
         yield states
 
 
-def generators_of(found: Reach) -> Generators:
-    return Generators(found.generators, spawns="spawn" in found.names.used)
+def generators_of(found: Reach, layouts: Iterable[Layout]) -> Generators:
+    """Arithmetic on numbers needs none, which saves a small query a good part of its time."""
+    plain = found.libraries <= {"builtins", "math"} and not (found.may_be_noisy or found.reflects)
+    quiet = plain and all(isinstance(layout, Tensor) for layout in layouts)
+    return Generators(found.generators, spawns="spawn" in found.names.used, quiet=quiet)
 
 
 class Held(Fixed):
@@ -106,7 +109,7 @@ class Sandbox:
         self._original = found = Reach(root, self.package)
         labels = [x.labels for x in layouts if isinstance(x, Labelled)]
         shared = list(Reach(labels).objects.values()) if labels else []
-        shared += [item for item in found.objects.values() if keep_classes and isinstance(item, type)]
+        shared += found.classes if keep_classes else []
         crowded = other_threads_run_user_code()
         with refusals():
             if crowded and found.reseeds and any(source in GLOBALS for source in found.generators):
@@ -121,14 +124,15 @@ class Sandbox:
             for name, value in arguments.items()
         }
         self.found = found if copied is root else Reach(copied, self.package)
-        self.generators = generators_of(self.found)
-        self.snapshot = Snapshot(self.found)
+        self.generators = generators_of(self.found, layouts)
+        with refusals():
+            self.snapshot = Snapshot(self.found)
 
     @property
     def exporter(self) -> Exporter:
         found, copies = self._original, self._copier.copies
         singular = [x for x in found.instances if type(x).__eq__ is _BY_IDENTITY]
-        singular += [x for x in found.objects.values() if isinstance(x, type) and id(x) in copies]
+        singular += [x for x in found.classes if id(x) in copies]
         return Exporter([(copies.get(id(item), item), item) for item in singular])
 
     def check_seeds(self, used: Iterable[Any], secret_seeds: bool) -> None:

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import operator
 import os
-import queue
-import sys
 import types
 from collections.abc import Callable
-from contextvars import ContextVar
-from itertools import chain, groupby
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 
 from privana.lifting.state import objects
+from privana.lifting.state.libraries import access_to, settings
 from privana.lifting.state.objects import BUFFERS, CONTAINERS, contents_of, namespace_of, refill
 from privana.lifting.state.reachability import Reach
-from privana.lifting.state.substitutes import Cache, Refusal, Rewindable
+from privana.lifting.state.substitutes import Cache, Rewindable
 
 _SMALL = 2_000
 """Elements that are quick to compare."""
@@ -59,6 +56,8 @@ class Snapshot:
         for item in found.objects.values():
             if isinstance(item, CONTAINERS):
                 containers.append(item)
+            elif type(item) is tuple:
+                continue
             elif isinstance(item, np.ndarray):
                 if item.flags.writeable:
                     (self._quick if item.size <= _SMALL else self._slow).append(_array(item))
@@ -79,8 +78,9 @@ class Snapshot:
                 containers += [] if isinstance(item, type) else [vars(item)]
             elif stores and isinstance(item, types.ModuleType):
                 self._quick.append(_variables(vars(item), list(found.names.stored)))
-            elif undo := _library_object(item):
-                self._quick.append(undo)
+            elif access := access_to(item, found.names.used):
+                self._quick.append(_by(*access))
+        self._quick += [_by(*access) for access in settings(found.names.used)]
         if found.names.assigned or found.reflects:
             containers += {id(each.__globals__): each.__globals__ for each in found.functions}.values()
         self._quick += [_slots(item) for item in found.instances if objects.slots_of(type(item))]
@@ -108,42 +108,9 @@ class Snapshot:
 
 def _batches(containers: list[Any]) -> list[list[Any]]:
     """Groups that are quick to compare, so that after a change only one group need be watched."""
-    ends = np.cumsum([1 + len(item) for item in containers]) // _SMALL
-    return [
-        [item for _, item in group] for _, group in groupby(zip(ends.tolist(), containers), lambda x: x[0])
-    ]
-
-
-def _library_object(item: Any) -> Undo | None:
-    """State that C code holds, where it can at least be read."""
-
-    def refuse(saved: Any) -> None:
-        raise Refusal(f"it changes a {type(item).__name__}, which cannot be copied or put back")
-
-    if isinstance(item, ContextVar):
-        return _by(lambda: _value_of(item), item.set, operator.is_)
-    if isinstance(item, io.IOBase):
-        return _by(item.tell, refuse if item.writable() else item.seek) if _is_read(item) else None
-    if isinstance(item, queue.SimpleQueue):
-        return _by(item.qsize, refuse)
-    if type(item).__module__ == "_hashlib" and hasattr(item, "hexdigest"):
-        return _by(item.hexdigest, refuse)
-    if type(item).__module__ == "ctypes" and hasattr(item, "value"):
-        return _by(lambda: item.value, lambda saved: setattr(item, "value", saved))
-    return None
-
-
-def _value_of(variable: ContextVar[Any]) -> Any:
-    try:
-        return variable.get()
-    except LookupError:
-        return None
-
-
-def _is_read(file: Any) -> bool:
-    """Whether it is an open file whose position counts. A log that is only written to is no state."""
-    standard = file in (sys.stdin, sys.stdout, sys.stderr)
-    return not (standard or file.closed) and bool(file.readable() and file.seekable())
+    batch = np.cumsum(np.fromiter(map(len, containers), int) + 1) // _SMALL
+    cuts = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist(), len(containers)]
+    return [containers[start:end] for start, end in pairwise(cuts)]
 
 
 def _variables(space: dict[str, Any], names: list[str]) -> Undo:
@@ -172,7 +139,7 @@ def _containers(items: list[Any]) -> Undo:
     dicts = [item for item in items if type(item) is dict]
     plain = [item for item in items if type(item) in (dict, list, set)]
     others = [item for item in items if type(item) not in (dict, list, set)]
-    saved = [contents_of(item) for item in items]
+    saved = [item.copy() if type(item) is dict else contents_of(item) for item in items]
     raw = [item for item in others if isinstance(item, CONTAINERS[-2:])]  # their items are made on demand
     others = [item for item in others if not isinstance(item, CONTAINERS[-2:])]
 
@@ -181,7 +148,8 @@ def _containers(items: list[Any]) -> Undo:
         return list(held), [*map(len, items), *map(bytes, raw)]
 
     def write(before: Any) -> None:
-        for item, contents in zip(items, saved):
+        for item, kept in zip(items, saved):
+            contents = contents_of(kept)
             if not _identical(contents_of(item), contents):
                 _reset(item, contents)
         state[0] = read()  # a set that is filled anew may list its items in another order

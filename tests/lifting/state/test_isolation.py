@@ -89,6 +89,18 @@ COUNTERS = {
     "dict view": "c = {}; v = c.values()\ndef spend(): c[len(c)] = 1; return len(v) - 1",
     "memoryview": "c = bytearray(1); v = memoryview(c)\ndef spend(): v[0] += 1; return c[0] - 1",
     "many rows": "c = [{'n': 0} for _ in range(3000)]\ndef spend(): c[5]['n'] += 1; return c[5]['n'] - 1",
+    "lock": "c = threading.Lock()\ndef spend(): return int(not c.acquire(False))",
+    "decimal context": "import decimal\nc = decimal.Context(1)\ndef spend(): c.prec += 1; return c.prec - 2",
+    "logger": "import logging\nc = logging.Logger('c')\n"
+    "def spend(): c.setLevel(c.level + 1); return c.level - 1",
+    "memory map": "import mmap\nc = mmap.mmap(-1, 1)\ndef spend(): c[0] += 1; return c[0] - 1",
+    "C array": "import ctypes\nc = (ctypes.c_int * 2)()\ndef spend(): c[1] += 1; return c[1] - 1",
+    "csv writer": "import csv\nb = io.StringIO(); c = csv.writer(b)\n"
+    "def spend(): c.writerow('a'); return b.getvalue().count('a') - 1",
+    "future": "from concurrent.futures import Future\nc = Future()\n"
+    "def spend(): return int(c.done() or c.set_result(1) or 0)",
+    "one of many rows": "c = [{'n': 0} for _ in range(300)]; row = c[5]\n"
+    "def spend(): row['n'] += 1; return c[5]['n'] - 1",
     "module": "import ledger\ndef spend(): ledger.n += 1; return ledger.read() - 1",
     "inner import": "def spend():\n import ledger\n from ledger import read\n"
     " ledger.n += 1; return read() - 1",
@@ -211,6 +223,23 @@ def test_what_is_slow_to_load_is_loaded_once(tmp_path, monkeypatch, capsys):
             "def spend(): return db.execute('insert into t values (1)').lastrowid - 1",
             "database",
         ),
+        ("c = queue.SimpleQueue()\ndef spend(): c.put(1); return c.qsize() - 1", "SimpleQueue"),
+        (
+            "import hashlib\nc = hashlib.shake_128()\n"
+            "def spend(): c.update(b'a'); return int(c.digest(4) != hashlib.shake_128(b'a').digest(4))",
+            "cannot be put back",
+        ),
+        (
+            "import zlib\nc = zlib.compressobj()\ndef spend(): return int(not c.compress(b'a'))",
+            "cannot be put back",
+        ),
+        (
+            "from xml.etree import ElementTree as E\nc = E.Element('a')\n"
+            "def spend(): E.SubElement(c, 'b'); return len(c) - 1",
+            "Element",
+        ),
+        ("c = open('f', 'w+')\ndef spend(): c.write('a'); n = c.tell() - 1; c.close(); return n", "file"),
+        ("def spend():\n n = int(os.path.isdir('d')); os.makedirs('d', exist_ok=True); return n", "makes"),
     ],
 )
 def test_state_that_cannot_be_copied_is_refused_untouched(source, cause, tmp_path, monkeypatch):
