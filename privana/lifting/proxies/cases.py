@@ -98,6 +98,7 @@ def select(position: Node, items: Sequence[Any]) -> Any:
         return items[0 if len(items) == 1 else int(position.param)]
     if all(map(is_number, items)) or all(map(is_label, items)):
         return from_table(items, position)
+    items = items[: int(min(max(bounds(position)[1], 0), len(items))) + 1]  # the rest are never chosen
     tracer().step(len(items))
     if not any(isinstance(item, list | dict) for item in items):
         try:

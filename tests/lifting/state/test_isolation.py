@@ -314,3 +314,10 @@ def test_a_constant_argument_may_be_a_generator():
 
     program = pv.Program(dataset=[pv.Bernoulli("bit", 0.5), pv.Constant("rng", OWN)], function=release)
     assert_chance(program, "output > 1.5", 0.25)
+
+
+def test_a_lookup_in_a_long_table_is_traced_for_the_rows_that_it_can_reach():
+    rows = [{"band": i // 2} for i in range(100_000)]
+    program = of_a_bit(lambda bit: rows[bit + 1]["band"])
+    assert pv.explain(program).traced
+    assert_chance(program, "output == bit", 1)
