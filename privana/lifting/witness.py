@@ -38,7 +38,7 @@ class Witness:
             try:
                 return key(self._export(self._call.on(self._call.arguments(self._row))))
             except Exception as error:  # whether that matters is for the trials to say
-                return type(error)
+                return Exception.__name__, type(error).__name__
             finally:
                 sandbox.snapshot.restore(thorough=True)
 

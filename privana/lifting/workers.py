@@ -93,8 +93,8 @@ class Workers:
 
 
 def _work(payload: bytes, columns: Sequence[Array], seeds: Sequence[int]) -> list[Array]:
-    job: Job
-    job, formats = pickle.loads(payload)
+    loaded: tuple[Job, Formats] = pickle.loads(payload)
+    job, formats = loaded
     token = IN_WORKER.set(True)
     try:
         with formats.applied():

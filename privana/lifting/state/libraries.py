@@ -44,7 +44,11 @@ def _decimal(context: Callable[[], decimal.Context], names: Collection[str]) -> 
         values = {name: getattr(context(), name) for name in fields}
         return {name: x if isinstance(x, int | str) else dict(x) for name, x in values.items()}
 
-    return read, lambda saved: [setattr(context(), *item) for item in saved.items()]
+    def write(saved: dict[str, Any]) -> None:
+        for name, value in saved.items():
+            setattr(context(), name, value)
+
+    return read, write
 
 
 def settings(names: Collection[str]) -> Iterator[Access]:
