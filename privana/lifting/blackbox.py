@@ -161,7 +161,14 @@ def black_box(
     layouts = tuple(value.layout for value in arguments.values())
     found = Reach(function, sandbox.package)
     call = RealCall(
-        function, tuple(arguments), layouts, by_keyword, setting.text, reached is None, sandbox.files
+        function,
+        tuple(arguments),
+        layouts,
+        by_keyword,
+        setting.text,
+        reached is None,
+        sandbox.files,
+        sandbox.alerts,
     )
     nodes = [node for value in arguments.values() for node in value.nodes]
     inputs = [*nodes, reached or build.TRUE, setting.relevant]

@@ -76,7 +76,14 @@ def lift_call(
     sandbox = Sandbox(function, arguments, keep_classes=setting.text is not None)
     layouts = tuple(value.layout for value in sandbox.arguments.values())
     call = RealCall(
-        sandbox.function, tuple(arguments), layouts, by_keyword, setting.text, files=sandbox.files
+        sandbox.function,
+        tuple(arguments),
+        layouts,
+        by_keyword,
+        setting.text,
+        False,
+        sandbox.files,
+        sandbox.alerts,
     )
     if not sandbox.found.may_hide_state:
         return _lift_where_relevant(call, sandbox, setting, taken)
@@ -105,7 +112,9 @@ def _lift(call: RealCall, sandbox: Sandbox, setting: Setting, taken: Collection[
     refused: dict[Hashable, Untraceable] = {}
     disproofs = setting.counterexamples.get(setting.site, [])
     cause = disproofs[0].results[0] if disproofs else None
-    for _ in range(0 if disproofs else MAX_ATTEMPTS):
+    if sandbox.alerts:
+        cause = Untraceable("it may catch a warning or a floating-point error")
+    for _ in range(0 if cause else MAX_ATTEMPTS):
         trace = Dispatcher(sandbox, setting, refused, taken)
         try:
             return _trace(call, sandbox, trace, setting)

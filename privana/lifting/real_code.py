@@ -15,6 +15,7 @@ from privana.graph import build
 from privana.graph.node import Node
 from privana.lifting.probes import Probes
 from privana.lifting.state.files import FileUse, watching
+from privana.lifting.state.libraries import Alerts
 from privana.values.equality import read_out
 from privana.values.layouts import Layout
 
@@ -66,13 +67,17 @@ class RealCall:
     whole: bool = False
     """Whether its result is the release, so that an iterator stands for its items."""
     files: FileUse | None = None
+    alerts: Alerts | None = None
 
     def arguments(self, leaves: Sequence[Any]) -> list[Any]:
         remaining = iter(leaves)
         return [layout.read(remaining) for layout in self.layouts]
 
     def on(self, arguments: Sequence[Any]) -> Any:
-        with watching(self.files) if self.files else _UNWATCHED:
+        with (
+            watching(self.files) if self.files else _UNWATCHED,
+            self.alerts.applied() if self.alerts else _UNWATCHED,
+        ):
             result = (
                 self.function(**dict(zip(self.names, arguments)))
                 if self.by_keyword

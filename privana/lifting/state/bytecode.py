@@ -29,6 +29,8 @@ class Names:
     stored: dict[str, None] = field(default_factory=dict)
     """The attributes that are assigned or deleted, other than by a constructor on ``self``."""
     strings: dict[str, None] = field(default_factory=dict)
+    handlers: dict[str, None] = field(default_factory=dict)
+    """The functions that have a ``try`` or a ``with``."""
 
     def add(self, other: Names) -> None:
         for name in _FIELDS:
@@ -46,6 +48,8 @@ def names_in(code: types.CodeType) -> Names:
         kind, name = step.opname, step.argval
         if kind in ("LOAD_GLOBAL", "LOAD_NAME"):
             names.loaded[name] = None
+        elif kind == "PUSH_EXC_INFO":
+            names.handlers[code.co_name] = None
         elif kind == "IMPORT_NAME":
             names.imported[name] = None
             names.used |= dict.fromkeys(name.split("."))

@@ -24,7 +24,9 @@ _WRITING = re.compile(
 )
 _LOOKING = frozenset("exists is_file isfile is_dir isdir listdir iterdir glob stat getsize".split())
 _SQL_CHANGE = re.compile(
-    r"\s*(insert|replace)\s+(or\s+\w+\s+)?into|\s*update\s+\S+\s+set|\s*delete\s+from", re.I
+    r"\s*(insert|replace)\s+(or\s+\w+\s+)?into|\s*update\s+\S+\s+set|\s*delete\s+from"
+    r"|\s*(alter|drop)\s+table|\s*create\s+table.*\sas\s",
+    re.I,
 )
 _EVENTS = frozenset("open os.mkdir os.remove tempfile.mkdtemp tempfile.mkstemp".split())
 _DATABASES = frozenset("sqlite3 sqlalchemy psycopg psycopg2 duckdb".split())

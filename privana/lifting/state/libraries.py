@@ -13,6 +13,7 @@ import pickle
 import queue
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -20,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from privana.lifting.noise.streams import other_threads_run_user_code
+from privana.lifting.state.bytecode import Names
 from privana.lifting.state.substitutes import Refusal
 
 Access = tuple[Callable[[], Any], Callable[[Any], Any]]
@@ -27,6 +29,7 @@ Access = tuple[Callable[[], Any], Callable[[Any], Any]]
 
 _LOCK = type(threading.Lock())
 _DECIMAL = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp", "traps", "flags")
+_ALERTING = ("catch_warnings", "simplefilter", "filterwarnings", "seterr")
 _DIGESTS = ("_hashlib", "_blake2", "_sha3", "zlib")
 _PICKLED = ("Element", "BaseException", "ABCPolyBase")
 _WRITES = frozenset(
@@ -76,6 +79,25 @@ class Formats:
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
         with decimal.localcontext(self._decimal), np.printoptions(**self._numpy):
+            yield
+
+
+class Alerts:
+    """The user's settings for warnings and floating-point errors. Most code runs with both silenced."""
+
+    def __init__(self) -> None:
+        self._filters, self._errors = list(warnings.filters), dict[str, Any](np.geterr())
+
+    @staticmethod
+    def heeded_by(names: Names) -> Alerts | None:
+        """The present ones, if code with these names may catch what they raise."""
+        named = any(name in _ALERTING or name.endswith("Warning") for name in names.used)
+        return Alerts() if names.handlers and (named or "raise" in np.geterr().values()) else None
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        with warnings.catch_warnings(record=True), np.errstate(**self._errors):
+            warnings.filters = list(self._filters)
             yield
 
 

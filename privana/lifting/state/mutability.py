@@ -45,6 +45,8 @@ class Mutability:
             if remembers or any(item is x for x in found.iterators):
                 name = getattr(item, "__name__", type(item).__name__)
                 raise Refusal(f"it reaches {name} through a library or a class that cannot be copied")
+        for function in filter(draws_noise, found.stored_on_disk):
+            raise Refusal(f"the noise of {function.__name__} is remembered on disk")
         changing = [item for item in everything if id(item) not in kept and self._may_change(item)]
         needed = set(map(id, changing))
         holders = collections.defaultdict(list)

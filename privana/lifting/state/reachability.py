@@ -74,6 +74,8 @@ class Reach:
         """The objects whose attributes are state."""
         self.opaque: set[int] = set()
         """The ids of libraries' objects that can be copied whole, but not entered."""
+        self.stored_on_disk: list[Any] = []
+        """The functions whose results a library's decorator keeps in files."""
         self.classes: list[type] = []
         self.functions: list[types.FunctionType] = []
         self.modules: list[types.ModuleType] = []
@@ -160,6 +162,9 @@ class Reach:
             return objects.cell_value(item)
         if isinstance(item, type):
             self.classes.append(item)
+        elif "__wrapped__" in namespace_of(item):
+            maker = package_of(item if kind is types.FunctionType else kind)
+            self.stored_on_disk += [item.__wrapped__] if maker in ("joblib", "diskcache") else []
         if isinstance(item, Traced):
             self.holds_traced = True
         elif isinstance(item, np.ndarray):
@@ -290,16 +295,18 @@ class Reach:
             used += self._seal([module for module in named if module])
         if not {"set_option", "reset_option", "options"}.isdisjoint(names.used) and "pandas" in sys.modules:
             used += self._seal([getattr(sys.modules["pandas"].options, "d", None)])
+        used += self._seal([os.environ] if "environ" in names.used else [])
+        used += self._seal([threading.current_thread()] if "current_thread" in names.used else [])
         return used + list(self._from_libraries(function))
 
     def _from_libraries(self, function: types.FunctionType) -> Iterable[Any]:
-        """The objects with state that the code takes from libraries by name, such as ``os.environ``."""
+        """The objects with state that the code takes from libraries by name, such as ``sys.path``."""
         variables = objects.free_variables(function)
         for first, *rest in names_in(function.__code__).dotted:
             item = variables.get(first, function.__globals__.get(first))
             for name in rest:
                 item = vars(item).get(name) if isinstance(item, types.ModuleType) else None
-            if item is os.environ or item is sys.path or objects.is_distribution(item):
+            if item is sys.path or objects.is_distribution(item):
                 self.sealed.append(item)
                 yield item
             elif isinstance(getattr(item, "__self__", None), SOURCES):

@@ -20,6 +20,7 @@ from privana.lifting.packages import package_of
 from privana.lifting.state import objects
 from privana.lifting.state.files import file_use
 from privana.lifting.state.isolation import Copier
+from privana.lifting.state.libraries import Alerts
 from privana.lifting.state.reachability import Reach
 from privana.lifting.state.snapshot import Snapshot
 from privana.lifting.state.substitutes import Refusal
@@ -110,6 +111,7 @@ class Sandbox:
         labels = [x.labels for x in layouts if isinstance(x, Labelled)]
         shared = list(Reach(labels).objects.values()) if labels else []
         shared += found.classes if keep_classes else []
+        self.alerts = Alerts.heeded_by(found.names)
         crowded = other_threads_run_user_code()
         with refusals():
             if crowded and found.reseeds and any(source in GLOBALS for source in found.generators):

@@ -51,6 +51,9 @@ class Snapshot:
 
     def _watch(self, found: Reach) -> None:
         stores = found.names.stored or found.reflects
+        named = [*found.names.stored, *(found.names.strings if "setattr" in found.names.used else ())]
+        assigned = [*named, *(f"_{name}" for name in named)]  # a property keeps its value under such a name
+        entered = set(map(id, found.instances))
         containers: list[Any] = [namespace_of(item) for item in found.instances]
         containers += [vars(function) for function in found.functions if stores]
         for item in found.objects.values():
@@ -76,10 +79,11 @@ class Snapshot:
             elif stores and isinstance(item, type | types.ModuleType) and found.is_own(item):
                 self._quick += [_class(item)] if isinstance(item, type) else []
                 containers += [] if isinstance(item, type) else [vars(item)]
-            elif stores and isinstance(item, types.ModuleType):
-                self._quick.append(_variables(vars(item), list(found.names.stored)))
-            elif access := access_to(item, found.names.used):
-                self._quick.append(_by(*access))
+            else:
+                if assigned and namespace_of(item) and not (found.is_own(item) or id(item) in entered):
+                    self._quick.append(_variables(namespace_of(item), assigned))
+                if access := access_to(item, found.names.used):
+                    self._quick.append(_by(*access))
         self._quick += [_by(*access) for access in settings(found.names.used)]
         if found.names.assigned or found.reflects:
             containers += {id(each.__globals__): each.__globals__ for each in found.functions}.values()

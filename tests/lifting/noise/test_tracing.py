@@ -81,7 +81,7 @@ def test_noise_is_traced_with_the_law_of_the_real_sampler(function):
     model, rows = draws_of(program_of(function, secret_seeds=True), DRAWS)
     assert model.lifted[0].black_boxes == () and model.lifted[0].noise, model.lifted[0].black_boxes
     np.random.seed(0), random.seed(0), legacy.seed(1), python.seed(1)
-    rng.bit_generator.state = np.random.PCG64(0).state
+    rng.bit_generator.state = np.random.PCG64(np.random.PCG64(0).random_raw(2)).state  # not guessable
     real = [dissect(function(*arguments))[1][0] for *arguments, _ in rows]
     assert stats.ks_2samp([row[-1] for row in rows], real, method="asymp").pvalue > 1e-4
 

@@ -111,3 +111,17 @@ def test_a_seed_that_is_switched_off_is_no_seed(tmp_path, monkeypatch):
     assert_chance(of_a_bit(off.release), "output > 1.5", 0.25)
     with pytest.raises(pv.SpecificationError, match="seeded by"):
         pv.explain(of_a_bit(on.release))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "with warnings.catch_warnings(action='error'):\n  try: np.log(bit)\n  except Warning: return 0",
+        "with warnings.catch_warnings(record=True, action='always') as seen: np.log(bit)\n if seen: return 0",
+        "try: np.exp(1000.0 - 1000 * bit)\n except Exception: return 0",
+    ],
+)
+def test_code_that_catches_warnings_meets_them(body, tmp_path, monkeypatch):
+    script = module_of(f"import warnings\ndef release(bit):\n {body}\n return 1", tmp_path, monkeypatch)
+    with np.errstate(over="raise", divide="warn"):
+        assert_chance(of_a_bit(script.release), "output == bit", 1)

@@ -101,6 +101,9 @@ COUNTERS = {
     "def spend(): return int(c.done() or c.set_result(1) or 0)",
     "one of many rows": "c = [{'n': 0} for _ in range(300)]; row = c[5]\n"
     "def spend(): row['n'] += 1; return c[5]['n'] - 1",
+    "attribute of a logger": "import logging\nc = logging.Logger('c')\n"
+    "def spend(): c.n = getattr(c, 'n', -1) + 1; return c.n",
+    "name of an index": "c = pd.Index([1], name=-1)\ndef spend(): c.name += 1; return c.name",
     "module": "import ledger\ndef spend(): ledger.n += 1; return ledger.read() - 1",
     "inner import": "def spend():\n import ledger\n from ledger import read\n"
     " ledger.n += 1; return read() - 1",
@@ -222,6 +225,11 @@ def test_what_is_slow_to_load_is_loaded_once(tmp_path, monkeypatch, capsys):
             "import sqlite3\ndb = sqlite3.connect('db'); db.execute('create table t (n)')\n"
             "def spend(): return db.execute('insert into t values (1)').lastrowid - 1",
             "database",
+        ),
+        (
+            "import joblib\nc = joblib.Memory('cache', verbose=0).cache(lambda: random.random())\n"
+            "def spend(): n = c.check_call_in_cache(); c(); return int(n)",
+            "remembered on disk",
         ),
         ("c = queue.SimpleQueue()\ndef spend(): c.put(1); return c.qsize() - 1", "SimpleQueue"),
         (
