@@ -20,9 +20,10 @@ import numpy as np
 
 from privana.lifting.noise.streams import GLOBALS, SOURCES
 from privana.lifting.state import libraries, objects
+from privana.lifting.state.modules import globals_read
 from privana.lifting.state.mutability import Mutability, draws_noise
 from privana.lifting.state.objects import ATOMS, BUFFERS, CONTAINERS, LRU_CACHE, builtin_base, namespace_of
-from privana.lifting.state.reachability import Reach, globals_read
+from privana.lifting.state.reachability import Reach
 from privana.lifting.state.substitutes import Cache, Importer, Rewindable, entries_of
 
 _MADE_WITH_CLASS = ("__module__", "__slots__", "__doc__")

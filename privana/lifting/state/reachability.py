@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import enum
 import functools
 import gc
-import importlib.util
 import io
 import os
 import random
@@ -28,13 +26,13 @@ from privana.lifting.packages import (
     IMPURE_NAMES,
     PURE_PACKAGES,
     QUIET_PACKAGES,
-    is_installed,
     is_library,
     package_of,
 )
 from privana.lifting.proxies.base import Traced
 from privana.lifting.state import libraries, objects
 from privana.lifting.state.bytecode import Names, names_in
+from privana.lifting.state.modules import globals_read, imported_by, variables_of
 from privana.lifting.state.objects import ATOMS, CONTAINERS, LRU_CACHE, namespace_of
 from privana.lifting.state.substitutes import Cache, Rewindable, entries_of
 from privana.values.equality import hashes_by_value
@@ -149,7 +147,7 @@ class Reach:
         """A module may be handed from one function to another, so any of their names may be read from it."""
         before = len(self.objects)
         for module in self._held_modules:
-            names = _variables(vars(module)) if self.reflects else list(self.names.used)
+            names = variables_of(vars(module)) if self.reflects else list(self.names.used)
             self.edges[id(module)] = [vars(module)[name] for name in names if name in vars(module)]
             self._follow(list(self.edges[id(module)]))
         return len(self.objects) > before
@@ -285,7 +283,7 @@ class Reach:
         used += [function.__defaults__, function.__kwdefaults__, *(function.__closure__ or ())]
         used += [value for name, value in vars(function).items() if name[:2] != "__" or name == "__wrapped__"]
         for name in names.imported:
-            modules = _imported(name, space)
+            modules = imported_by(name, space)
             self.may_be_noisy |= not all(package_of(x) in QUIET_PACKAGES or self.is_own(x) for x in modules)
             self.may_be_noisy |= not modules
             used += modules
@@ -320,28 +318,3 @@ def _are_plain_rows(parts: list[Any]) -> bool:
         return False
     rows = chain(parts, map(dict.values, parts)) if dict in kinds else parts
     return ATOMS.issuperset(map(type, chain.from_iterable(rows)))
-
-
-def globals_read(function: types.FunctionType) -> Iterable[str]:
-    names = names_in(function.__code__)
-    if not {"globals", "eval", "exec"}.isdisjoint(names.loaded):
-        return _variables(function.__globals__)
-    return names.loaded
-
-
-def _variables(space: dict[str, Any]) -> list[str]:
-    """All of a module's names, less those of Python and of a notebook."""
-    return [name for name in space if name[:2] != "__" and name not in ("In", "Out", "_ih", "_oh", "_dh")]
-
-
-def _imported(name: str, space: dict[str, Any]) -> list[types.ModuleType]:
-    """The modules that an import inside a function may give. The user's own are imported now."""
-    package = space.get("__package__")
-    names = [name, name.partition(".")[0], *([f"{package}.{name}".rstrip("."), package] if package else [])]
-    if name and name not in sys.modules and not any(each in sys.modules for each in names[2:3]):
-        with contextlib.suppress(Exception):  # the function meets the same error, if it gets that far
-            spec = importlib.util.find_spec(names[1])
-            if spec and spec.has_location and not is_installed(spec.origin):
-                importlib.import_module(name)
-    copies = getattr(objects.importer_of(space), "copies", {})
-    return [copies.get(id(sys.modules[each]), sys.modules[each]) for each in names if each in sys.modules]
