@@ -129,7 +129,7 @@ class Published:
         """Terms over the statistics and the noise alone, each with what stands for its value."""
         known = dict(pairs[::-1])
         substituted = self.terms.rebuilder(known.get)
-        if not observed and leaves(map(substituted, opaque), "statistic", "draw"):
+        if not observed and leaves(map(substituted, opaque), "statistic", "draw", "records"):
             self.missed = "a published number is not a sum over the records, or a simple function of sums"
         pairs = [
             (self.terms.like(term, [*map(substituted, term.inputs)]) if term.inputs else term, seen)

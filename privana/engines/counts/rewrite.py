@@ -170,7 +170,7 @@ class Release:
                 np.arange(self.kinds.count)[span], self._values[self._column_of(term)][span]
             )
         if term in self._values:  # only an opaque summary reads a column directly
-            return terms.make("opaque", [self.statistic(np.arange(self.kinds.count))], "records", term.dtype)
+            return terms.make("opaque", [terms.make("records", (), None, build.INT)], None, term.dtype)
         if term.op == "tally":
             return self._tally(term)
         if term.op == "reduce":
@@ -257,7 +257,8 @@ class Release:
                 total = self.statistic(kinds[order], whole)
                 total = total if scale == 1 else self.terms.apply("divide", total, self.terms.const(scale))
                 return self.terms.cast(total, dtype)
-        return self.terms.make("opaque", [self.statistic(kinds[order])], parts, dtype)
+        # The sum is known only if the count of each addend is. Their total is not enough.
+        return self.terms.make("opaque", [self.statistic(own) for own in parts.values()], parts, dtype)
 
     def _cases(self, row: list[Node]) -> Iterator[tuple[Node, tuple[Array, ...]]]:
         """The constants that some terms can be together, each with the test of when they are."""

@@ -10,6 +10,7 @@ take       the input that its first input points to, among the rest
 tally      the total of a weight, over the records whose code is its param
 statistic  a ``Statistic``: what a tally becomes once the kinds of record are known
 seen       a published value that differs from draw to draw; its param is the term that was published
+records    stands under an opaque term for the records' own values, which no count gives
 opaque     some function of its inputs, or of all the records' values of them in any order
 ========== ========================================================================================
 """

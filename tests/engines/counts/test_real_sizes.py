@@ -228,3 +228,18 @@ def test_rows_from_a_network():
     given = pv.Program(dataset=[people], function=table).given(output=seen)
     found = pv.probability(given, "people['ill'][0] == 'yes'")
     assert "counts" in found.method and found.value == pytest.approx(0.75)
+
+
+@pytest.mark.parametrize("statistic", ["mean", "median"])
+def test_a_summary_of_fractions_is_not_known_from_the_number_of_records(statistic):
+    """Of three records, the mean shows all the values and the median shows one."""
+    count = 400
+    values = np.random.default_rng(0).normal(size=count)
+    people = pv.Records("people", pd.DataFrame({"pay": values}), 3)
+    release = {"mean": lambda people: people["pay"].mean(), "median": lambda people: people["pay"].median()}
+    secret = f"people['pay'][0] > {np.median(values)}"
+    leak = pv.mutual_information(
+        pv.Program(dataset=[people], function=release[statistic]), secret, tolerance=0.3, random_seed=0
+    )
+    # The median's side alone agrees with the first record's three times in four.
+    assert leak.interval[1] > 1 - stats.entropy([0.75, 0.25], base=2)
