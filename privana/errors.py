@@ -38,3 +38,7 @@ class Declined(Exception):
 
     The message says why, in the user's terms.
     """
+
+
+class BeyondTails(Declined):
+    """Nothing meets the conditions, as far out as the tails of the priors and the noise can be listed."""

@@ -11,12 +11,22 @@ import numpy as np
 
 from privana.budget import Budget
 from privana.engines.request import Request
-from privana.errors import Declined, ImpossibleObservation, InferenceError, OutOfTime, PrivanaError
+from privana.errors import (
+    BeyondTails,
+    Declined,
+    ImpossibleObservation,
+    InferenceError,
+    OutOfTime,
+    PrivanaError,
+)
 from privana.graph.analysis.bounds import decided
-from privana.graph.analysis.zeros import has_density
+from privana.graph.analysis.continuity import has_density
 from privana.graph.node import Node
 from privana.graph.patterns import conjuncts
+from privana.lifting.guesses import boxes_under
 from privana.lifting.model import Model, analyse
+from privana.lifting.observations import matches
+from privana.lifting.probes import Probes
 from privana.lifting.proxies.selections import equivalent
 from privana.lifting.proxies.tracer import Untraceable
 from privana.lifting.real_code import LayoutMismatch, Setting
@@ -60,22 +70,34 @@ def _has_upper_end(result: Any) -> bool:
 
 
 def _as_written_if_possible(model: Model, work: Callable[[Model], T]) -> T:
-    """Where the program is proven never to write the observed value so, start again and compare by ``==``."""
-    from privana.engines import elimination
-
+    """Where the program never writes the observed value so, start again and compare by ``==``."""
     if not model.as_written:
         return work(model)
+    last = model.as_written[-1]
     try:
-        with contextlib.suppress(Declined):
-            elimination.sample(
-                Request((), model.conditions), 1, np.random.default_rng(0), Budget(allowed=_BUDGET)
-            )
+        try:
+            _draw_one(model.conditions)
+        except BeyondTails:  # unless it is the value itself that lies so far out
+            with contextlib.suppress(Declined):
+                _draw_one([*model.assumptions, matches(last.value, last.observed)])
+                raise last.ruled_out() from None
+        except Declined:
+            for seen in model.as_written:
+                if boxes_under(seen.value.nodes) and seen.is_written_otherwise(Probes()):
+                    raise seen.unseen() from None
         return work(model)
     except ImpossibleObservation:
-        raise LayoutMismatch(model.as_written[-1], ()) from None
+        raise last.ruled_out() from None
     except InferenceError as error:
         error.args = (f"{error}{_AS_WRITTEN}",)
         raise
+
+
+def _draw_one(conditions: Sequence[Node]) -> None:
+    from privana.engines import elimination
+
+    request = Request((), tuple(conjuncts(conditions)))
+    elimination.sample(request, 1, np.random.default_rng(0), Budget(allowed=_BUDGET))
 
 
 def _settle(model: Model, worst_case: bool) -> list[Unverified]:

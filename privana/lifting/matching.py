@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from privana.graph.analysis.zeros import (
     negative_zeros,
 )
 from privana.graph.node import Array, Node
+from privana.graph.patterns import conjuncts
+from privana.values.canonical import sort_keys
 from privana.values.equality import dissect, equal_key, is_missing, is_number, is_pandas, key, label_key
 from privana.values.layouts import (
     Labelled,
@@ -154,6 +157,26 @@ def rising(keys: Sequence[Node], slots: list[int]) -> Node:
         if tied.op == "const":
             pairs, tied = pairs[tied.param], build.const(tied.param[tied.param])
     return all_of([test for test in tests if test.size])
+
+
+def in_order(ranks: Node, slots: list[int], held: Node) -> Node:
+    """Whether the slots come in this order. Sort keys that ``held`` fixes leave only their ties to test."""
+    known: dict[Node, dict[int, Any]] = defaultdict(dict)
+    for test in conjuncts([held]):
+        fixes = test.applies("equal", "close") and test.inputs[1].op == "const"
+        node, value = (test.inputs[0], test.inputs[1].param) if fixes else (test, True)
+        if node.op == "gather" and node.size == np.size(value) == 1:
+            known[node.inputs[0]][node.param.item()] = np.asarray(value).item()
+
+    def at_slots(node: Node) -> Node:
+        if slots and known[node].keys() >= set(slots):
+            return build.const([known[node][slot] for slot in slots], node.dtype)
+        if node.applies("negative", "logical_not") and (inner := at_slots(node.inputs[0])).op == "const":
+            return build.apply(node.param, inner)
+        return build.gather(node, slots)
+
+    keys = sort_keys(ranks.inputs[0]) if ranks.op == "argsort" else None
+    return rising([at_slots(node) for node in keys or [ranks]], slots)
 
 
 def locate(labels: Any, wanted: Any) -> list[int] | None:

@@ -28,6 +28,7 @@ from privana.lifting.observations import (
 from privana.lifting.probes import Probes
 from privana.lifting.real_code import LayoutMismatch, Setting
 from privana.lifting.results import refuse_no_result
+from privana.lifting.spelling import AsWritten, watched
 from privana.lifting.verify import Unverified
 from privana.spec.expressions import Expression, describe, parse
 from privana.spec.program import Observation, Program
@@ -136,8 +137,8 @@ class Model(Scope):
             counterexamples,
         )
         self.program, self._secret_seeds = program, program.secret_seeds
-        self.as_written: list[Hashable] = []
-        """The sites of observations that are taken as written. A counterexample there asks for ``==``."""
+        self.as_written: list[AsWritten] = []
+        """The observations that are taken as written, and may yet turn out to mean ``==``."""
         names = {item: name for name, item in program.inputs.items()}
         arguments: dict[str, Value] = {}
         for item in program.dataset.input_specs:  # the same prior may be passed twice
@@ -179,6 +180,17 @@ class Model(Scope):
                     "Correct output_type, or leave it out."
                 )
 
+    def _as_written(self, value: Value, observed: Any, site: Hashable) -> Node:
+        """The site's counterexamples say what earlier starts found about the value's spelling."""
+        history = self._counterexamples.get(site, [])
+        ruled_out = len(history) == 1 and not history[0].results
+        if ruled_out or (written := matches_as_written(value, observed)) is None:
+            return matches(value, observed)
+        if len(history) == 1:
+            return watched(matches(value, observed), written, site)
+        self.as_written += [] if history else [AsWritten(site, value, observed)]
+        return written
+
     def _condition(self, observation: Observation) -> Node:
         value = self.express(observation.expression)
         read = reading(observation.precision, f"reading_{len(self.lifted)}")
@@ -186,12 +198,10 @@ class Model(Scope):
             condition = self._truth(observation.expression, value)
             if observation.precision is not None:
                 condition = with_reading_noise(condition, self.lifted[-1].equalities, read, observation)
+        elif observation.precision is None:
+            condition = self._as_written(value, observation.equals[0], ("as written", id(observation)))
         else:
-            site = ("as written", id(observation))
-            exact = observation.precision is None and site not in self._counterexamples
-            written = matches_as_written(value, observation.equals[0]) if exact else None
-            self.as_written += [site] if written else []
-            condition = written or matches(value, observation.equals[0], read)
+            condition = matches(value, observation.equals[0], read)
         if self._has_black_box() and any(part.op == "const" for part in conjuncts([condition])):
             # The value does not fit the layout, which proves nothing where that is a guess.
             never = Value.of(build.overall("all", condition))

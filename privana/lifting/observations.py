@@ -19,6 +19,7 @@ from privana.lifting.matching import (
     all_of,
     as_typed,
     as_written,
+    in_order,
     leaf_matches,
     listed_items,
     locate,
@@ -151,9 +152,8 @@ def _wrapper_matches(layout: Wrapper, nodes: Sequence[Node], observed: Any, read
             return build.FALSE
         if isinstance(given, Mapping):
             observed = dict(item for _, item in sorted(zip(slots, given.items())))
-        return all_of(
-            [_matches(layout.inner, inner, observed, read), rising([build.gather(own[0], slots)], slots)]
-        )
+        held = _matches(layout.inner, inner, observed, read)
+        return all_of([held, in_order(own[0], slots, held)])
     parts = [observed]
     if isinstance(frame := layout.inner, Frame):
         if (table := _as_table(frame, observed)) is None:

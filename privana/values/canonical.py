@@ -47,6 +47,17 @@ def order_by(keys: Sequence[Node], mask: Node | None = None) -> Node:
     return order or build.const(np.arange(keys[0].size))
 
 
+def sort_keys(order: Node) -> list[Node] | None:
+    """The keys from which ``order_by`` made an order, if it did."""
+    if order.op == "argsort":
+        return [order.inputs[0]]
+    if order.op != "take" or order.inputs[1].op != "argsort":
+        return None
+    earlier, (moved,) = order.inputs[0], order.inputs[1].inputs
+    rest = sort_keys(earlier) if moved.op == "take" and moved.inputs[1] is earlier else None
+    return rest and [moved.inputs[0], *rest]
+
+
 def first_slots(mask: Node) -> Node:
     """The mask after the slots in use have moved to the front."""
     return build.apply("less", build.positions(mask.shape), build.reduce("sum", mask))

@@ -20,7 +20,7 @@ from privana.engines.elimination.subsamples import without_subsamples
 from privana.engines.elimination.terms import Term, Terms
 from privana.engines.elimination.translation import Translation
 from privana.engines.elimination.work import Attempt, NothingLeft
-from privana.errors import Declined, ImpossibleObservation
+from privana.errors import BeyondTails, Declined, ImpossibleObservation
 from privana.factors.lineage import Step
 from privana.factors.sparse import SparseFactor, log_total
 from privana.graph.node import Array, Node
@@ -94,7 +94,7 @@ class Inquiry:
             if excess <= 0:
                 return solution
             depth += min(excess + 5, 3 * depth)
-        raise Declined("the observation is impossible, or lies further out in a tail than can be listed")
+        raise BeyondTails("the observation is impossible, or lies further out in a tail than can be listed")
 
     def _attempted(self, problem: Problem, attempt: Attempt) -> Solution:
         joint, rest = solve(problem, attempt, self.functions)

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from privana.graph.analysis.bounds import bounds
+from privana.graph.families import UNIFORM
 from privana.graph.node import Node, ancestors
 from privana.graph.operations import NOWHERE_FLAT, PERIODIC, ROUNDINGS, STEPS
+
+_KEEP_A_DENSITY = ("sum", "max", "min", "negative", "exp")
 
 
 class Continuity:
@@ -50,17 +54,52 @@ def real_valued(roots: Sequence[Node]) -> set[Node]:
     return Continuity(roots).possible
 
 
-def has_density(node: Node) -> bool:
-    """Whether a continuous draw reaches a float unrounded. It stops at the first, so a loop may ask often."""
-    stack, seen = [node], {node}
+def has_density(node: Node, depth: int = 12) -> bool:
+    """True only if no element has any one value with a chance above 0.
+
+    Unlike ``Continuity.certain`` it is a proof: it allows for terms that cancel, as in ``x - x.max()``.
+    """
+    if node.dtype.kind != "f" or not depth:
+        return False
+    if node.op == "random":  # with a scale of 0, noise has no density
+        low = [bounds(x)[0] for x in node.inputs]
+        if node.param.family is UNIFORM:
+            return low[1] > bounds(node.inputs[0])[1]
+        return low[-1] > 0 and (node.param.family.name != "gamma" or low[0] > 0)
+    if node.op in ("gather", "sort", "take", "cumsum") or node.applies(*_KEEP_A_DENSITY):
+        return has_density(node.inputs[0], depth - 1)
+    if node.op == "concat":
+        return len(node.inputs) < 64 and all(has_density(x, depth - 1) for x in node.inputs)
+    if node.applies("add", "subtract"):
+        a, b = node.inputs
+        return (has_density(b, depth - 1) or has_density(a, depth - 2)) and not _may_cancel(node)
+    if node.applies("multiply", "divide"):
+        pairs = (node.inputs, node.inputs[::-1])
+        return any(y.op == "const" and bool(y.param.all()) and has_density(x, depth - 1) for x, y in pairs)
+    return False
+
+
+def _may_cancel(node: Node) -> bool:
+    """Whether one continuous draw reaches both terms. An array less a share of its total keeps its spread."""
+    a, b = node.inputs
+    total = b.inputs[0] if b.applies("divide") and b.inputs[1].op == "const" else b
+    if a.op == "random" and a.size > 1 and total.applies("sum") and not b.shape:
+        return total.inputs[0] is not a
+    draws = _unrounded_draws(b)
+    return bool(draws) and not draws.isdisjoint(_unrounded_draws(a))
+
+
+def _unrounded_draws(node: Node) -> set[Node]:
+    """The continuous draws that reach a float with no step between."""
+    stack, seen, draws = [node], {node}, set()
     while stack:
         step = stack.pop()
-        if step.dtype.kind == "f" and not step.applies(*STEPS):
-            if step.op == "random":
-                return True
+        if step.op == "random" and step.dtype.kind == "f":
+            draws.add(step)
+        elif step.dtype.kind == "f" and not step.applies(*STEPS):
             stack += (parent for parent in step.inputs if parent not in seen)
             seen.update(step.inputs)
-    return False
+    return draws
 
 
 def any_real(nodes: Sequence[Node]) -> bool:

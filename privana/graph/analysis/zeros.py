@@ -13,6 +13,7 @@ import numpy as np
 
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
+from privana.graph.analysis.continuity import has_density
 from privana.graph.analysis.support import is_finite
 from privana.graph.kernels import MAPS
 from privana.graph.node import Array, Node, ancestors
@@ -21,7 +22,7 @@ _TO_WHOLE = ("rint", "rint_product", "ceil", "trunc")
 _ODD = """positive cast floor sqrt cbrt sin tan arcsin arctan sinh tanh arcsinh arctanh expm1 log1p erf
 degrees radians deg2rad rad2deg""".split()
 """They keep the sign of a zero, and make no other number -0.0."""
-_BY_THE_BIT = ("copysign", "fmod", "arctan2", "reciprocal", "power", "float_power", "fmax", "fmin")
+_POWERS = ("power", "float_power")
 
 
 def is_negative_zero(values: Array) -> Array:
@@ -46,28 +47,6 @@ def never_whole(node: Node, depth: int = 12) -> bool:
     if node.op in ("const", "lookup"):
         return not (np.isfinite(node.param) & (node.param == np.rint(node.param))).any()
     return has_density(node, depth)
-
-
-def has_density(node: Node, depth: int = 12) -> bool:
-    """True only if no element has any one value with a chance above 0."""
-    if node.dtype.kind != "f" or not depth:
-        return False
-    if node.op == "random":  # with a scale of 0, noise has no density
-        scale = node.inputs[-1]
-        return bounds(scale)[0] > 0 and (node.param.family.name != "gamma" or bounds(node.inputs[0])[0] > 0)
-    if node.op in ("gather", "sort", "take", "cumsum") or node.applies(
-        "sum", "max", "min", "negative", "exp"
-    ):
-        return has_density(node.inputs[0], depth - 1)
-    if node.op == "concat":
-        return len(node.inputs) < 64 and all(has_density(x, depth - 1) for x in node.inputs)
-    if node.applies("add", "subtract"):
-        a, b = node.inputs
-        return a is not b and (has_density(b, depth - 1) or has_density(a, depth - 2))
-    if node.applies("multiply", "divide"):
-        pairs = (node.inputs, node.inputs[::-1])
-        return any(y.op == "const" and bool(y.param.all()) and has_density(x, depth - 1) for x, y in pairs)
-    return False
 
 
 def _plainly_positive(node: Node) -> bool:
@@ -95,6 +74,35 @@ def negative_zeros(nodes: Sequence[Node]) -> list[Node | None]:
             never = test is None or (test.op == "const" and not test.param.any())
             found[step] = None if test is None or never else build.broadcast(test, step.shape)
     return [found[node] for node in nodes]
+
+
+def reading_signs(node: Node) -> Node:
+    """A new operation, made to take the sign of a zero from its test if that matters, as in ``1 / x``."""
+    if node.applies("divide", "floor_divide", "reciprocal", "signbit", "copysign"):
+        places = [len(node.inputs) - 1]
+    elif node.applies("arctan2") or (node.applies(*_POWERS) and bounds(node.inputs[1])[0] < 0):
+        places = [0, 1] if node.applies("arctan2") else [0]
+    else:
+        return node
+    inputs, result = list(node.inputs), node
+    read = [i for i in places if inputs[i].dtype.kind == "f" and inputs[i].op != "const"]
+    read = [i for i in read if _zero(inputs[i]) is not build.FALSE]
+    for i, minus in reversed(list(zip(read, negative_zeros([inputs[i] for i in read])))):
+        if minus is None:
+            continue
+        inputs[i] = build.apply("add", inputs[i], 0.0)
+        if node.applies("arctan2") and i == 1:
+            inputs[i] = build.where(minus, -float(np.finfo(inputs[i].dtype).smallest_subnormal), inputs[i])
+            result = build.apply(node.param, *inputs)
+            continue
+        plain = build.apply(node.param, *inputs)
+        flipped = build.both(minus, _is_odd(inputs[1])) if node.applies(*_POWERS) else minus
+        result = build.where(flipped, True if node.dtype == bool else build.apply("negative", plain), plain)
+    return result
+
+
+def _is_odd(node: Node) -> Node:
+    return build.apply("equal", build.apply("remainder", node, 2), 1)
 
 
 def picks_a_zero(nodes: Sequence[Node]) -> bool:
@@ -149,9 +157,20 @@ def _test(node: Node, inner: list[Node | None]) -> Node | None:
         )
     if node.applies("remainder"):
         return build.both(_minus(node.inputs[1], own[1]), _zero(node))
-    if node.applies("power") and (node.inputs[1].op == "const" and not (node.inputs[1].param % 2).any()):
-        return None
-    if not any(inner) and not node.applies("copysign", "fmod", "prod", "reciprocal"):
+    if node.applies("copysign") and x is node.inputs[1]:  # marked as signed
+        return inner[0] or build.both(_zero(node), build.apply("signbit", node))
+    if node.applies("copysign"):
+        return build.both(_minus(node.inputs[1], own[1]), _zero(x))
+    if node.applies("fmod", "arctan2"):
+        return build.both(_minus(x, own[0]), _zero(node))
+    if node.applies("reciprocal", *_POWERS):
+        odd = build.TRUE if node.applies("reciprocal") else _is_odd(node.inputs[1])
+        rising = node.applies(*_POWERS) and bounds(node.inputs[1])[0] > 0
+        return build.both(odd, own[0] if rising else build.both(_minus(x, own[0]), _zero(node)))
+    if node.applies("prod"):
+        minus = build.broadcast(_minus(x, own[0]), x.shape)
+        return build.both(_is_odd(build.reduce("sum", minus)), _zero(node))
+    if not any(inner):
         return None
     return _passed_on(node, own)
 
@@ -180,6 +199,10 @@ def _passed_on(node: Node, own: list[Node]) -> Node | None:
         ):
             return None  # a clamp at 0.0 that wins ties
         return build.both(_zero(node), build.where(beats, own[first], own[second]))
-    if node.op == "map" and not node.applies(*_BY_THE_BIT):
+    if node.applies("heaviside"):
+        return build.both(_zero(node.inputs[0]), own[1])
+    if node.op == "cumsum":
+        return build.apply("equal", build.cumsum(build.negate(own[0])), 0)
+    if node.op == "map" and not node.applies("fmax", "fmin"):
         return None
     return build.both(_zero(node), build.apply("signbit", node))

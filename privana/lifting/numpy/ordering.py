@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from privana.graph import build
+from privana.graph.analysis.continuity import has_density
 from privana.graph.analysis.support import is_finite
-from privana.graph.analysis.zeros import has_density
 from privana.graph.node import Node
 from privana.lifting.numpy.reductions import count, extreme, filled, reduction
 from privana.lifting.numpy.registry import (

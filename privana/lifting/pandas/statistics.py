@@ -9,11 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from privana.graph import build
+from privana.graph.analysis.continuity import has_density
 from privana.graph.analysis.support import fused, is_finite
-from privana.graph.analysis.zeros import (
-    has_density,
-    negative_zeros,
-)
+from privana.graph.analysis.zeros import negative_zeros
 from privana.graph.node import Node
 from privana.lifting.numpy import ordering, reductions
 from privana.lifting.numpy.registry import in_full_precision
