@@ -25,6 +25,7 @@ from privana.graph.analysis.exchangeability import (
 )
 from privana.graph.analysis.noise import without_null_noise
 from privana.graph.analysis.sources import by_part, decided_by, independent_sources
+from privana.graph.analysis.zeros import negative_zeros
 from privana.graph.node import Node, ancestors
 from privana.graph.plan import Plan
 from privana.graph.rewriting import Masks, origins, selected
@@ -95,6 +96,7 @@ def banded(question: Question, conditions: Sequence[Node]) -> Question:
     acting = selected(origins(acting))
     if any_real(acting):
         return question
+    acting += tuple(sign for sign in negative_zeros(acting) if sign)  # a secret's two zeros are one value
     if not question.continuous and not _is_coarser(acting, question.secret):
         return question
     return Question(acting, question.outputs, False)

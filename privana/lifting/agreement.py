@@ -39,6 +39,8 @@ def agree(traced: Any, real: Any, written: bool = True) -> bool:
 
 
 def _same_labels(a: Any, b: Any) -> bool:
+    if a.dtype == b.dtype == float and a.values.tobytes() == b.values.tobytes():
+        return True
     plain = a.dtype == b.dtype and (a.dtype.kind in "iu" or a.dtype != object and a.dtype.kind != "f")
     return bool(plain and a.equals(b)) or key(a) == key(b)
 

@@ -133,7 +133,7 @@ def _walk(value: Any, found: list[float] | None, written: bool) -> Hashable:
 
 def cells_of(column: Any) -> np.ndarray[Any, Any]:
     """The values of a Series or an Index. Whole numbers with gaps stay whole, as they are written."""
-    return np.asarray(column, None if isinstance(column.dtype, np.dtype) else object)
+    return np.asarray(column.values) if isinstance(column.dtype, np.dtype) else np.asarray(column, object)
 
 
 def _state(value: Any) -> Any:

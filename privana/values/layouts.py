@@ -279,7 +279,8 @@ class Frame(Layout):
             plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf" and not self.series
             data.append(np.asarray(values, dtype) if plain else pd.Series(values, index, dtype, copy=False))
         if self.series:
-            return data[0].rename(self.names[0])
+            data[0].name = self.names[0]
+            return data[0]
         frame = pd.DataFrame({i: data[i] for i in np.flatnonzero(present)}, index=index, copy=False)
         frame.columns = self.names[present]
         return frame

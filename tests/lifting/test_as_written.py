@@ -15,6 +15,7 @@ import pytest
 from scipy import stats
 
 import privana as pv
+from privana.lifting.spelling import AsWritten
 from tests.lifting.pandas.same_as_pandas import script
 
 PEOPLE = pd.DataFrame(
@@ -40,6 +41,19 @@ seen = {}; for town in df.town: seen[town] = 0; seen
 max(0, df.n[0] * 0.0 - df.n[1] * 0.0)
 sum(0.0 for n in df.n if n > 0)
 np.round(df.pay.values[0])
+np.cumsum(df.pay.round().values)[1]
+df.pay.round().cumsum().iloc[-1]
+df.pay.round().values.prod()
+1 / (df.pay.round()[0] * df.n[1])
+np.copysign(1, df.pay.round().fillna(1)[0] * df.n[1])
+np.arctan2(df.pay.round()[0] * df.n[2], df.pay.round()[1] * df.n[2])
+(df.pay.round()[0] * df.n[1]) ** 3
+(df.pay.round() * df.n[0]).to_json()
+(df.pay.round() * df.n[0]).to_csv()
+(df.pay * 1e-12).to_json(), (df.pay * 1e-17).to_json()
+t = df.groupby("town").n.sum(); t.loc["Mean"] = t.mean(); t
+df.n.apply(lambda n: "some" if n > 0 else None).value_counts().to_dict()
+df.town.value_counts(ascending=True).to_dict()
 (df.pay.round() * 0).fillna(0).tolist()
 str(round(df.pay.fillna(0)[0], 0))
 (df.n * 0).where(df.town == "york").fillna(0)
@@ -59,6 +73,9 @@ df.town.value_counts().to_json()
 import json; json.dumps(df.town.value_counts().to_dict(), sort_keys=True)
 """
 REAL_CODE = """
+np.cumprod(df.pay.round().values).tolist()
+df.n.apply(lambda n: "some" if n > -1 else None).tolist()
+df.n.apply(lambda n: 1 if n > -1 else False).tolist()
 (df[["n", "pay"]] * 0).fillna(0).abs().loc[df.n.idxmax()]
 import collections; collections.OrderedDict((town, 0) for town in df.town.rank(method="first").sort_values().index)
 0 if df.n.rank()[0] > 1 else 0.0
@@ -143,6 +160,42 @@ def hidden(function):
 def test_an_observation_is_taken_as_written_if_it_can_be(wrap, function, observed, sides):
     assert chance(wrap(function), DIE, observed, f"die in {sides}") == pytest.approx(1)
     assert chance(wrap(function), DIE, observed, f"die == {sides[0]}") == pytest.approx(1 / len(sides))
+
+
+BITS = pv.Bernoulli("die", 0.3, num_elements=5)
+
+
+def clamped(die):
+    return max(0, np.round(die.sum() + np.random.laplace(0, 2)))
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, hidden])
+@pytest.mark.parametrize(("observed", "low", "high"), [(3, 2.5, 3.5), (0.0, -np.inf, 0.5)])
+def test_a_noisy_number_may_be_observed_in_a_type_that_it_never_has(wrap, observed, low, high):
+    others, noise = np.arange(5), stats.laplace(0, 2)
+    ill, well = (
+        stats.binom.pmf(others, 4, 0.3) @ (noise.cdf(high - others - own) - noise.cdf(low - others - own))
+        for own in (1, 0)
+    )
+    seen = pv.Program(dataset=[BITS], function=wrap(clamped)).given(output=observed)
+    found = pv.probability(seen, "die[0] == 1", random_seed=0)
+    assert found.exact == (wrap is not hidden)
+    assert found.value == pytest.approx(0.3 * ill / (0.3 * ill + 0.7 * well), abs=4 * found.stderr + 1e-9)
+
+
+def test_a_spelling_that_the_first_draws_missed_is_still_taken_as_written(monkeypatch):
+    monkeypatch.setattr(AsWritten, "is_written_otherwise", lambda self, probes: True)
+    release = hidden(lambda die: 0 if die > 0.7 else 0.0)
+    assert chance(release, pv.Uniform("die", 0, 1), 0, "die > 0.7") == 1
+
+
+@pytest.mark.parametrize("order", ["bca", "abc"])
+def test_counts_that_fix_their_own_order_stay_exact(order):
+    people = pv.Records("people", pd.DataFrame({"town": list("abc")}), 300)
+    program = pv.Program(dataset=[people], function=lambda people: people["town"].value_counts().to_dict())
+    counts = {"a": 75, "b": 120, "c": 105}
+    found = pv.probability(program.given(output={k: counts[k] for k in order}), "people['town'][0] == 'a'")
+    assert found.exact and found.value == pytest.approx(75 / 300)
 
 
 def test_an_observed_counter_shows_who_came_first():

@@ -14,7 +14,7 @@ from privana.graph import build
 from privana.graph.analysis.bounds import bounds
 from privana.graph.analysis.continuity import has_density
 from privana.graph.analysis.support import is_finite
-from privana.graph.analysis.zeros import second_wins
+from privana.graph.analysis.zeros import reading_signs, second_wins
 from privana.graph.node import Node
 from privana.lifting.numpy.registry import array, dense, few_pairs, rule, types_of
 from privana.lifting.proxies.arrays import Numeric, numeric
@@ -194,7 +194,7 @@ def whole(node: Node) -> Numeric:
 
 def _math(name: str, *args: Any) -> Any:
     nodes = [build.cast(scalar(arg), float) for arg in args]
-    result = build.apply(name, *nodes)
+    result = reading_signs(build.apply(name, *nodes))
     if name.startswith(("log", "sqrt", "arc", "power", "exp", "fmod", "gammaln")):  # NumPy would not raise
         tracer().fault(build.negate(build.apply("isfinite", result)), raises=False)
     if name in ("log", "log2", "log10", "sqrt"):

@@ -166,7 +166,7 @@ def with_row(table: Table, label: Any, value: Any) -> Table:
         )  # an empty table takes the row's dtype
     if table.ndim == 2:
         tracer().fault(build.negate(table.header.occupied()))
-    if table.ndim == 2 and line.dtype.kind == "f" and _keeps_integers():
+    if line.dtype.kind == "f" and _keeps_integers():
         cells = [
             cell if x.code is CODES[FLOAT] else _whole_if_it_can(cell) for x, cell in zip(table.data, cells)
         ]

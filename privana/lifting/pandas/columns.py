@@ -56,7 +56,10 @@ class Column:
     """The numbers, or the position of each value among the labels."""
     labels: Coded | None = None
     types: Types | None = None
-    """Set if these floats are integers in some draws, as pandas has them when none is missing."""
+    """Set if these floats are integers in some draws, as pandas has them when none is missing.
+
+    For text, it is set if a gap is ``None`` in some draws and NaN in others.
+    """
 
     @staticmethod
     def of(values: Any, position: Node | None = None) -> Column:
@@ -74,7 +77,10 @@ class Column:
         """A random array, with the dtype that pandas would infer."""
         if isinstance(array, Numeric):
             return Column(array.node, types=array.part_types)
-        return Column.of(pd.Series(list(array.labels)), array.codes.node)
+        column = Column.of(pd.Series(list(array.labels)), array.codes.node)
+        # None becomes NaN only beside a string, so how a gap is written depends on the other rows.
+        converted = column.dtype != object and any(label is None for label in array.labels)
+        return replace(column, types=UNKNOWN) if converted else column
 
     @property
     def dtype(self) -> Any:
@@ -92,6 +98,10 @@ class Column:
     @property
     def categorical(self) -> bool:
         return isinstance(self.dtype, pd.CategoricalDtype)
+
+    @property
+    def only_text(self) -> bool:
+        return self.labels is not None and isinstance(self.dtype, pd.StringDtype)
 
     @property
     def layout(self) -> Tensor | Labelled:
@@ -158,7 +168,7 @@ class Column:
             return plain(node, native, self.types if not self.node.shape else self.part_types)
         labels = self.labels.values
         if self.types:
-            raise Untraceable("it reads a column that mixes labels with numbers whose type is random")
+            raise Untraceable("it reads a column of labels in which the type of a number or a gap is random")
         if node.op == "const" or any(is_number(x) and not is_missing(x) for x in labels):
             return select(node, labels)
         return Labels(Numeric(node), labels)
@@ -235,6 +245,8 @@ def tabulated(function: Callable[..., Any], columns: Sequence[Column], mask: Nod
         tracer().fault(build.both(_looked_up(~whole, code), mask or build.TRUE))
         code = _looked_up(np.maximum(np.cumsum(whole) - 1, 0), code)
     found, types = Column.of(result, code), [column.types for column in columns]
+    if found.labels and result.hasnans and any(x.labels and x.types for x in columns):
+        return replace(found, types=UNKNOWN)
     if result.dtype == object and any(types):
         if not any(map(is_number, result)) or any(
             x.types and x.labels is None and x is not columns[0] for x in columns

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from privana.graph.node import Node, ancestors
 from privana.lifting.numpy.registry import dense
 from privana.lifting.pandas.axes import Axis
 from privana.lifting.pandas.columns import Column, joined, moved, or_missing
-from privana.lifting.pandas.dtypes import inferred
+from privana.lifting.pandas.dtypes import inferred, somewhere
 from privana.lifting.pandas.elementwise import by_values
 from privana.lifting.pandas.indexing import label_slots
 from privana.lifting.pandas.row import Row
@@ -30,6 +31,7 @@ from privana.lifting.proxies.merge import Either
 from privana.lifting.proxies.promotion import varying
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.equality import is_number, spelling
+from privana.values.written import BOOL
 
 
 def scalar_column(value: Any) -> Column:
@@ -38,7 +40,10 @@ def scalar_column(value: Any) -> Column:
         return _number_or_label(value)
     array = dense(value) if is_traced(value) else None
     if array is not None and not array.shape:
-        return Column.holding(array)
+        column = Column.holding(array)
+        if column.types and not column.labels and bounds(column.code)[0] == BOOL:
+            raise Untraceable("a function that is applied mixes True and False with numbers")
+        return column
     if array is not None or pd.api.types.is_list_like(value):
         raise Untraceable("a function that is applied gives something other than a scalar")
     return Column.of(pd.Series([value]), build.const(0))
@@ -89,9 +94,12 @@ def at_once(function: Callable[[list[Any]], Any], columns: Sequence[Column], row
         return None
     for fault, own in zip(spread[2:], faults):
         state.fault(build.both(fault, rows.flags), state.fault_places[own][1])
-    return Column(
-        spread[0], result.labels, None if result.labels else inferred(spread[1], rows.mask, result.dtype)
-    )
+    if result.labels:
+        column = replace(result, node=spread[0])
+        if column.types:  # with no string to go by, pandas keeps None
+            state.fault(build.negate(somewhere(column.present() or build.TRUE, rows.mask)), raises=False)
+        return column
+    return Column(spread[0], types=inferred(spread[1], rows.mask, result.dtype))
 
 
 def row_by_row(function: Callable[[list[Any]], Any], columns: Sequence[Column], rows: Axis) -> Column:

@@ -57,7 +57,8 @@ class Groups:
         sort: bool = True,
         labelled: bool = True,
     ):
-        if labelled and (any(key.types for key in keys) or any(negative_zeros([key.node for key in keys]))):
+        spelt = [key for key in keys if key.types and not (dropna and key.only_text)]
+        if labelled and (spelt or any(negative_zeros([key.node for key in keys]))):
             raise Untraceable("keys that are equal may be written differently, as 0 and 0.0 are")
         self.rows, self.keys, self.dropna = rows, keys, dropna
         self.mask = meet(rows.mask, *(key.present() for key in keys if dropna))

@@ -63,7 +63,7 @@ def _quicksorted(rows: Axis, column: Column, ascending: bool) -> Axis:
     noisy = any(x.op == "random" and x.dtype.kind == "f" and x.shape == key.shape for x in terms)
     if noisy or (key.op == "const" and len(np.unique(key.param)) == key.size):  # there are no ties
         return replace(rows, order=(key,), open_order=False, tidy=False)
-    if rows.open_order or column.types:
+    if rows.open_order or (column.types and not column.only_text):
         return replace(rows, open_order=True, tidy=False)
     call = _Quicksort(column.labels and column.labels.series().array, ascending, 2e-5 + 3e-8 * rows.size)
     arguments = [column.node, rows.permutation, build.reduce("sum", rows.flags)]

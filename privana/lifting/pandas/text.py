@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from privana.graph import build
+from privana.graph.analysis.bounds import bounds
+from privana.graph.analysis.continuity import has_density
 from privana.graph.analysis.support import fused, is_finite
-from privana.graph.analysis.zeros import has_density
 from privana.lifting.numpy.elementwise import rounded
 from privana.lifting.numpy.text import as_text, told_apart
 from privana.lifting.pandas.columns import Column
@@ -18,6 +19,7 @@ from privana.lifting.pandas.tables import Table, method, real_only
 from privana.lifting.proxies.tracer import Untraceable
 
 _JSON_DIGITS = 10
+_JSON_EXPONENT_BELOW = 1e-15
 
 
 def _text(writer: str, table: Table, indexed: bool, headed: bool, options: dict[str, Any]) -> Any:
@@ -45,7 +47,12 @@ def _as_json(column: Column) -> Column:
         raise Untraceable("to_json rounds the numbers of a nullable column")
     if column.node.dtype.kind != "f" or has_density(column.node):
         return column
-    node = rounded(column.node, _JSON_DIGITS)
+    x = build.cast(column.node, build.FLOAT)
+    node = build.apply("add", rounded(x, _JSON_DIGITS), 0.0)  # -0.0 is written as 0.0
+    if bounds(x)[0] < 0:  # but a small negative number as -0.0
+        node = build.where(build.both(build.apply("less", x, 0), build.apply("equal", node, 0)), -1e-11, node)
+    tiny = build.apply("less", build.apply("absolute", x), _JSON_EXPONENT_BELOW)
+    node = build.where(tiny, build.apply("add", x, 0.0), node)
     if not is_finite(node):  # an infinity is written as null
         node = build.where(build.apply("isinf", node), np.nan, node)
     return replace(column, node=fused(node))

@@ -11,6 +11,7 @@ import numpy as np
 
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds, decided
+from privana.graph.analysis.zeros import reading_signs
 from privana.graph.kernels import MAPS
 from privana.graph.node import Array, Node, Shape
 from privana.lifting.proxies.base import Entry, Traced, is_traced, root_of
@@ -193,7 +194,7 @@ class Numeric(ArrayLike):
             inputs.append(operand.node)
         if (name in _LOGICAL or name == "invert") and all(build.as_node(x).dtype == bool for x in inputs):
             name = _LOGICAL.get(name) or (name if native else "logical_not")
-        node = as_python(name, inputs) if native else build.apply(name, *inputs)
+        node = as_python(name, inputs) if native else reading_signs(build.apply(name, *inputs))
         if node.dtype.kind in "iu":
             within_width(inputs)
         if name in ("equal", "not_equal"):

@@ -38,7 +38,7 @@ class Types(NamedTuple):
 
     def known(self) -> Node:
         if _UNKNOWN in ancestors([self.code]):
-            raise Untraceable("it writes numbers that are integers in some draws and floats in others")
+            raise Untraceable("the type of a number or a gap that it writes differs between draws")
         return self.code
 
 
