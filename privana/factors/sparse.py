@@ -135,12 +135,9 @@ def _coded(column: Array) -> tuple[Array, int]:
         if span < 2**31:
             return column.astype(np.intp, copy=False) - low, span
     distinct, codes = np.unique(column, return_inverse=True)
-    if (
-        column.dtype.kind == "f"
-        and not distinct.all()
-        and (minus := (column == 0) & np.signbit(column)).any()
-    ):
-        return 2 * codes + ~minus, 2 * len(distinct)  # a black box can tell the two zeros apart
+    if column.dtype.kind == "f" and not distinct.all():
+        minus = (column == 0) & np.signbit(column)  # a black box can tell the two zeros apart
+        return 2 * codes + ~minus, 2 * len(distinct)
     return codes, len(distinct)
 
 

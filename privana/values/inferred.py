@@ -35,9 +35,8 @@ def layout_of(examples: Sequence[Any], labels: bool) -> Layout:
     first = examples[0]
     if all(map(is_number, examples)):
         dtype = np.result_type(*{np.asarray(example).dtype for example in examples})
-        return (
-            _numbers(examples, dtype, type(first) in (bool, int, float)) if dtype.kind in "biuf" else Opaque()
-        )
+        native = any(type(example) in (bool, int, float) for example in examples)
+        return _numbers(examples, dtype, native) if dtype.kind in "biuf" else Opaque()
     if all(isinstance(example, str) for example in examples):
         return _objects(examples, (), labels)
     if not _one([type(example) for example in examples]) or _is_empty(first):

@@ -207,7 +207,8 @@ def test_expressions_see_the_real_value_and_compare_as_python_does():
     assert pv.probability(program, "list(output)[0] == towns[0]").value == pytest.approx(1)
     assert pv.probability(program, "output == {'York': 1, 'Ely': 3}").value == pytest.approx(1 / 4)
     rate = pv.Program(dataset=[DIE], function=lambda die: 0 if die < 3 else (die - 3) / 4)
-    for source in (rate, pv.infer(rate, draws=50, random_seed=0, progressbar=False)):
+    boxed = pv.Program(dataset=[DIE], function=hidden(rate.function))
+    for source in (rate, boxed, pv.infer(rate, draws=50, random_seed=0, progressbar=False)):
         for fact in (
             "(output == 0) == (die <= 3)",
             "isinstance(output, int) == (die < 3)",
