@@ -224,10 +224,11 @@ class Reach:
         name = getattr(item, "__name__", "") if callable(item) or isinstance(item, types.ModuleType) else ""
         path = f"{getattr(item, '__module__', '')}.{name}".split(".")
         self.libraries.add(package)
-        self.may_be_noisy |= package not in QUIET_PACKAGES or not IMPURE_NAMES.isdisjoint(path)
+        quiet = package in QUIET_PACKAGES or package == "_thread" and not callable(item)  # such as a lock
+        self.may_be_noisy |= not quiet or not IMPURE_NAMES.isdisjoint(path)
         self._library_names.add(name)
         owner = getattr(item, "__self__", None) if isinstance(item, types.BuiltinFunctionType) else None
-        acts = isinstance(owner, io.IOBase) or package in ("queue", "thread", "decimal")
+        acts = isinstance(owner, io.IOBase) or package in ("queue", "_thread", "decimal")
         if name and (acts or name.startswith(("seed", "set_", "chdir"))):  # under whatever name it is held
             self.names.used[name] = None
         if isinstance(item, types.MethodType | types.BuiltinFunctionType | types.MethodWrapperType):

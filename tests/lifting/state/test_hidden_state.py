@@ -125,3 +125,10 @@ def test_code_that_catches_warnings_meets_them(body, tmp_path, monkeypatch):
     script = module_of(f"import warnings\ndef release(bit):\n {body}\n return 1", tmp_path, monkeypatch)
     with np.errstate(over="raise", divide="warn"):
         assert_chance(of_a_bit(script.release), "output == bit", 1)
+
+
+def test_a_lock_is_no_source_of_noise(tmp_path, monkeypatch):
+    script = module_of(
+        "lock = threading.Lock()\ndef release(bit):\n with lock: return bit", tmp_path, monkeypatch
+    )
+    assert assert_chance(of_a_bit(script.release), "output == 1", 0.5).exact
