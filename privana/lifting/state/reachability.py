@@ -289,6 +289,7 @@ class Reach:
             self.may_be_noisy |= not modules
             used += modules
             self._holds_service |= not modules
+            self.libraries.update([] if modules else [name.partition(".")[0]])  # it is not loaded yet
         if not {"modules", "import_module", "__import__"}.isdisjoint(names.used):  # it may be any module
             named = [sys.modules.get(name) for name in (function.__module__, *names.strings)]
             used += self._seal([module for module in named if module])
