@@ -289,7 +289,9 @@ class Reach:
             self.may_be_noisy |= not modules
             used += modules
             self._holds_service |= not modules
-            self.libraries.update([] if modules else [name.partition(".")[0]])  # it is not loaded yet
+            top = name.partition(".")[0]
+            if top and not any(top in module.__name__.split(".") for module in modules):  # not loaded yet
+                self.libraries.add(top)
         if not {"modules", "import_module", "__import__"}.isdisjoint(names.used):  # it may be any module
             named = [sys.modules.get(name) for name in (function.__module__, *names.strings)]
             used += self._seal([module for module in named if module])
