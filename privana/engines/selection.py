@@ -24,7 +24,7 @@ from privana.engines.pymc.nuts import Nuts
 from privana.engines.pymc.steps import PyMCSteps
 from privana.engines.request import Effort, Request
 from privana.engines.sampling import Sampling
-from privana.engines.smc.population import PopulationMCMC
+from privana.engines.smc import PopulationMCMC
 from privana.engines.surrogate import AffineSurrogate
 from privana.errors import Declined, ImpossibleObservation
 from privana.graph import build

@@ -11,7 +11,6 @@ from privana.engines.likelihood import Weighted
 from privana.engines.pymc.smooth import free_variables, non_centred
 from privana.engines.request import Effort, Request
 from privana.engines.sampling import Sampling
-from privana.engines.smc.explanations import Explanations
 from privana.errors import Declined
 from privana.graph.plan import Plan
 from privana.joint import Draws
@@ -46,6 +45,8 @@ def _checked(task: Sampling, chains: int, draws: int) -> Draws:
     """NUTS cannot search. So it declines if its draws lack an explanation that the graph lists."""
     model, effort = task.model, task.effort
     free_variables(model)
+    from privana.engines.smc.explanations import Explanations
+
     latent, count = task.latent, len(model.request.targets)
     listed = Explanations(latent, (), latent.draw(64, effort), effort)
     request = Request((*latent.model.request.targets, *listed.whether_classes_hold()))

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from privana.engines.engine import Engine, Sampler
+from privana.engines.engine import Sampler
 from privana.engines.latent import Latent, State, joined
 from privana.engines.rejection import Rejection
 from privana.engines.request import Effort
@@ -32,13 +32,8 @@ MOST_ELEMENTS = LARGEST_STATE // (16 * ISLANDS)
 _ADVICE = "Observe less of the output, or allow a range or give precision= in place of an exact value."
 
 
-class PopulationMCMC(Engine):
-    name = "population MCMC"
-    methods = ("auto", "mcmc")
-    chained = weighs = True
-
-    def sample(self, task: Sampling) -> Sampler:
-        return partial(sample, task.latent, task.rejection, task.effort, _Learnt())
+def sampler(task: Sampling) -> Sampler:
+    return partial(sample, task.latent, task.rejection, task.effort, _Learnt())
 
 
 @dataclass
