@@ -6,6 +6,7 @@ One layout serves the graph (the leaves are nodes), the trace (arrays of draws) 
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -281,6 +282,6 @@ class Frame(Layout):
         if self.series:
             data[0].name = self.names[0]
             return data[0]
-        frame = pd.DataFrame({i: data[i] for i in np.flatnonzero(present)}, index=index, copy=False)
-        frame.columns = self.names[present]
+        frame = pd.DataFrame(dict(enumerate(itertools.compress(data, present))), index=index, copy=False)
+        frame.columns = self.names.copy() if present.all() else self.names[present]
         return frame
