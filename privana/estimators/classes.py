@@ -28,7 +28,7 @@ from privana.estimators.records import Leakage, Target
 from privana.estimators.refinement import Look, until_precise
 from privana.graph import build
 from privana.graph.cost import Cost
-from privana.graph.node import Array, Node
+from privana.graph.node import Array, Node, ancestors
 from privana.inference.source import ProgramSource, Source
 from privana.joint import Table, merged
 from privana.measures.bracket import RULE_OF_THREE, Bracket
@@ -37,12 +37,18 @@ from privana.values.canonical import canonical
 
 MOST_CLASSES = 20_000
 _ONE_BY_ONE = 200
+_LISTED = 8
+"""So few records may be listed in every combination."""
+_TOLD_NOISE = "an attacker who also knows the other records' noise"
+FIRST = build.const(0)
 
 
 class Classes:
-    """The classes of the first record, which stands for any, and the prior of its secret in each."""
+    """The classes of the target's record, and the prior of its secret in each. ``row`` says where it is."""
 
-    def __init__(self, source: Source, name: str, secret: Any, knows: Sequence[Any], score: Score):
+    def __init__(
+        self, source: Source, name: str, secret: Any, knows: Sequence[Any], score: Score, row: Node = FIRST
+    ):
         frame = source.scope.variables[name]
         names = frame.layout.names.tolist()  # type: ignore[attr-defined]
         self.score, self.knows, self.everything = score, list(knows), frame.nodes[2:]
@@ -50,7 +56,7 @@ class Classes:
         self._layouts = [frame.layout.columns[i] for i in places]  # type: ignore[attr-defined]
         self.columns = [self.everything[i] for i in places]
         """The keys, and then the secret."""
-        self.about = [build.gather(column, 0) for column in self.columns]
+        self.row, self.about = row, [build.take(column, row) for column in self.columns]
         try:
             translation = Translation([], 0, self.columns[0].size)
             law = law_of(translation, 0, [translation.column(column) for column in self.columns])
@@ -123,10 +129,25 @@ def by_counts(source: Source, classes: Classes, others: str, goal: Goal) -> Sequ
         targets = [
             Target.of(record.kinds[rows], codes, record.chances[rows], classes.score) for rows, codes in parts
         ]
-        if source.observed:
-            return _observed(source, Published(release, release.shown, True), targets, others, goal)
-        leakage = Leakage(source, Published(release, release.shown + release.sizes, False), targets, goal)
-        return leakage.by_insider() if others == "all" else leakage.measured()
+        published = Published(release, release.shown + release.sizes * (not source.observed), source.observed)
+
+        def against(attacker: str) -> Sequence[Bracket | None]:
+            if source.observed:
+                return _observed(source, published, targets, attacker, goal)
+            leakage = Leakage(source, published, targets, goal)
+            return leakage.by_insider() if attacker == "all" else leakage.measured()
+
+        if others != "all" or release.translation.reads.keys() <= set(ancestors(classes.everything)):
+            return against(others)
+        # A record's kind includes its own noise, as in randomised response, which no attacker is told.
+        if release.translation.size <= _LISTED and not source.observed:
+            raise Declined("each of a few records has noise of its own")
+        return [low and high and _between(low, high) for low, high in zip(against("unknown"), against("all"))]
+
+
+def _between(weaker: Bracket, stronger: Bracket) -> Bracket:
+    found = replace(stronger, low=-math.inf, exact=False, method=_TOLD_NOISE).cut(weaker.lower_only())
+    return replace(found, value=sum(found.interval) / 2)
 
 
 def _scored(target: Target, likelihood: Array, method: str) -> Bracket | None:
@@ -241,7 +262,7 @@ def _from_groups(score: Score, prior: Array, rows: Array, method: str, beliefs: 
 
 
 def from_belief(source: Source, classes: Classes) -> list[Bracket | None]:
-    """From the posterior of the first record, for any release that was given."""
+    """From the posterior of the target's record, for any release that was given."""
     with source.exact_if_possible():
         table = source.joint(classes.about)
         assert isinstance(table, Table)
@@ -263,7 +284,7 @@ def from_belief(source: Source, classes: Classes) -> list[Bracket | None]:
 
 
 def one_by_one(source: Source, classes: Classes, others: str, goal: Goal) -> Iterator[Bracket | None]:
-    """A question of its own for each class, for any release. The first record is the target."""
+    """A question of its own for each class, for any release."""
     count, size = len(classes.shares), classes.columns[0].size
     if count > _ONE_BY_ONE:
         raise TooLarge(
@@ -272,10 +293,8 @@ def one_by_one(source: Source, classes: Classes, others: str, goal: Goal) -> Ite
         )
     assert isinstance(source, ProgramSource)
     known: Sequence[Node] = {"unknown": [], "keys": classes.columns[:-1], "all": classes.everything}[others]
-    shown = (
-        *canonical(source.output),
-        *(build.gather(x, np.arange(1, size)) for x in known if x.op != "const"),
-    )
+    rest = build.apply("remainder", build.apply("add", classes.row, np.arange(1, size)), size)
+    shown = (*canonical(source.output), *(build.take(x, rest) for x in known if x.op != "const"))
     question = Question(tuple(x for x in classes.about[-1:] if x.op != "const"), shown, False)
     for i, prior in enumerate(classes.priors):
         tests = [

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import reprlib
+import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -15,6 +18,8 @@ from privana.errors import Declined, ImpossibleObservation, InferenceError, Spec
 from privana.estimate import Estimate
 from privana.estimators.classes import Classes, by_counts, from_belief, one_by_one
 from privana.estimators.problem import Goal
+from privana.estimators.rows import target_rows, worst_of
+from privana.graph.node import Node
 from privana.inference.settings import Options, Settings
 from privana.inference.source import Source, ask
 from privana.measures.bracket import Bracket
@@ -23,6 +28,7 @@ from privana.queries.ranking import Ranking
 from privana.queries.released import nearest_hint
 from privana.spec.program import Dataset, Program
 from privana.spec.records import Records
+from privana.values.canonical import canonical
 
 OTHERS = {
     "unknown": "nothing of anyone else",
@@ -82,16 +88,25 @@ def risk(
     goal = Goal(lambda _: score, lambda _: settings.tolerance or tolerance, name == "mutual_information")
 
     def work(source: Source) -> Ranking:
-        classes = Classes(source, records.name, secret, knows, score)
-        found = _measured(source, classes, others, goal)
-        kept = [i for i, bracket in enumerate(found) if bracket is not None]
-        blind = [score.blind(classes.priors[i]) for i in kept]
+        classes_at = functools.partial(Classes, source, records.name, secret, knows, score)
+        classes = classes_at()
+        places = _measured(source, classes, classes_at, others, goal)
+        kept, blind, found = [], [], []
+        for i in range(len(classes.shares)):
+            blinds = [score.blind(own.priors[i]) for own, _ in places]
+            place, bracket = worst_of([brackets[i] for _, brackets in places], blinds)
+            if bracket is not None:
+                kept.append(i)
+                blind.append(blinds[place])
+                found.append(bracket)
+        if not kept and not source.observed:
+            raise ImpossibleObservation("What is assumed rules out every class.")
         shown = [_in_units(name, value) for value in blind]
         return Ranking.of(
             classes.index()[kept],
             classes.shares[kept],
             [unit(value) for unit, value in zip(shown, blind)],
-            [_mapped(found[i], unit) for unit, i in zip(shown, kept)],
+            list(map(_mapped, found, shown)),
             falling=name in ("bayes_risk", "guessing_entropy"),
             measure=words,
             attacker=f"about {secret}, for an attacker who knows "
@@ -102,21 +117,28 @@ def risk(
     return ask(_without_known(program, records), work, options)
 
 
-def _measured(source: Source, classes: Classes, others: str, goal: Goal) -> Sequence[Bracket | None]:
-    """For each class, or ``None`` if the release rules it out."""
+def _measured(
+    source: Source, classes: Classes, classes_at: Callable[[Node], Classes], others: str, goal: Goal
+) -> list[tuple[Classes, Sequence[Bracket | None]]]:
+    """For each row that the target may be in, the score of each class, or ``None`` if it is ruled out."""
     with contextlib.suppress(Declined):
-        return by_counts(source, classes, others, goal)
+        return [(classes, by_counts(source, classes, others, goal))]
     if source.observed and others != "unknown":
         raise InferenceError(
             f"With others={others!r}, the risk from one release is worked out only if it is a function of "
             "counts, with nothing assumed of single rows. Ask program.unobserved() for the average."
         )
-    if source.observed:
-        return from_belief(source, classes)
-    found = list(one_by_one(source, classes, others, goal))
-    if not any(found):
-        raise ImpossibleObservation("What is assumed rules out every class.")
-    return found
+    roots = [*source.conditions, *(() if source.observed else canonical(source.output))]
+    rows = target_rows(roots, source.observed, classes.columns)
+    places: list[tuple[Classes, Sequence[Bracket | None]]] = []
+    for i, own in enumerate(map(classes_at, rows)):
+        part = source.changed()
+        part.budget = replace(
+            source.budget, started=time.monotonic(), seconds=source.budget.left / (len(rows) - i)
+        )
+        found = from_belief(part, own) if source.observed else list(one_by_one(part, own, others, goal))
+        places.append((own, found))
+    return places
 
 
 def _in_units(name: str, blind: float) -> Callable[[float], float]:
@@ -128,8 +150,7 @@ def _in_units(name: str, blind: float) -> Callable[[float], float]:
     return units.get(name, float)
 
 
-def _mapped(bracket: Bracket | None, unit: Callable[[float], float]) -> Estimate:
-    assert bracket is not None
+def _mapped(bracket: Bracket, unit: Callable[[float], float]) -> Estimate:
     return (bracket if unit is float else bracket.mapped(unit)).estimate()
 
 

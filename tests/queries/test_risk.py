@@ -1,11 +1,13 @@
 """The risk to each class, against a list of every data set of three records and against closed forms."""
 
 import itertools
+import zlib
 from collections import defaultdict
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import privana as pv
 
@@ -119,3 +121,33 @@ def test_what_is_assumed_counts_beforehand():
     row = pv.risk(told, "ill", "area", random_seed=1).table.loc["east"]
     odds = (0.3 / 0.4) / (2 * 0.35 / 0.65)
     assert row["before"] == pytest.approx(1 / (1 + odds)) and row["after"] == pytest.approx(row["before"])
+
+
+@pytest.mark.parametrize("rows", [slice(1, None), slice(20, 25), slice(-1, None)])
+@pytest.mark.parametrize("given", [False, True])
+def test_rows_published_from_anywhere_in_the_file_are_found(rows, given):
+    asked = program(lambda people: people["ill"].to_numpy()[rows], 50)
+    asked = asked.given(output=np.ones(50, int)[rows]) if given else asked
+    assert pv.risk(asked, "ill", "area", random_seed=1).table["low"].tolist() == pytest.approx([1, 1])
+
+
+def test_a_black_box_that_reads_the_last_row():
+    asked = program(lambda people: zlib.crc32(people["ill"].to_numpy()[-1:].tobytes()), 10)
+    assert pv.risk(asked, "ill", random_seed=1, tolerance=0.05).worst.interval[0] > 0.9
+
+
+def test_a_fact_about_one_row_does_not_stand_for_everyone():
+    asked = program(lambda people: people["ill"].sum(), 2).assuming("people['ill'][0] == 1")
+    row = pv.risk(asked, "ill", "area", random_seed=1).table.loc["east"]
+    assert (row["before"], row["after"]) == pytest.approx((4 / 7, 1))
+
+
+@pytest.mark.parametrize(("size", "given"), [(3, None), (60, None), (60, 10)])
+def test_an_insider_is_not_told_the_coins_of_the_others(size, given):
+    asked = program(lambda people: (np.random.binomial(1, 0.5, size) * people["ill"]).sum(), size)
+    ill, total = np.arange(size)[:, None], np.arange(size + 1) if given is None else given
+    chances = stats.binom.pmf(ill, size - 1, 0.35)
+    joint = np.array([p * chances * stats.binom.pmf(total, ill + own, 0.5) for own, p in enumerate((4, 3))])
+    asked = asked if given is None else asked.given(output=given)
+    row = pv.risk(asked, "ill", "area", "all", random_seed=1).table.loc["east"]
+    assert row["low"] - 1e-9 <= joint.max(axis=0).sum() / joint.sum() <= row["high"] + 1e-9 < 0.85

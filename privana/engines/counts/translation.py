@@ -98,6 +98,8 @@ class Translation:
         if node.op == "input":
             raise Declined("the values come from a trace")
         source = node.inputs[0]
+        if source.op == "blackbox":
+            raise Declined("the question passes through a black box")
         length = source.shape[-1]
         if node.op in _SUMMARIES and length == self.size and not self._records.isdisjoint(node.inputs):
             return self._summary(node, i)
