@@ -19,3 +19,15 @@ def test_format_1_opens_whole():
     ):
         assert pv.probability(trace, fact).value == 1, fact
     assert 0 < pv.belief(trace, "ill[0]").prior[1] < 1
+
+
+def test_format_2_opens_whole():
+    trace = az.from_netcdf(Path(__file__).with_name("format_2.nc"))
+    assert trace.posterior.attrs["privana_format"] == 2
+    for fact in (
+        "list(output['towns']) == list(dict.fromkeys(people['town']))",
+        "all(count == (people['town'] == town).sum() for town, count in output['towns'].items())",
+        "isinstance(output['rate'], int) == (people['ill'].sum() < 2)",
+    ):
+        assert pv.probability(trace, fact).value == 1, fact
+    assert 0 < pv.probability(trace, "isinstance(output['rate'], int)").value < 1
