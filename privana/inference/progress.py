@@ -32,7 +32,7 @@ def progress_bar(shown: bool) -> Iterator[Callable[[float], None]]:
             while not finished.wait(0.1):
                 bar.update(task, completed=share, total=1.0 if share else None)
 
-    thread = threading.Thread(target=draw, daemon=True)
+    thread = threading.Thread(target=draw, name="privana", daemon=True)
     if shown:
         thread.start()
     try:

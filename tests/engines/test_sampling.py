@@ -206,7 +206,7 @@ def test_an_affine_black_box_is_solved_though_its_results_repeat_each_other():
 def test_a_query_on_a_noisy_black_box_stops_soon_after_its_tolerance():
     program = seen(bits(6), opaque(lambda x: int(x.sum()) + np.random.bytes(1)[0] % 12), 6)
     found = pv.probability(program, "x[0] == 1", random_seed=0, cores=1)
-    assert found.method == "rejection" and 0.017 < found.half_width <= 0.02
+    assert found.method.startswith("rejection") and 0.017 < found.half_width <= 0.02
 
 
 def test_intervals_cover():

@@ -7,6 +7,7 @@ import itertools
 import random
 import sys
 import threading
+import traceback
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -70,18 +71,20 @@ def _seed(stream: Any, seed: np.random.SeedSequence) -> None:
 
 
 def other_threads_run_user_code() -> bool:
-    """Whether the global generators may be in use. A notebook's own threads run only library code."""
+    """Whether the global generators may be in use. A notebook's own threads run only library code.
+
+    Another query counts, since it may call its function at any moment. Threads that privana starts do not.
+    """
     if threading.active_count() == 1 or IN_WORKER.get():
         return False
-    for thread, top in sys._current_frames().items():
-        frame: Any = top if thread != threading.get_ident() else None
-        while frame is not None:
-            if not frame.f_code.co_filename.startswith("<frozen") and not is_installed(
-                frame.f_code.co_filename
-            ):
-                return True
-            frame = frame.f_back
-    return False
+    own = {thread.ident for thread in threading.enumerate() if thread.name == "privana"}
+    return any(
+        frame.f_globals.get("__name__", "").startswith("privana.")
+        or not (frame.f_code.co_filename.startswith("<frozen") or is_installed(frame.f_code.co_filename))
+        for thread, top in sys._current_frames().items()
+        if thread != threading.get_ident() and thread not in own
+        for frame, _ in traceback.walk_stack(top)
+    )
 
 
 class Generators:
