@@ -13,7 +13,7 @@ import numpy as np
 from privana.engines.latent import State
 from privana.engines.rejection import summing
 from privana.engines.smc.prior import Prior
-from privana.engines.smc.target import FAR, FROZEN, LIKELIHOOD, Population, Target
+from privana.engines.smc.target import FAR, FROZEN, LIKELIHOOD, Population, Target, spread_of
 from privana.graph.node import Array
 
 FORGOTTEN = 0.1
@@ -58,7 +58,9 @@ class Features:
         self._tables = []
         for units in [*tables, *latent.records]:
             if len(units) > 1:
-                scale = np.sqrt(np.mean(spread[units] ** 2, axis=0) + centre[units].var(axis=0))
+                scale = np.hypot(
+                    np.hypot.reduce(spread[units]) / len(units) ** 0.5, spread_of(centre[units].T)
+                )
                 frequencies = rng.standard_normal((_WAVES, units.shape[1])) + _FREQUENCIES[:, None]
                 phases = rng.uniform(0, 2 * np.pi, _WAVES)
                 self._tables.append((units, centre[units].mean(axis=0), scale, frequencies, phases))

@@ -37,11 +37,12 @@ Path = tuple[bytes, ...]
 
 
 class Search:
-    """It remembers what was found negligible, so that later runs on the same model need not look again."""
+    """It remembers how little an event weighed. A later run looks again unless it can neglect as much."""
 
     def __init__(self, kernel: Kernel, prior: State):
         self._listed = Explanations(kernel.target.latent, kernel.kinds_of_value, prior, kernel.target.effort)
-        self._dismissed: dict[tuple[Path, bool], Array] = {}
+        self._weighed: dict[tuple[Path, bool], Array] = {}
+        """For each element, a count, and the most log evidence that passing it was found to have."""
         self._wanted: dict[Path, Array] = {}
 
     def restore(
@@ -61,16 +62,19 @@ class Search:
         distrusted = (listed.unlikely if diligence > 1 else listed.unseen) & (not path)
         distrusted &= listed.shares(listed.hold(population.state)) >= RARE
         for counting in (False, True):  # one of a kind may not be enough: two rare records, or three
-            dismissed = self._dismissed.setdefault((path, counting), ~listed.eligible)
-            done = dismissed | np.broadcast_to(outer_floor == np.inf, len(evidence))[listed.parts]
-            for chosen, more_than in self._missing(population, done, counting, distrusted):
+            weighed = self._weighed.setdefault((path, counting), np.full((2, len(listed.parts)), np.inf))
+            floor = np.maximum(_pooled(evidence) + np.log(NEGLIGIBLE), outer_floor)[listed.parts]
+            done = ~listed.eligible | (floor == np.inf)
+            passed = np.where(weighed[1] < floor - _SCOUT_ERROR / 2, weighed[0], np.inf)
+            for chosen, more_than in self._missing(population, done, passed, counting, distrusted):
                 event, parts = listed.event(chosen, more_than)
                 key = (*path, np.packbits(chosen).tobytes() + more_than[chosen].tobytes())
                 floor = np.maximum(_pooled(evidence) + np.log(NEGLIGIBLE), outer_floor)
                 floor = np.where(np.isin(np.arange(len(floor)), parts), floor, np.inf)
                 goal = Goal(_by_part(kernel, population), floor)
                 thorough = bool(distrusted[chosen].any()) and not counting
-                if key not in self._wanted:
+                wanted = self._wanted.setdefault(key, np.zeros(len(floor), bool))
+                if not wanted[parts].all():
                     lenient = Goal(goal.windows, floor - _SCOUT_ERROR)
                     scout = _Stratum(kernel, event, parts, SCOUT_ISLANDS, SCOUT_SIZE, lenient, 0)
                     covered = chosen if counting else self._covered(chosen, scout)
@@ -80,16 +84,15 @@ class Search:
                             "A branch that tests a remainder or the bits of a number could not be searched, "
                             "and may explain the observations. Give that test a Bernoulli input of its own."
                         )
-                    if not (
-                        promising := scout.outweighs(population, evidence, lenient.floor, thorough)
-                    ).any():
+                    wanted |= scout.outweighs(population, evidence, lenient.floor, thorough)
+                    if not wanted.any():
                         done |= covered
-                        dismissed |= covered
+                        most = np.maximum(_pooled(scout.evidence), lenient.floor)
+                        weighed[:, covered] = more_than[covered], most[listed.parts[covered]]
                         continue
-                    self._wanted[key] = promising
                 size = population.state.count // population.islands
                 # It is not given up on the way, as it may owe its promise to a further rare event.
-                goal = Goal(goal.windows, np.where(self._wanted[key], _HOPELESS, np.inf))
+                goal = Goal(goal.windows, np.where(wanted, _HOPELESS, np.inf))
                 stratum = _Stratum(kernel, event, parts, population.islands, size, goal, diligence)
                 done |= chosen if counting else self._covered(chosen, stratum)
                 if not (stratum.evidence > -np.inf).any():
@@ -104,9 +107,12 @@ class Search:
         return restored
 
     def _missing(
-        self, population: Population, done: Array, counting: bool, distrusted: Array
+        self, population: Population, done: Array, passed: Array, counting: bool, distrusted: Array
     ) -> Iterator[tuple[Array, Array]]:
-        """The elements of the next search, and the count to pass, until the caller has marked all done."""
+        """The elements of the next search, and the count to pass, until the caller has marked all done.
+
+        To pass an element's count in ``passed`` is known to be negligible.
+        """
         listed, turn = self._listed, 0
         while not done.all():
             held = listed.hold(population.state)
@@ -116,7 +122,7 @@ class Search:
                 wanted = listed.unlikely & (shares >= RARE) & (more_than < listed.class_sizes) & ~done
             else:
                 wanted = (shares < np.where(distrusted, _PREVAILING, RARE)) & ~done
-            if not wanted.any():
+            if not (wanted := wanted & (more_than < passed)).any():
                 return
             families = np.unique(listed.families[wanted])
             taken = 1 if counting else -(-len(families) // max(BATCHES - turn, 1))
