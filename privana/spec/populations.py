@@ -101,7 +101,7 @@ class Population(Source):
             codes.append(own)
             row = pd.factorize(row * len(coded.values) + own)[0]
         first = np.unique(row, return_index=True)[1]
-        self._codes = [own[first] for own in codes]
+        self.codes = [own[first] for own in codes]
         self._mass = np.bincount(row, mass[mass > 0] / mass.max())
         weighted = "" if weights is None else " weighted"
         self.description = f"{len(frame):,}{weighted} rows of {reprlib.repr(self.names.tolist())}"
@@ -136,7 +136,7 @@ class Population(Source):
 
     def draw(self, groups: Groups, order: Array) -> list[Node]:
         chosen = build.gather(build.concat([self._rows(*group) for group in groups]), order)
-        return [column.leaf(chosen, codes) for column, codes in zip(self.columns, self._codes)]
+        return [column.leaf(chosen, codes) for column, codes in zip(self.columns, self.codes)]
 
     def _rows(self, facts: Facts, rows: Array) -> Node:
         matching = np.arange(len(self._mass))
@@ -144,7 +144,7 @@ class Population(Source):
         for column, fact in facts.items():
             position, allowed = self._allowed(column, fact, rows[0])
             tried[column] = fact
-            if not (matching := matching[allowed[self._codes[position][matching]]]).size:
+            if not (matching := matching[allowed[self.codes[position][matching]]]).size:
                 raise self._nobody(tried, rows[0])
         mass = self._mass[matching]
         if matching.size == 1:

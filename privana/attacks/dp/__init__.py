@@ -1,0 +1,1 @@
+"""The audit of differential privacy: neighbours, a witness for the lower end, and the result."""
