@@ -89,7 +89,8 @@ class Domain:
             raise SpecificationError(
                 "Every input is a constant, so there are no neighbours. Give one a prior."
             )
-        self.low, self.high = np.array([(s.low, s.high) for s in self.supports], float).T
+        self.low: Array = np.array([support.low for support in self.supports], float)
+        self.high: Array = np.array([support.high for support in self.supports], float)
         tables: dict[Any, list[Array]] = {}
         for name, index in self.elements.items():
             tables.setdefault(index.shape[:1] or name, []).append(index.reshape(*index.shape[:1] or (1,), -1))

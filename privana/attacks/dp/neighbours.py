@@ -25,10 +25,11 @@ _FEW = 24
 
 
 def _spread(count: int) -> list[int]:
-    """The numbers below a count, from both ends inwards: all of a few, and of many an ever thinner choice."""
+    """The numbers below a count, the ends and the middle first: all of a few, and a choice of many."""
     steps = np.unique(np.geomspace(1, max(count / 2 + 1, 1), _FEW).astype(int)) - 1
     steps = np.arange(count) if count <= 2 * _FEW else steps
-    return list(dict.fromkeys(k for step in steps.tolist() for k in (count - 1 - step, step)))
+    inwards = [k for step in steps.tolist() for k in (count - 1 - step, step)]
+    return list(dict.fromkeys([count - 1, count // 2, *inwards]))
 
 
 def _in_turn(*streams: Iterable[T]) -> Iterator[T]:
@@ -176,7 +177,7 @@ class Neighbours:
             at = self.level(rank)
             up, down = self.stepped(at, 1), self.stepped(at, -1)
             for rising in (place >= 0, place < 0, place < len(place) / 2, place < len(place) - 1, place > 0):
-                yield Point(at), Point(np.asarray(np.where(rising, up, down)))
+                yield Point(at), Point(np.where(rising, up, down))
 
     def near(self, pair: Pair, rng: np.random.Generator) -> Pair:
         """A random pair that is like this one."""
