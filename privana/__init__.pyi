@@ -51,5 +51,6 @@ from .spec.program import Dataset as Dataset
 from .spec.program import Program as Program
 from .spec.pymc_prior import Prior as Prior
 from .spec.records import Records as Records
+from .spec.stated_laws import has_law as has_law
 
 __version__: str

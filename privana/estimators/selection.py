@@ -40,6 +40,7 @@ from privana.estimators.rewrites import (
 from privana.estimators.samples import (
     Samples,
 )
+from privana.estimators.whole_noise import WholeNoise
 from privana.inference.source import Source
 from privana.measures.bracket import Bracket
 
@@ -79,9 +80,14 @@ def first(source: Source, question: Question, measure: str, task: Callable[[Esti
         )
 
 
+def _epsilon(problem: Problem) -> Bracket:
+    return _decision(problem, "epsilon").first(_candidates(problem), lambda one: one.epsilon(problem))
+
+
 ESTIMATORS: tuple[Estimator, ...] = (
     Independence(),
     TextbookEntropy(),
+    WholeNoise(_epsilon),
     ExactJoint(),
     ShownSecret(),
     Quadrature(),

@@ -43,7 +43,8 @@ def is_own(function: Any, own_package: str) -> bool:
         return False
     package = package_of(function)
     if package == "privana":  # the queries lift small functions of their own
-        return own_package == package and function.__module__.startswith("privana.queries")
+        queries = own_package == package and function.__module__.startswith("privana.queries")
+        return queries or function.__module__ == "privana.lifting.mechanisms.laws"
     return package not in PURE_PACKAGES and (package == own_package or not is_library(package))
 
 

@@ -23,6 +23,7 @@ import privana.lifting.numpy  # noqa: F401
 from privana.errors import PrivanaError, TooLarge
 from privana.lifting.callables import changed_by, is_own, is_pure, name_of, owner_of, unwrapped
 from privana.lifting.fallback import Fallback
+from privana.lifting.mechanisms import law_of, only_builds, opendp
 from privana.lifting.noise.generators import Entangled, Randomness
 from privana.lifting.noise.samplers import Frozen, is_scipy_distribution
 from privana.lifting.numpy.elementwise import ufunc
@@ -39,6 +40,7 @@ from privana.lifting.proxies.unknown import Unknown
 from privana.lifting.real_code import LayoutMismatch, Setting
 from privana.lifting.scikit_learn import Estimator
 from privana.lifting.state.objects import free_variables
+from privana.lifting.state.reachability import Reach
 from privana.lifting.state.sandbox import Sandbox
 from privana.lifting.syntax.frames import Frame
 from privana.lifting.syntax.host import Host
@@ -68,6 +70,8 @@ class Dispatcher(Host):
         self._fallback = Fallback(setting, sandbox, self.randomness)
         self.events, self.boxes = self.randomness.events, self._fallback.boxes
         self.interpreted: set[types.CodeType] = set()
+        self.mechanisms: dict[Hashable, str] = {}
+        """By call site, the name of each mechanism that is traced by its law."""
         self.read_form = False
         """Whether, after a black box, a test or a function of random values came out as a constant."""
         self._after_box = setting.guessed
@@ -117,21 +121,29 @@ class Dispatcher(Host):
             return args[i].each(
                 lambda option: self.call(function, *args[:i], option, *args[i + 1 :], **kwargs)
             )
-        if package_of(function) == "pandas":
+        if (package := package_of(function)) == "pandas":
             importlib.import_module("privana.lifting.pandas")  # registers its rules
-        rule = RULES.get(function) if isinstance(function, Hashable) else None
+        if only_builds(function, args) and not is_traced(
+            [x for x in (*args, *kwargs.values()) if not isinstance(x, Closure)]
+        ):
+            return function(*args, **kwargs)
+        hashable = package != "opendp" and isinstance(function, Hashable)  # its objects only claim to be
+        rule = RULES.get(function) if hashable else None
         if rule and function in ALWAYS:
             return self._by_rule(rule, function, args, kwargs)
         function, given, kwargs = unwrapped(function, args, kwargs, self._is_own)
         if given is not args:
             return self.call(function, *given, **kwargs)
+        if law := law_of(function):
+            return self._by_law(law, function, args, kwargs)
+        if meaning := opendp.meaning_of(function):
+            return self._by_rule(functools.partial(self.call, meaning), function, args, kwargs)
         if self._is_own(function):
             return self._own_function(function, args, kwargs)
         if method := method_rule(owner_of(function), name_of(function), args):
             return method(function.__self__, *args, **kwargs)
         if handler := self.randomness.handler(self._site, function, args, kwargs):
             return self._by_rule(handler, function, args, kwargs)
-        package = package_of(function)
         if package == "privana":  # a method of a stand-in
             return function(*args, **kwargs)
         if isinstance(function, type) and not is_library(package):
@@ -214,6 +226,15 @@ class Dispatcher(Host):
                     "" if definition else f", and the source of {function.__name__} cannot be read"
                 )
             raise failure from None
+
+    def _by_law(self, law: Callable[..., Any], function: Any, args: Arguments, kwargs: Keywords) -> Any:
+        """A law holds for fresh noise, so the mechanism's own generators must give that."""
+        found = Reach((function, [x for x in (*args, *kwargs.values()) if not is_traced(x)]))
+        if found.reseeds or not self.randomness.are_fresh([*found.generators, *found.default_generators]):
+            raise Entangled(f"{name_of(function)} draws from a generator that may repeat its noise")
+        self.mechanisms[self._site] = name_of(function)
+        with self.randomness.in_law():
+            return self.call(law, *args, **kwargs)
 
     def _construct(self, kind: Any, args: Arguments, kwargs: Keywords) -> Any:
         if (

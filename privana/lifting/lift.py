@@ -32,6 +32,7 @@ SECRET_STATE = (
 KNOWN_SEED = (
     "A generator seeded with a constant inside the function gives no noise: the attacker has the code."
 )
+STATED_LAW = "Each mechanism follows its stated law. Its draws agree with that, but cannot show a rare fault."
 
 
 @dataclass(frozen=True)
@@ -173,6 +174,7 @@ def _trace(call: RealCall, sandbox: Sandbox, trace: Dispatcher, setting: Setting
     assumed = {
         SECRET_STATE: any(noise.outside for noise in drawn) or any(note.noisy for note in notes),
         KNOWN_SEED: bool(trace.randomness.fixed),
+        STATED_LAW: bool(trace.mechanisms),
     }
     assumptions = tuple(words for words, holds in assumed.items() if holds)
     return Lifted(value, notes, _noise_notes(drawn), assumptions, unverified, tuple(trace.equalities))

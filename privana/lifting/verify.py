@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from privana.budget import Budget
 from privana.errors import OutOfTime, PrivanaError
 from privana.graph import build
 from privana.graph.analysis.zeros import picks_a_zero
@@ -23,6 +24,8 @@ from privana.lifting.agreement import agree
 from privana.lifting.callables import unwrapped
 from privana.lifting.designs import EDGES, LEVELLED, designs
 from privana.lifting.dispatch import Dispatcher
+from privana.lifting.mechanisms import law_of
+from privana.lifting.mechanisms.fit import Case, LawCheck
 from privana.lifting.noise.streams import Generators
 from privana.lifting.noise.verification import NoiseCheck
 from privana.lifting.probes import Probes
@@ -31,6 +34,7 @@ from privana.lifting.real_code import RealCall, Setting
 from privana.lifting.state.sandbox import real_calls
 from privana.lifting.state.snapshot import Snapshot
 from privana.lifting.syntax.intercept import intercepted
+from privana.spec.stated_laws import stated_law
 from privana.values.layouts import Value
 from privana.values.written import Text
 
@@ -57,8 +61,8 @@ _CALL_BACK = (map, filter, sorted, min, max, functools.reduce)
 class Replay:
     """The real function, with the noise of one draw of the graph in place of its own."""
 
-    def __init__(self, trace: Dispatcher):
-        self._trace = trace
+    def __init__(self, trace: Dispatcher, budget: Budget):
+        self._trace, self.laws = trace, LawCheck(budget)
         self.start_afresh()
         self._copies: dict[Any, Callable[..., Any]] = {}
         self.noise: dict[Hashable, deque[tuple[Any, Any]]] = {}
@@ -68,6 +72,9 @@ class Replay:
 
     def _was_traced(self, function: Any) -> bool:
         return isinstance(function, types.FunctionType) and function.__code__ in self._trace.interpreted
+
+    def _was_traced_or_has_law(self, function: Any) -> bool:
+        return self._was_traced(function) or stated_law(function) is not None
 
     def _copy(self, function: Any) -> Any:
         if self._was_traced(function) and function not in self._copies:
@@ -81,6 +88,12 @@ class Replay:
                 return functools.partial(self, site, x) if callable(x) else x
 
             return function(*map(hooked, args), **{name: hooked(x) for name, x in kwargs.items()})
+        if site in self._trace.mechanisms:
+            function, given, kwargs = unwrapped(function, args, kwargs, self._was_traced_or_has_law)
+            args = tuple(given)
+            if law := law_of(function):
+                self.laws.note(site, Case(function, law, args, kwargs))
+                return self(site, law, *args, **kwargs)
         if site in self.noise and not self._was_traced(function):
             return self._noise(site, function, args, kwargs)
         if isinstance(function, type) and self._was_traced(function.__init__):  # type: ignore[misc]
@@ -221,10 +234,10 @@ def verify(
         for node in (event.reached, *event.result.nodes, *event.arguments.nodes)
     ]
     compared = tuple(dict.fromkeys([*inputs, *result.nodes, *noise]))
-    events, replay = trace.events, Replay(trace)
+    events, replay = trace.events, Replay(trace, setting.probes.budget)
     run = (
         replace(call, function=lambda *args, **kwargs: replay(None, call.function, *args, **kwargs))
-        if events
+        if events or trace.mechanisms
         else call
     )
 
@@ -263,6 +276,8 @@ def verify(
         with real_calls(generators):
             for row in range(rows):
                 trial(batch, row)
+            replay.laws.run()
+        state.restore()
 
     unmet = _risks(trace)
     wanted = dict.fromkeys(unmet, RARE_TRIALS) | {_ties(result): _MOST_TIES}
@@ -283,6 +298,7 @@ def verify(
             continue
         tried.add(drawn)
         unmet = {risk: about for risk, about in unmet.items() if not batch[risk][row]}
+    replay.laws.run()
     return *failures, *(
         Unverified(risk, compared, later_trial, raises, f" on line {place.line}" if place else "")
         for risk, (place, raises) in unmet.items()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import random
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -97,7 +98,7 @@ class Randomness:
         """By id, the generators that fresh noise was drawn from."""
         self.clock: str | None = None
         """The function, such as ``time``, that a generator was seeded from."""
-        self._reseeded_outside = False
+        self._reseeded_outside = self._in_law = False
         self._outside = {id(source) for source in (*outside, *GLOBALS)}
         self._local: dict[int, Any] = {}
         self._taken, self._counts = taken, Counter[str]()
@@ -112,6 +113,7 @@ class Randomness:
         source = _given_source(function, args, kwargs)
         if name == "seed" and isinstance(source, GENERATORS):
             return lambda *args, **kwargs: self._seed(source, args, kwargs)
+        source = None if self._in_law and any(source is x for x in GLOBALS) else source
         if name == "rvs" and isinstance(source, int | np.integer):
             source = self._make(np.random.RandomState, [source], {})
         if id(source) in self.fixed and (name == "rvs" or isinstance(owner, SOURCES)):
@@ -119,6 +121,15 @@ class Randomness:
         if rule := noise_rule(function, owner):
             return lambda *args, **kwargs: self._draw(site, name, rule, source, args, kwargs)
         return None
+
+    @contextmanager
+    def in_law(self) -> Iterator[None]:
+        """In a mechanism's law, the global generators stand for the mechanism's own, whatever their seeds."""
+        outer, self._in_law = self._in_law, True
+        try:
+            yield
+        finally:
+            self._in_law = outer
 
     def check_read(self, owner: Any, name: str) -> None:
         if isinstance(owner, SOURCES) and name in ("state", "entropy", "seed_seq", "pool"):
