@@ -24,9 +24,14 @@ def canonical(value: Value, written: bool = True) -> list[Node]:
     Compare floats after ``kernels.snap``, and the objects in an opaque leaf by ``equality.key``.
     """
     value = value if written else by_value(value)
-    nodes = [node for node in _visible(value.layout, value.nodes, build.TRUE) if node.op != "const"]
+    nodes = [node for node in visible(value) if node.op != "const"]
     signs = negative_zeros(nodes) if written else []
     return nodes + [sign for sign in signs if sign is not None and sign.op != "const"]
+
+
+def visible(value: Value) -> list[Node]:
+    """Nodes that decide how the value is written, given its layout. Constants are among them."""
+    return _visible(value.layout, value.nodes, build.TRUE)
 
 
 def _shown(node: Node, mask: Node) -> Node:

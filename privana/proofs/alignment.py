@@ -1,0 +1,172 @@
+"""Randomness alignment, which proves noisy max and sparse vector (Zhang and Kifer, POPL 2017).
+
+On each path through the noisy comparisons, the noise of the second run is shifted so that it takes the same
+path and gives the same output. Paths are disjoint, so epsilon is the greatest of their costs. The cheapest
+shifts for a path solve a linear program.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from privana.errors import Declined
+from privana.graph import families as f
+from privana.graph.node import Array
+from privana.proofs.cases import Cases
+from privana.proofs.coupling import ZERO_SIGN, Coupling, Form, combined
+from privana.proofs.terms import ORDERINGS, Term, Terms, under
+
+Path: TypeAlias = tuple[list[Term], list[tuple[Term, Term]]]
+"""The outputs on a path, and the pairs in which the first must gain on the second, or keep level."""
+_PROGRAM_SECONDS = 1e-3
+_MOST_ALTERNATIVES = 4096
+_RISING_ONLY = (f.EXPONENTIAL, f.GEOMETRIC, f.GUMBEL)
+"""Their density falls by at most the shift over the scale, but only upwards."""
+
+
+def independent_parts(outputs: Sequence[Term]) -> list[list[Term]]:
+    """The outputs, in groups that share no noise and no draw that is paid for."""
+    leader: dict[Term, Term] = {}
+
+    def found(term: Term) -> Term:
+        while leader[term] is not term:
+            leader[term] = leader[leader[term]]
+            term = leader[term]
+        return term
+
+    for term in under(outputs):
+        random = [found(arg) for arg in term.args if arg in leader]
+        if random or term.op in ("noise", "draw"):
+            leader.update(dict.fromkeys([term, *random], random[0] if random else term))
+    parts: dict[Term | None, list[Term]] = {}
+    for term in outputs:
+        parts.setdefault(found(term) if term in leader else None, []).append(term)
+    return list(parts.values())
+
+
+def paths(terms: Terms, outputs: Sequence[Term]) -> Iterator[Path]:
+    """Each way through the noisy comparisons that the outputs need."""
+    stack: list[Path] = [(list(outputs), [])]
+    while stack:
+        shown, pairs = stack.pop()
+        if (test := next_test(shown)) is None:
+            yield shown, pairs
+            continue
+        for value, more in _outcomes(test):
+            roots = [*shown, *itertools.chain(*pairs)]
+            new = terms.replaced(roots, {test: terms.const(value, test.dtype)})
+            rest = new[len(shown) :]
+            left = [term for term in new[: len(shown)] if term.op != "const"]
+            stack.append((left, [*zip(rest[::2], rest[1::2]), *more]))
+
+
+def next_test(outputs: Sequence[Term]) -> Term | None:
+    """The noisy comparison that a lazy evaluation of the outputs would meet first."""
+    stack, seen = list(outputs)[::-1], set()
+    while stack:
+        if (term := stack.pop()) in seen or not term.noisy:
+            continue
+        seen.add(term)
+        if term.op in (*ORDERINGS, "argmax", "argmin"):
+            return term
+        if term.op == "best":
+            return next((x for x in term.args[1:] if x.op != "const"), term)
+        args = term.args[::-1] if term.op == "take" else term.args
+        if term.op.startswith("logical"):  # whether a step is reached comes before what it finds
+            args = tuple(sorted(args, key=lambda x: x.op in ORDERINGS))
+        stack += args[::-1]
+    return None
+
+
+def _outcomes(test: Term) -> Iterator[tuple[int, list[tuple[Term, Term]]]]:
+    if test.op in ORDERINGS:
+        a, b = test.args[:: ORDERINGS[test.op]]
+        yield from ((True, [(a, b)]), (False, [(b, a)]))
+        return
+    items, sign = test.args, 1 if test.op == "argmax" else -1
+    gone = set()
+    if test.op == "best":
+        items, sign, gone = test.args[0].args, test.param, {int(x.param) for x in test.args[1:]}
+    left = [i for i in range(len(items)) if i not in gone]
+    for i in left:
+        yield i, [(items[i], items[j]) if sign > 0 else (items[j], items[i]) for j in left if j != i]
+
+
+def cost_of(path: Path, cases: Cases) -> Array:
+    """The epsilon of one path, in each case."""
+    outputs, pairs = path
+    coupling = Coupling(cases, outputs, pairs)
+    coupling.equalise(outputs)
+    forms = [form for a, b in pairs for form in _alternatives(coupling, coupling.difference(a, b))]
+    for term in dict.fromkeys(term for form in forms for term in form if term.op != "noise"):
+        coupling.move(term)
+    noise = list(dict.fromkeys(term for form in forms for term in coupling.free(form)))
+    column = {term: i for i, term in enumerate(noise)}
+    matrix, needed = np.zeros((len(forms), len(noise))), np.zeros(len(forms))
+    for row, form in enumerate(map(coupling.shifted, forms)):
+        for term in coupling.free(form):
+            matrix[row, column[term]] = form.pop(term)
+        low, high = coupling.limits(form)
+        needed[row] = math.inf if np.isinf(high).any() else -low.min()
+    needed[abs(needed) < 1e50 * ZERO_SIGN] = 0  # no comparison sees the sign of a zero
+    laws = tuple((*coupling.laws[term], term.dtype.kind != "f") for term in noise)
+    if any(cost.kind == "gaussian" and cost.size.any() for cost in coupling.costs):
+        raise Declined("Gaussian noise has no bounded likelihood ratio")
+    cases.budget.charge(_PROGRAM_SECONDS * (1 + matrix.size / 5000), "aligning the noise on each path")
+    shifts = _cheapest(matrix.tobytes(), needed.tobytes(), laws)
+    return np.asarray(shifts + sum(cost.size for cost in coupling.costs))
+
+
+def _alternatives(coupling: Coupling, form: Form) -> list[Form]:
+    """Forms among which the move of this one lies: a maximum moves as one of its operands might."""
+    done, stack = [], [form]
+    while stack:
+        form = stack.pop()
+        term = next((x for x in form if x.noisy and coupling.extremum(x)), None)
+        if term is None:
+            done.append(form)
+            continue
+        rest = {x: weight for x, weight in form.items() if x is not term}
+        for option in coupling.extremum(term) or ():
+            stack.append(combined([(rest, 1), (coupling.form(option), form[term])]))
+        if len(done) + len(stack) > _MOST_ALTERNATIVES:
+            raise Declined("a comparison is between too many maxima")
+    return done
+
+
+@functools.lru_cache(maxsize=64)
+def _cheapest(rows: bytes, limits: bytes, laws: tuple[tuple[f.Family, float, bool], ...]) -> float:
+    """The least total of shifts over scales for which ``matrix @ shifts >= needed``."""
+    from scipy import optimize
+
+    needed = np.frombuffer(limits)
+    matrix = np.frombuffer(rows).reshape(len(needed), len(laws))
+    if (needed <= 0).all():
+        return 0.0
+    if not np.isfinite(needed).all() or not laws:
+        return math.inf
+    families, scales, whole = (np.array(column) for column in zip(*laws))
+    sizes = np.maximum(abs(matrix).max(axis=1), ZERO_SIGN)
+    unit = np.where(whole, 1.0, 2.0 ** np.round(np.log2((needed / sizes).max())))
+    rising = np.where([family is f.NORMAL for family in families], 0, np.inf)
+    falling = np.where([family in _RISING_ONLY for family in families], 0, rising)
+    scaled, prices = matrix * unit / (sizes[:, None] * unit.max()), unit / scales
+    solution = optimize.milp(
+        np.tile(prices / prices.max(), 2),
+        constraints=optimize.LinearConstraint(np.hstack([scaled, -scaled]), needed / (sizes * unit.max())),
+        integrality=np.tile(whole, 2),
+        bounds=optimize.Bounds(0, np.r_[rising, falling]),
+        options={"time_limit": 1.0},
+    )
+    if solution.x is None:
+        return math.inf
+    up, down = np.clip(solution.x, 0, np.r_[rising, falling]).reshape(2, -1)
+    shifts = np.where(whole, np.rint(up - down), (up - down) * unit)
+    slack = 1e-12 * (abs(matrix) @ abs(shifts) + abs(needed))  # the solver's word is not taken for it
+    return float(abs(shifts) @ (1 / scales)) if (matrix @ shifts >= needed - slack).all() else math.inf

@@ -1,0 +1,173 @@
+"""Proofs on generated mechanisms, right and broken, held to enumeration of the real code."""
+
+import itertools
+import math
+import os
+import runpy
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+import privana as pv
+from privana.budget import Budget
+from privana.proofs import prove
+
+EXAMPLES = int(os.environ.get("PRIVANA_EXAMPLES", 40))
+RELATIONS = ["replace_one", "add_remove", "one_by_1", "all_by_1"]
+
+
+def loaded(source, folder, seed):
+    (path := folder / f"mechanism_{seed}.py").write_text(f"import numpy as np\n{source}")
+    return runpy.run_path(str(path))
+
+
+def neighbours(values, size, relation):
+    points = list(itertools.product(values, repeat=size))
+    if relation == "add_remove":
+        return [(x, x[:i] + x[i + 1 :]) for x in points for i in range(size)]
+    moves = {(a, b): np.abs(np.subtract(a, b)) for a, b in itertools.combinations(points, 2)}
+    return [
+        pair
+        for pair, move in moves.items()
+        if (relation == "all_by_1" or np.count_nonzero(move) == 1)
+        and (relation == "replace_one" or move.max() <= 1)
+    ]
+
+
+def filled(rng, templates, **parts):
+    """One of the templates, with each <name> replaced by a fresh choice."""
+    text = templates[rng.integers(len(templates))]
+    parts["c"] = lambda: str(rng.choice([-2, -1, 0, 1, 2, 3, 0.5, 1.5]))
+    for name, part in parts.items():
+        while f"<{name}>" in text:
+            text = text.replace(f"<{name}>", f"({part()})", 1)
+    return text
+
+
+VECTORS = """
+np.clip(<v>, -1, <c>); <v> * <c>; <v> + <v>; <v> - <v>; <v> * <v>; np.abs(<v>); (<v> > <c>) * 1
+(<v> == <c>) * 1; np.where(<v> >= <c>, <v>, <v>); np.maximum(<v>, <v>); np.sort(<v>); np.cumsum(<v>)
+<v>[::-1]; <v> - <s>; np.floor(<v> / 2); <v> ** 2; <v> % 2; np.exp(<v> / 4); np.argsort(<v>, kind="stable")
+-<v>; np.digitize(<v>, [0, 1.5]); <v> / (<v> + 5); <v> * np.arange(len(x)); <v>.astype(int); np.roll(<v>, 1)
+np.array([5, 1, 2])[np.clip(<v>, 0, 2).astype(int)]; (<v> * 100).astype(int).astype(np.int8) * 1.0
+np.sqrt(np.abs(<v>))
+"""
+SCALARS = """
+<v>.sum(); <v>.sum(); <v>.mean(); <v>.max(); <v>.min(); np.median(<v>); <v>[0]; <v>[-1]; len(x)
+np.argmax(<v>); sum(t for t in <v> if t > <c>); (<v> > <c>).any() * 1; (<v> > <c>).all() * 1; <s> + <s>
+<s> - <s>; <s> * <s>; abs(<s>); <s> if <s> > <c> else <s>; max(<s>, <c>); <v>[np.argmin(<v>)]; <v>.prod()
+<v>.var(); np.bincount(np.clip(<v>, 0, 2).astype(int), <v>, 3)[1]; <s> / (1 + abs(<s>)); sum(<v>)
+len(<v>[x > 0])
+"""
+
+
+def choices(text):
+    return [item.strip() for item in text.strip().replace("\n", ";").split(";")]
+
+
+def scalar(rng, depth):
+    def vector(depth):
+        if depth <= 0 or rng.random() < 0.3:
+            return "x"
+        return filled(rng, choices(VECTORS), v=lambda: vector(depth - 1), s=lambda: scalar(rng, depth - 1))
+
+    templates = choices(SCALARS)[: None if depth > 0 else 8]
+    return filled(rng, templates, v=lambda: vector(depth), s=lambda: scalar(rng, depth - 1))
+
+
+@pytest.mark.parametrize("seed", range(EXAMPLES))
+def test_no_sensitivity_is_below_the_enumerated_one(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    relation, whole, gaussian = RELATIONS[seed % 4], rng.random() < 0.5, rng.random() < 0.3
+    signals = ", ".join(scalar(rng, rng.integers(3)) for _ in range(rng.integers(1, 4)))
+    code = loaded(
+        f"def signals(x):\n    return [{signals}]\n"
+        f"def release(x):\n    return [s + np.random.{'normal' if gaussian else 'laplace'}(0, 2) "
+        "for s in signals(x)]\n",
+        tmp_path,
+        seed,
+    )
+    prior = (pv.DiscreteUniform if whole else pv.Uniform)("x", -1, 2, num_elements=3)
+    values = [-1, 0, 1, 2] if whole else [-1.0, 0.0, 0.5, 1.0, 1.5 + 1e-9, 2.0]
+    found = prove(pv.Program(dataset=[prior], function=code["release"]), relation, Budget())
+    pairs = neighbours(values, 3, relation)
+    with np.errstate(all="ignore"):
+        at = {x: np.array(code["signals"](np.array(x)), float) for x in {*itertools.chain(*pairs)}}
+    shifts = [np.where(at[a] == at[b], 0, np.abs(at[a] - at[b]) / 2) for a, b in pairs]
+    worst = np.linalg.norm(np.nan_to_num(shifts, nan=math.inf), 1 + gaussian, axis=1).max()
+    if gaussian:
+        assert found.delta(0.0) >= math.erf(worst / 8**0.5) - 1e-9, signals
+    else:
+        assert found.epsilon(0.0) >= worst * (1 - 1e-9) - 1e-12, signals
+
+
+NOISY = ["x[0] + a", "x[-1] + b", "x[1] + c", "x[0] + b", "x[1] - c", "x.sum() + a", "1 + c", "b", "x[1]"]
+STEPS = """max(<n>, <n>); min(<n>, <n>); <n> + <n>; <n> - <n>; abs(<n>); -<n>; 2 * <n>; <n> if <t> else <n>"""
+TESTS = """<n> > <n>; <n> >= <n>; <n> < <c>; <n> <= <n>; <t> and <t>; <t> or <t>; not <t>"""
+RESULTS = """
+<t>; [<t>, <t>]; <n> if <t> else None; 0 if <t> else 1 if <t> else 2; int(np.argmax([<n>, <n>, <n>]))
+np.argsort([<n>, <n>, <n>], kind="stable")[:2].tolist(); [i for i, t in enumerate([<t>, <t>]) if t]
+(<n>, <t>); int(np.argmin([<n>, <n>])); x[0] if <t> else <t>; (<n>, <n>); <n> if <t> else <n>
+sum([<t>, <t>])
+"""
+DRAWS = {
+    "laplace": "np.random.laplace(0, {scale})",
+    "exponential": "np.random.exponential({scale})",
+    "geometric": " - ".join(["np.random.geometric(1 - np.exp(-1 / {scale}))"] * 2),
+}
+
+
+def comparisons(rng):
+    def number(depth):
+        if depth <= 0 or rng.random() < 0.7:
+            return NOISY[min(rng.geometric(0.3) - 1, len(NOISY) - 1)]
+        return filled(rng, choices(STEPS), n=lambda: number(depth - 1), t=lambda: test(depth - 1))
+
+    def test(depth):
+        templates = choices(TESTS)[: None if depth > 0 else 4]
+        return filled(rng, templates, n=lambda: number(depth), t=lambda: test(depth - 1))
+
+    return filled(rng, choices(RESULTS), n=lambda: number(1), t=lambda: test(1))
+
+
+def law(result, x, kinds, scales):
+    """The output's law with the noise on a lattice, which the proofs' shifts keep, and the mass cut off."""
+    axes = []
+    for kind, scale in zip(kinds, scales):
+        points = np.arange(-9 * scale * (kind != "exponential"), 9 * scale + 1)
+        fall = math.exp(-1 / scale)
+        mass = fall ** np.abs(points) * (1 - fall) / (1 + fall * (kind != "exponential"))
+        axes.append(list(zip(points.tolist(), mass.tolist())))
+    chances, x = defaultdict(float), np.array(x)
+    for (a, p), (b, q), (c, r) in itertools.product(*axes):
+        output = result(x, a, b, c)
+        chances[tuple(output) if isinstance(output, list) else output] += p * q * r
+    return chances, 1 - sum(chances.values())
+
+
+@pytest.mark.parametrize("seed", range(EXAMPLES // 2))
+def test_no_alignment_is_below_the_enumerated_epsilon(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    for attempt in range(50):  # until one is proven
+        relation, text = RELATIONS[rng.integers(4)], comparisons(rng)
+        kinds, scales = rng.choice(list(DRAWS), 3, p=[0.6, 0.2, 0.2]), rng.choice([1, 1, 2], 3)
+        noise = ", ".join(DRAWS[kind].format(scale=scale) for kind, scale in zip(kinds, scales))
+        code = loaded(
+            f"def result(x, a, b, c):\n    return {text}\ndef release(x):\n    return result(x, {noise})\n",
+            tmp_path,
+            attempt,
+        )
+        size = 2 + (relation == "add_remove")
+        program = pv.Program(dataset=[pv.Bernoulli("x", num_elements=size)], function=code["release"])
+        found = prove(program, relation, Budget())
+        if found.proven and (seed % 3 == 0 or found.method != "sensitivity") and "2 *" not in text:
+            break
+    pairs = neighbours([0, 1], size, relation)
+    pairs = [pairs[i] for i in rng.permutation(len(pairs))[:4]]
+    laws = {x: law(code["result"], x, kinds, scales) for x in {*itertools.chain(*pairs)}}
+    ratio = math.exp(min(found.epsilon(0.0), 50))
+    for a, b in pairs + [pair[::-1] for pair in pairs]:
+        (p, _), (q, cut) = laws[a], laws[b]
+        excess = sum(max(mass - ratio * q.get(output, 0), 0) for output, mass in p.items())
+        assert excess <= ratio * cut + 1e-12, (text, relation, kinds, scales, a, b)
