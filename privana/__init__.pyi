@@ -13,6 +13,7 @@ from .queries.anonymity import k_anonymity as k_anonymity
 from .queries.anonymity import l_diversity as l_diversity
 from .queries.anonymity import uniqueness as uniqueness
 from .queries.belief import belief as belief
+from .queries.calibration import calibrate as calibrate
 from .queries.cross_check import cross_check as cross_check
 from .queries.explain import explain as explain
 from .queries.leakage.averages import bayes_risk as bayes_risk

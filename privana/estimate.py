@@ -52,6 +52,18 @@ class Estimate:
         low, high = self.interval
         return 0.0 if low == high else (high - low) / 2
 
+    def among(self, count: int) -> tuple[float, float]:
+        """The interval, widened until the same end misses in any of ``count`` such with a chance of 5%.
+
+        The arms grow with the log of the count, which allows for errors with tails as long as a rare count's.
+        """
+        low, high = self.interval
+        if not self.stderr or count <= 2 or not math.isfinite(self.value):
+            return low, high
+        more = math.log(0.05 / count) / math.log(0.025) - 1
+        below, above = (max(arm, Z * self.stderr) for arm in (self.value - low, high - self.value))
+        return low - more * below, high + more * above
+
     def __bool__(self) -> bool:
         raise TypeError("An Estimate is neither true nor false. Compare it with a limit, as in leak < 0.01.")
 

@@ -244,7 +244,7 @@ def ask(source: Any, work: Callable[[Source], T], options: Options, worst_case: 
         if options:
             raise SpecificationError(f"Pass {', '.join(options)} to explain itself, and not to its query.")
         return work(source)
-    settings = Settings.of(options)
+    settings = Settings.of(source.options | options if isinstance(source, Program) else options)
     budget = Budget(settings.time_limit, settings.cores)
     if isinstance(source, Program):
         return analyse_closely(

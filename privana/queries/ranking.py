@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from privana.errors import InferenceError
-from privana.estimate import Estimate
+from privana.estimate import Estimate, Z
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,6 +28,8 @@ class Ranking:
     """``after``, for each row."""
     measure: str
     attacker: str
+    falling: bool = False
+    """Whether the attacker gains when the measure falls."""
 
     @staticmethod
     def of(
@@ -39,7 +41,6 @@ class Ranking:
         measure: str,
         attacker: str,
     ) -> Ranking:
-        """``falling`` says that the attacker gains when the measure falls."""
         if not len(after):
             raise InferenceError(
                 "No class of person was found in the release. Check the keys and the priors."
@@ -50,11 +51,27 @@ class Ranking:
         order = np.argsort(
             (table["after"] - table["before"]).to_numpy() * (1 if falling else -1), kind="stable"
         )
-        return Ranking(table.iloc[order], tuple(after[i] for i in order), measure, attacker)
+        return Ranking(table.iloc[order], tuple(after[i] for i in order), measure, attacker, falling)
 
     @property
     def worst(self) -> Estimate:
         return self.estimates[0]
+
+    @property
+    def gain(self) -> Estimate:
+        """The most that the attacker gains on any class, from ``before`` to ``after``."""
+        sign, count = -1 if self.falling else 1, len(self.estimates)
+        before = self.table["before"].to_numpy()[:, None]
+        # Only the class that truly gains most can miss above, but any may be lucky below.
+        high = float((sign * (self.table[["low", "high"]].to_numpy() - before)).max())
+        ends = sign * (np.array([one.among(2 * count) for one in self.estimates]) - before)
+        value = min(float(sign * (self.worst.value - before[0, 0])), high)
+        if all(one.exact for one in self.estimates):
+            return Estimate.exactly(value, self.worst.method)
+        low = min(float(ends.min(axis=1).max()), value)
+        unbounded = any(one.bound == ("upper" if self.falling else "lower") for one in self.estimates)
+        stderr = self.worst.stderr or (high - low) / 2 / Z
+        return Estimate(value, stderr, (low, high), False, self.worst.method, "lower" if unbounded else None)
 
     def names(self) -> list[str]:
         """Each class in words."""

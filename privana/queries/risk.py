@@ -84,7 +84,7 @@ def risk(
     if not isinstance(name, str) or name not in _MEASURES:
         raise SpecificationError(f"measure must be one of {', '.join(_MEASURES)}; got {name!r}.")
     score, tolerance, words = _MEASURES[name]
-    settings = Settings.of(options)
+    settings = Settings.of(program.options | options)
     goal = Goal(lambda _: score, lambda _: settings.tolerance or tolerance, name == "mutual_information")
 
     def work(source: Source) -> Ranking:

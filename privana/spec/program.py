@@ -96,6 +96,8 @@ class Program:
         self.function: Callable[..., Any] = function
         self.secret_seeds = secret_seeds
         self.observations: tuple[Observation, ...] = ()
+        self.options: Any = {}
+        """Defaults for the options of its queries. ``calibrate`` steers a measure through them."""
         self.inputs = self._name_inputs()
         """Every prior and joined argument, by name."""
 
