@@ -50,6 +50,7 @@ from .spec.priors import Poisson as Poisson
 from .spec.priors import Uniform as Uniform
 from .spec.program import Dataset as Dataset
 from .spec.program import Program as Program
+from .spec.pymc_models import from_pymc as from_pymc
 from .spec.pymc_prior import Prior as Prior
 from .spec.records import Records as Records
 from .spec.stated_laws import has_law as has_law

@@ -24,6 +24,7 @@ from privana.errors import PrivanaError, TooLarge
 from privana.lifting.callables import changed_by, is_own, is_pure, name_of, owner_of, unwrapped
 from privana.lifting.fallback import Fallback
 from privana.lifting.mechanisms import law_of, only_builds, opendp
+from privana.lifting.misspellings import Misspellings
 from privana.lifting.noise.generators import Entangled, Randomness
 from privana.lifting.noise.samplers import Frozen, is_scipy_distribution
 from privana.lifting.numpy.elementwise import ufunc
@@ -72,6 +73,7 @@ class Dispatcher(Host):
         self.interpreted: set[types.CodeType] = set()
         self.mechanisms: dict[Hashable, str] = {}
         """By call site, the name of each mechanism that is traced by its law."""
+        self.misspellings = Misspellings(setting.tables)
         self.read_form = False
         """Whether, after a black box, a test or a function of random values came out as a constant."""
         self._after_box = setting.guessed
@@ -91,6 +93,9 @@ class Dispatcher(Host):
             yield
         finally:
             self._running.pop()
+
+    def note_equality(self, site: Hashable, a: Any, b: Any) -> None:
+        self.misspellings.note(site, a, b)
 
     def note_form_read(self) -> None:
         self.read_form |= self._after_box or bool(self.boxes)

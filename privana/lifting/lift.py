@@ -155,6 +155,7 @@ def _trace(call: RealCall, sandbox: Sandbox, trace: Dispatcher, setting: Setting
             raise trace.explained(error) from None
         finally:
             changed = state.restore(thorough=True)
+        trace.misspellings.check()
         if changed:  # in a random branch, perhaps, where the change was not made conditional
             raise Untraceable("it changes an object that lives outside the function")
         if generators.moved(states):

@@ -32,6 +32,7 @@ from privana.lifting.spelling import AsWritten, watched
 from privana.lifting.verify import Unverified
 from privana.spec.expressions import Expression, describe, parse
 from privana.spec.program import Observation, Program
+from privana.spec.records import Records
 from privana.values.layouts import Items, OneOf, Tensor, Value
 from privana.values.written import by_value
 
@@ -54,6 +55,7 @@ class Scope:
         self._counterexamples = counterexamples
         self._relevant = build.TRUE  # the conditions so far; code may raise on a draw that they rule out
         self._secret_seeds = False
+        self._tables: tuple[Records, ...] = ()
 
     def _has_black_box(self) -> bool:
         return any(code.black_boxes for code in self.lifted)
@@ -73,6 +75,7 @@ class Scope:
             self._relevant,
             secret_seeds=self._secret_seeds,
             guessed=self._has_black_box(),
+            tables=self._tables,
         )
         self.lifted.append(lift_call(function, arguments, setting, **options))
         self.unverified += [(branch, setting) for branch in self.lifted[-1].unverified]
@@ -137,6 +140,7 @@ class Model(Scope):
             counterexamples,
         )
         self.program, self._secret_seeds = program, program.secret_seeds
+        self._tables = tuple(item for item in program.inputs.values() if isinstance(item, Records))
         self.as_written: list[AsWritten] = []
         """The observations that are taken as written, and may yet turn out to mean ``==``."""
         names = {item: name for name, item in program.inputs.items()}

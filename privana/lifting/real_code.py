@@ -16,6 +16,7 @@ from privana.graph.node import Node
 from privana.lifting.probes import Probes
 from privana.lifting.state.files import FileUse, watching
 from privana.lifting.state.libraries import Alerts
+from privana.spec.records import Records
 from privana.values.equality import read_out
 from privana.values.layouts import Layout
 
@@ -49,6 +50,8 @@ class Setting:
     secret_seeds: bool = False
     guessed: bool = False
     """Whether the arguments may come from a black box, whose layout is a guess."""
+    tables: tuple[Records, ...] = ()
+    """The program's inputs that are tables."""
 
     def at(self, step: Hashable) -> Setting:
         return replace(self, site=(*self.site, step))

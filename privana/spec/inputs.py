@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -28,6 +28,20 @@ class Input:
     known: tuple[Node, ...] = ()
     """Conditions that are part of this prior."""
     description: str
+    is_hyper_param = False
+    """Whether a dataset lists it only as a parameter of other priors, and not as an argument."""
+
+    def _no_arithmetic(self, *operands: Any, **options: Any) -> NoReturn:
+        raise SpecificationError(
+            f"A prior takes no arithmetic, as {self.name or self.description} was asked for. Compute in the "
+            "program's function, or write the priors as a PyMC model and pass it to from_pymc."
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _no_arithmetic
+    __pow__ = __rpow__ = __floordiv__ = __mod__ = __matmul__ = __rmatmul__ = __neg__ = __abs__ = (
+        _no_arithmetic
+    )
+    __lt__ = __le__ = __gt__ = __ge__ = __array_ufunc__ = _no_arithmetic
 
     def __repr__(self) -> str:
         return f"{self.name} ~ {self.description}" if self.name else self.description
@@ -42,7 +56,7 @@ def checked_name(name: Any) -> str:
 
 
 def checked_shape(name: str, num_elements: Any) -> Shape:
-    if num_elements is None:
+    if num_elements is None or (type(num_elements) is int and num_elements == -1):  # as Privugger writes it
         return ()
     if isinstance(num_elements, bool) or not isinstance(num_elements, int | np.integer) or num_elements < 1:
         raise SpecificationError(
@@ -110,28 +124,39 @@ class Joined(Input):
         return build.cast(node, build.INT) if whole else node
 
 
-def _end_to_end(nodes: list[Node]) -> Node:
-    if len({node.shape[1:] for node in nodes}) > 1:
-        raise ValueError
-    return build.reshape(build.concat(nodes), (-1, *nodes[0].shape[1:]))
+def _joining(join: Callable[..., Any], axis: int) -> Callable[[list[Node]], Node]:
+    def joined(nodes: list[Node]) -> Node:
+        starts = np.cumsum([0, *(node.size for node in nodes)])
+        places = [start + build.positions(node.shape) for start, node in zip(starts, nodes)]
+        places = [np.atleast_1d(x) for x in places] if join is np.concatenate else places
+        return build.gather(build.concat(nodes), join(places, axis=axis))
+
+    return joined
 
 
-def concatenate(*priors: Input | Sequence[Input] | str | None, kind: str | None = None) -> Joined:
+def concatenate(
+    *priors: Input | Sequence[Input] | str | None,
+    kind: str | None = None,
+    type_of_dist: str | None = None,
+    axis: int = 0,
+) -> Joined:
     """Join priors end to end, as in ``concatenate(others, alice)``.
 
     ``kind``, which may also be the last positional argument, is ``"discrete"`` or ``"continuous"``.
-    It is inferred when left out.
+    It is inferred when left out. ``type_of_dist`` is Privugger's name for it.
     """
     parts: list[Any] = list(priors)
     if parts and (parts[-1] is None or isinstance(parts[-1], str)):
         kind = parts.pop()
     if len(parts) == 1 and isinstance(parts[0], list | tuple):
         parts = list(parts[0])
-    return Joined("concatenate", parts, _end_to_end, kind)
+    return Joined("concatenate", parts, _joining(np.concatenate, axis), kind or type_of_dist)
 
 
-def stack(priors: Sequence[Input], kind: str | None = None) -> Joined:
-    """Join priors of one shape along a new first axis."""
+def stack(
+    priors: Sequence[Input], kind: str | None = None, axis: int = 0, *, type_of_dist: str | None = None
+) -> Joined:
+    """Join priors of one shape along a new axis. ``kind`` and ``type_of_dist`` are as in ``concatenate``."""
     if not isinstance(priors, list | tuple):
         raise SpecificationError("stack takes a list of priors, as in stack([a, b]).")
-    return Joined("stack", priors, build.stack, kind)
+    return Joined("stack", priors, _joining(np.stack, axis), kind or type_of_dist)

@@ -1,7 +1,8 @@
 """The attacker's beliefs before the release.
 
 ``name`` comes first. ``num_elements=None`` is a scalar, and ``n`` a vector of ``n`` independent draws. A
-parameter is a number, an array with one value for each element, or another prior.
+parameter is a number, an array with one value for each element, or another prior. A prior with
+``is_hyper_param=True`` is not passed to the function, even if the dataset lists it.
 """
 
 from __future__ import annotations
@@ -49,9 +50,13 @@ class Distribution(Input):
     name: str
 
     def _read(
-        self, name: str, num_elements: int | None, **parameters: tuple[Parameter, Domain]
+        self,
+        name: str,
+        num_elements: int | None,
+        is_hyper_param: bool,
+        **parameters: tuple[Parameter, Domain],
     ) -> list[Node]:
-        self.name = checked_name(name)
+        self.name, self.is_hyper_param = checked_name(name), is_hyper_param
         self._shape = checked_shape(name, num_elements)
         given = {keyword: value for keyword, (value, _) in parameters.items()}
         self.parts = tuple(value for value in given.values() if isinstance(value, Input))
@@ -126,17 +131,32 @@ def _brief(value: Any) -> str:
 class Normal(Distribution):
     """Mean ``mu`` and standard deviation ``std``."""
 
-    def __init__(self, name: str, mu: Parameter = 0, std: Parameter = 1, num_elements: int | None = None):
-        self._draw(families.NORMAL, self._read(name, num_elements, mu=(mu, REAL), std=(std, POSITIVE)))
+    def __init__(
+        self,
+        name: str,
+        mu: Parameter = 0,
+        std: Parameter = 1,
+        num_elements: int | None = None,
+        is_hyper_param: bool = False,
+    ):
+        self._draw(
+            families.NORMAL,
+            self._read(name, num_elements, is_hyper_param, mu=(mu, REAL), std=(std, POSITIVE)),
+        )
 
 
 class Uniform(Distribution):
     """Any real number from ``lower`` to ``upper``."""
 
     def __init__(
-        self, name: str, lower: Parameter = 0, upper: Parameter = 1, num_elements: int | None = None
+        self,
+        name: str,
+        lower: Parameter = 0,
+        upper: Parameter = 1,
+        num_elements: int | None = None,
+        is_hyper_param: bool = False,
     ):
-        ends = self._read(name, num_elements, lower=(lower, REAL), upper=(upper, REAL))
+        ends = self._read(name, num_elements, is_hyper_param, lower=(lower, REAL), upper=(upper, REAL))
         self._draw(families.UNIFORM, ends)
         self._ordered(ends[0], ends[1], np.less)
 
@@ -144,8 +164,15 @@ class Uniform(Distribution):
 class DiscreteUniform(Distribution):
     """Any whole number from ``lower`` to ``upper``, both included."""
 
-    def __init__(self, name: str, lower: Parameter, upper: Parameter, num_elements: int | None = None):
-        ends = self._read(name, num_elements, lower=(lower, INTEGER), upper=(upper, INTEGER))
+    def __init__(
+        self,
+        name: str,
+        lower: Parameter = 0,
+        upper: Parameter = 1,
+        num_elements: int | None = None,
+        is_hyper_param: bool = False,
+    ):
+        ends = self._read(name, num_elements, is_hyper_param, lower=(lower, INTEGER), upper=(upper, INTEGER))
         self._draw(families.DISCRETE_UNIFORM, ends)
         self._ordered(ends[0], ends[1], np.less_equal)
 
@@ -153,58 +180,89 @@ class DiscreteUniform(Distribution):
 class Exponential(Distribution):
     """Rate ``lam``, so mean ``1 / lam``."""
 
-    def __init__(self, name: str, lam: Parameter, num_elements: int | None = None):
-        (rate,) = self._read(name, num_elements, lam=(lam, POSITIVE))
+    def __init__(
+        self, name: str, lam: Parameter, num_elements: int | None = None, is_hyper_param: bool = False
+    ):
+        (rate,) = self._read(name, num_elements, is_hyper_param, lam=(lam, POSITIVE))
         self._draw(families.EXPONENTIAL, [build.apply("divide", 1.0, rate)])
 
 
 class Beta(Distribution):
     """A share between 0 and 1, with mean ``alpha / (alpha + beta)``."""
 
-    def __init__(self, name: str, alpha: Parameter, beta: Parameter, num_elements: int | None = None):
+    def __init__(
+        self,
+        name: str,
+        alpha: Parameter,
+        beta: Parameter,
+        num_elements: int | None = None,
+        is_hyper_param: bool = False,
+    ):
         self._draw(
-            families.BETA, self._read(name, num_elements, alpha=(alpha, POSITIVE), beta=(beta, POSITIVE))
+            families.BETA,
+            self._read(name, num_elements, is_hyper_param, alpha=(alpha, POSITIVE), beta=(beta, POSITIVE)),
         )
 
 
 class Bernoulli(Distribution):
     """1 with probability ``p``, otherwise 0."""
 
-    def __init__(self, name: str, p: Parameter = 0.5, num_elements: int | None = None):
-        self._draw(families.BERNOULLI, self._read(name, num_elements, p=(p, PROBABILITY)))
+    def __init__(
+        self, name: str, p: Parameter = 0.5, num_elements: int | None = None, is_hyper_param: bool = False
+    ):
+        self._draw(families.BERNOULLI, self._read(name, num_elements, is_hyper_param, p=(p, PROBABILITY)))
 
 
 class Geometric(Distribution):
     """The number of trials up to and including the first success: 1, 2, ..."""
 
-    def __init__(self, name: str, p: Parameter, num_elements: int | None = None):
+    def __init__(
+        self, name: str, p: Parameter, num_elements: int | None = None, is_hyper_param: bool = False
+    ):
         chance = Domain("above 0 and at most 1", 0, 1, low_excluded=True)
-        self._draw(families.GEOMETRIC, self._read(name, num_elements, p=(p, chance)))
+        self._draw(families.GEOMETRIC, self._read(name, num_elements, is_hyper_param, p=(p, chance)))
 
 
 class Binomial(Distribution):
     """The number of successes in ``n`` trials."""
 
-    def __init__(self, name: str, n: Parameter, p: Parameter, num_elements: int | None = None):
-        self._draw(families.BINOMIAL, self._read(name, num_elements, n=(n, COUNT), p=(p, PROBABILITY)))
+    def __init__(
+        self,
+        name: str,
+        n: Parameter = 2,
+        p: Parameter = 0.5,
+        num_elements: int | None = None,
+        is_hyper_param: bool = False,
+    ):
+        self._draw(
+            families.BINOMIAL,
+            self._read(name, num_elements, is_hyper_param, n=(n, COUNT), p=(p, PROBABILITY)),
+        )
 
 
 class Poisson(Distribution):
     """A count with mean ``mu``."""
 
-    def __init__(self, name: str, mu: Parameter, num_elements: int | None = None):
-        self._draw(families.POISSON, self._read(name, num_elements, mu=(mu, NOT_NEGATIVE)))
+    def __init__(
+        self, name: str, mu: Parameter, num_elements: int | None = None, is_hyper_param: bool = False
+    ):
+        self._draw(families.POISSON, self._read(name, num_elements, is_hyper_param, mu=(mu, NOT_NEGATIVE)))
 
 
 class Categorical(Distribution):
     """Category ``i`` with probability ``p[i]``. The program sees ``labels[i]``, or ``i`` without labels."""
 
     def __init__(
-        self, name: str, p: Parameter, labels: Sequence[Any] | None = None, num_elements: int | None = None
+        self,
+        name: str,
+        p: Parameter,
+        labels: Sequence[Any] | None = None,
+        num_elements: int | None = None,
+        is_hyper_param: bool = False,
     ):
         if labels is None and is_pandas(p, "Series"):
             labels = p.index.tolist()  # type: ignore[union-attr]
-        (chances,) = self._read(name, num_elements, p=(p, PROBABILITY))
+        (chances,) = self._read(name, num_elements, is_hyper_param, p=(p, PROBABILITY))
         if not chances.shape:
             raise SpecificationError(f"p of {name!r} must list one probability for each category.")
         codes = self._draw(families.CATEGORICAL, [self._normalised(chances)])
@@ -247,8 +305,8 @@ class Constant(Input):
 
     name: str
 
-    def __init__(self, name: str, val: Any, num_elements: int | None = None):
-        self.name = checked_name(name)
+    def __init__(self, name: str, val: Any, num_elements: int | None = None, is_hyper_param: bool = False):
+        self.name, self.is_hyper_param = checked_name(name), is_hyper_param
         shape = checked_shape(name, num_elements)
         self.description = f"Constant({_brief(val)}{f', num_elements={num_elements}' if shape else ''})"
         if isinstance(val, Input):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import math
+import os
 import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from privana.errors import SpecificationError
 from privana.spec.expressions import Expression, describe, parse
 from privana.spec.inputs import Input, checked_name, with_parts
 from privana.spec.output_types import OutputType, checked_type
+from privana.spec.source_files import function_in
 from privana.values.equality import is_number, read_out
 
 _ABSENT: Any = object()
@@ -33,7 +35,8 @@ class Dataset:
                     f"Item {position} of the dataset is {reprlib.repr(item)}, not a prior. "
                     "Wrap a fixed value in Constant, and a PyMC distribution in Prior."
                 )
-        self.input_specs = tuple(input_specs)
+        self.input_specs = tuple(item for item in input_specs if not item.is_hyper_param)
+        self.hyper_params = tuple(item for item in input_specs if item.is_hyper_param)
 
     def __repr__(self) -> str:
         return f"Dataset({list(self.input_specs)})"
@@ -67,7 +70,7 @@ class Program:
     output_type
         The kind of value that the function must return, if it is to be checked.
     function
-        The code whose result is published.
+        The code whose result is published, or the path of a Python file that defines it.
     secret_seeds
         Whether the seeds of generators made outside the function are unknown to the attacker. By default,
         a function that draws from a generator with a guessable seed is refused.
@@ -78,12 +81,13 @@ class Program:
         name: str = "output",
         dataset: Dataset | Sequence[Input] | None = None,
         output_type: OutputType | None = None,
-        function: Callable[..., Any] | None = None,
+        function: Callable[..., Any] | str | os.PathLike[str] | None = None,
         *,
         secret_seeds: bool = False,
     ):
         if not isinstance(name, str):
             raise SpecificationError("The name comes first. Write Program(dataset=[...], function=...).")
+        function = function_in(function) if isinstance(function, str | os.PathLike) else function
         if dataset is None or not callable(function):
             raise SpecificationError(
                 "A program needs dataset=[priors] and function=, the function to analyse."
@@ -122,7 +126,7 @@ class Program:
     def _name_inputs(self) -> dict[str, Input]:
         arguments = self.dataset.input_specs
         named: dict[str, Input] = {}
-        for item in with_parts(arguments):
+        for item in with_parts([*self.dataset.hyper_params, *arguments]):
             if item.name is not None and named.setdefault(item.name, item) is not item:
                 raise SpecificationError(f"Two priors are called {item.name!r}. Give each a name of its own.")
         for parameter, item in zip(self._parameter_names(), arguments):

@@ -5,7 +5,8 @@ In order of preference: one of privana's families, a composition of them, a fami
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import pymc as pm
 
 from privana.errors import PrivanaError, SpecificationError, TooLarge
 from privana.graph import build, families
-from privana.graph.node import Array, Node, Shape, ancestors
+from privana.graph.node import Node, Shape, ancestors
 from privana.graph.plan import Plan
 from privana.spec.inputs import MAX_ELEMENTS
 from privana.spec.pymc_laws import FAMILIES, Simulator, family_of, is_builtin
@@ -25,7 +26,7 @@ _SMALLEST_CONCENTRATION = 0.1
 
 def imported(name: str, dist: Any, copies: Shape) -> Node:
     """The node of ``dist``, with ``copies`` independent draws along the first axis."""
-    try:
+    with explained(f"dist of {name!r}"):
         _require_fixed_parameters(name, dist)
         shape = _shape(dist)
         batch = shape[: len(shape) - _event_ndim(dist)]
@@ -34,17 +35,23 @@ def imported(name: str, dist: Any, copies: Shape) -> Node:
         shape = shape if batch else copies + shape
         if np.prod(shape) > MAX_ELEMENTS:
             raise TooLarge(f"{name!r} has {np.prod(shape):,} elements. The limit is {MAX_ELEMENTS:,}.")
-        node = _node(name, dist, shape)
-        _try_out(node)
-    except Exception as error:  # PyMC checks parameters only when they are used, and has no one error for it
+        node = Reader().node(name, dist, shape)
+        try_out(node)
+    return node
+
+
+@contextlib.contextmanager
+def explained(what: str) -> Iterator[None]:
+    """PyMC checks parameters only when they are used, and has no one error for it."""
+    try:
+        yield
+    except Exception as error:
         if isinstance(error, PrivanaError) and error.__cause__ is None:
             raise
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
         raise SpecificationError(
-            f"dist of {name!r} cannot be drawn from ({reason}). "
-            "Give a proper distribution with valid parameters."
+            f"{what} cannot be drawn from ({reason}). Give a proper distribution with valid parameters."
         ) from error
-    return node
 
 
 def _shape(dist: Any) -> Shape:
@@ -68,62 +75,82 @@ def _require_fixed_parameters(name: str, dist: Any) -> None:
     if not fixed:
         raise SpecificationError(
             f"A parameter of the PyMC distribution of {name!r} is itself random. Make it a prior of its "
-            "own, as in Normal('x', mu=Prior('mu', ...)), or combine the two in the program's function."
+            "own, as in Normal('x', mu=Prior('mu', ...)), or write the two in a pm.Model and use from_pymc."
         )
 
 
-def _try_out(node: Node) -> None:
+def try_out(node: Node) -> None:
     sources = [source for source in ancestors([node]) if source.op == "random"]
-    fixed = [source for source in sources if all(parent.op == "const" for parent in source.inputs)]
-    value, *draws = Plan([node, *fixed]).run(2, np.random.default_rng(0))
-    for source, x in zip(fixed, draws):
-        logp = source.param.family.logp(x, *(parent.param for parent in source.inputs))
-        if np.isnan(logp).any() or np.isneginf(logp).all(axis=0).any():
+    parents = [parent for source in sources for parent in source.inputs if parent.op != "const"]
+    plan = Plan([node, *sources, *parents])
+    count = int(np.clip(100_000 // plan.width, 2, 1000)) if parents and not plan.has_black_box else 2
+    drawn = dict(zip([node, *sources, *parents], plan.run(count, np.random.default_rng(0))))
+    for source in sources:
+        extra = source.param.family is families.CATEGORICAL
+        values = [
+            x.param
+            if x.op == "const"
+            else drawn[x].reshape(count, *[1] * (source.ndim + extra - x.ndim), *x.shape)
+            for x in source.inputs
+        ]
+        logp = source.param.family.logp(drawn[source], *values)
+        unshared = extra and not np.allclose(values[0].sum(-1), 1)
+        if unshared or np.isnan(logp).any() or np.isneginf(logp).all(axis=0).any():
             raise ValueError("a parameter is outside its range")
-    if np.isnan(value).any():
+        if source.param.family is families.BERNOULLI and (abs(values[0] - 0.5) > 0.5).any():
+            raise ValueError("a parameter is outside its range")
+    if np.isnan(drawn[node]).any():
         raise ValueError("it gives NaN")
 
 
-def _node(name: str, dist: Any, shape: Shape) -> Node:
-    op, inputs = dist.owner.op, parameters(dist)
-    compose = _COMPOSITIONS.get(type(op).__name__)
-    if compose and (node := compose(name, shape, *inputs)):
-        return node
-    if not is_random(inputs) and is_builtin(op) and op.ndim_supp == 0:
-        values = [_compact(evaluate(x)) for x in inputs]
-        if op.name == "categorical":
-            return _categorical(name, shape, evaluate(inputs[0]))
-        if op.name in FAMILIES:
-            return build.random(FAMILIES[op.name], name, _typed(op.name, values), shape)
-        if not any(getattr(op, "ndims_params", None) or ()):
-            return build.random(family_of(op, values), name, values, shape)
-    own = _shape(dist)
-    copies = shape[: len(shape) - len(own)]
-    if copies + own != shape:  # a component that was broadcast
-        dist, copies = pm.distributions.shape_utils.change_dist_size(dist, shape), ()
-    box = Simulator(name, dist, copies, batches=not is_custom(dist))
-    return build.blackbox(box, [], [(shape, float if dist.dtype.startswith("float") else int)])[0]
+class Reader:
+    """Turns distributions whose parameters are fixed into nodes."""
+
+    def read(self, variable: Any) -> Node:
+        """The node of a parameter."""
+        return build.const(evaluate(variable))
+
+    def node(self, name: str, dist: Any, shape: Shape) -> Node:
+        op, inputs = dist.owner.op, parameters(dist)
+        compose = _COMPOSITIONS.get(type(op).__name__)
+        if compose and (node := compose(self, name, shape, *inputs)):
+            return node
+        if is_builtin(op) and op.ndim_supp == 0:
+            if op.name == "categorical":
+                return _categorical(name, shape, self.read(inputs[0]))
+            if op.name in FAMILIES or not any(getattr(op, "ndims_params", None) or ()):
+                nodes = [build.reshape(x, ()) if x.size == 1 else x for x in map(self.read, inputs)]
+                if op.name in FAMILIES:
+                    return build.random(FAMILIES[op.name], name, _typed(op.name, nodes), shape)
+                nodes = [build.cast(x, build.INT) if x.dtype == bool else x for x in nodes]
+                return build.random(family_of(op, nodes), name, nodes, shape)
+        return self.simulated(name, dist, shape)
+
+    def simulated(self, name: str, dist: Any, shape: Shape) -> Node:
+        own = _shape(dist)
+        copies = shape[: len(shape) - len(own)]
+        if copies + own != shape:  # a component that was broadcast
+            dist, copies = pm.distributions.shape_utils.change_dist_size(dist, shape), ()
+        box = Simulator(name, dist, copies, batches=not is_custom(dist))
+        return build.blackbox(box, [], [(shape, float if dist.dtype.startswith("float") else int)])[0]
 
 
-def _compact(value: Array) -> Array:
-    return value.reshape(()) if value.size == 1 else value
-
-
-def _typed(law: str, values: list[Array]) -> list[Array]:
+def _typed(law: str, nodes: list[Node]) -> list[Node]:
     whole = {"discrete_uniform": 2, "binomial": 1}.get(law, 0)
-    return [value.astype(np.int64 if i < whole else float) for i, value in enumerate(values)]
+    return [build.cast(node, build.INT if i < whole else build.FLOAT) for i, node in enumerate(nodes)]
 
 
-def _shares(p: Array) -> Array:
-    if (p < 0).any() or not np.allclose(p.sum(-1), 1):
+def _shares(p: Node) -> Node:
+    if p.op != "const":
+        return build.cast(p, float)
+    if (p.param < 0).any() or not np.allclose(p.param.sum(-1), 1):
         raise ValueError("its probabilities must be 0 or more, and sum to 1")
-    return np.asarray(p / p.sum(-1, keepdims=True))
+    return build.const(p.param / p.param.sum(-1, keepdims=True))
 
 
-def _categorical(name: str, shape: Shape, p: Array) -> Node:
-    return build.random(
-        families.CATEGORICAL, name, [_shares(p.ravel() if p.size == p.shape[-1] else p)], shape
-    )
+def _categorical(name: str, shape: Shape, p: Node) -> Node:
+    p = build.reshape(p, (p.size,)) if p.size == p.shape[-1] else p
+    return build.random(families.CATEGORICAL, name, [_shares(p)], shape)
 
 
 def _last(x: Node, index: Any) -> Node:
@@ -134,44 +161,50 @@ def _clipped(x: Node, low: Any, high: Any) -> Node:
     return build.apply("minimum", build.apply("maximum", x, low), high)
 
 
-def _point(name: str, shape: Shape, value: Any) -> Node:
-    return build.broadcast(build.const(evaluate(value)), shape)
+def _point(reader: Reader, name: str, shape: Shape, value: Any) -> Node:
+    return build.broadcast(reader.read(value), shape)
 
 
-def _censored(name: str, shape: Shape, dist: Any, low: Any, high: Any) -> Node:
-    x = _node(f"{name}_uncensored", dist, shape)
+def _censored(reader: Reader, name: str, shape: Shape, dist: Any, low: Any, high: Any) -> Node | None:
+    if is_random([low, high]):
+        return None
+    x = reader.node(f"{name}_uncensored", dist, shape)
     limits = [evaluate(low), evaluate(high)]
     if x.dtype.kind == "i" and all((limit == np.round(limit)).all() for limit in limits):
         limits = [np.clip(limit, -(2**62), 2**62).astype(np.int64) for limit in limits]
     return _clipped(x, *limits)
 
 
-def _mixture(name: str, shape: Shape, weights: Any, *components: Any) -> Node | None:
+def _mixture(reader: Reader, name: str, shape: Shape, weights: Any, *components: Any) -> Node | None:
     if not all(is_distribution(part) and _event_ndim(part) == 0 for part in components):
         return None
-    p = evaluate(weights)
+    p = reader.read(weights)
     if len(components) == 1:  # the components lie along its last axis
-        together = _node(f"{name}_components", components[0], (*shape, p.shape[-1]))
+        together = reader.node(f"{name}_components", components[0], (*shape, p.shape[-1]))
         options = [_last(together, i) for i in range(p.shape[-1])]
     else:
-        options = [_node(f"{name}_component_{i}", part, shape) for i, part in enumerate(components)]
+        options = [reader.node(f"{name}_component_{i}", part, shape) for i, part in enumerate(components)]
     choice, result = _categorical(f"{name}_choice", shape, p), options[0]
     for i, option in enumerate(options[1:], 1):
         result = build.where(build.apply("equal", choice, i), option, result)
     return result
 
 
-def _multivariate_normal(name: str, shape: Shape, mean: Any, covariance: Any) -> Node:
+def _multivariate_normal(reader: Reader, name: str, shape: Shape, mean: Any, covariance: Any) -> Node | None:
+    if is_random([covariance]):
+        return None
     matrix = evaluate(covariance)
     if not np.allclose(matrix, matrix.swapaxes(-1, -2)):
         raise ValueError("its covariance is not symmetric")
     z = build.random(families.NORMAL, f"{name}_standard", [0.0, 1.0], shape)
     rows = build.reshape(z, (*shape[:-1], 1, shape[-1]))
     terms = build.apply("multiply", np.linalg.cholesky(matrix), rows)
-    return build.apply("add", evaluate(mean), build.reduce("sum", terms))
+    return build.apply("add", reader.read(mean), build.reduce("sum", terms))
 
 
-def _dirichlet(name: str, shape: Shape, concentration: Any) -> Node:
+def _dirichlet(reader: Reader, name: str, shape: Shape, concentration: Any) -> Node | None:
+    if is_random([concentration]):
+        return None
     alpha = evaluate(concentration).astype(float)
     if (alpha <= 0).any():
         raise ValueError("its concentrations must be above 0")
@@ -190,13 +223,14 @@ def _last_axis(x: Node) -> Node:
     return build.reshape(x, (*x.shape, 1))
 
 
-def _multinomial(name: str, shape: Shape, n: Any, p: Any) -> Node:
-    shares = _shares(evaluate(p))
-    rest = np.cumsum(shares[..., ::-1], -1)[..., ::-1]
-    chances = np.minimum(shares / np.where(rest > 0, rest, 1), 1)
-    left, counts = build.broadcast(build.const(evaluate(n), int), shape[:-1]), []
+def _multinomial(reader: Reader, name: str, shape: Shape, n: Any, p: Any) -> Node:
+    shares, backwards = _shares(reader.read(p)), slice(None, None, -1)
+    rest = _last(build.cumsum(_last(shares, backwards)), backwards)
+    rest = build.where(build.apply("greater", rest, 0), rest, 1.0)
+    chances = build.apply("minimum", build.apply("divide", shares, rest), 1.0)
+    left, counts = build.broadcast(build.cast(reader.read(n), build.INT), shape[:-1]), []
     for i in range(shape[-1] - 1):
-        counts.append(build.random(families.BINOMIAL, f"{name}_{i}", [left, chances[..., i]], shape[:-1]))
+        counts.append(build.random(families.BINOMIAL, f"{name}_{i}", [left, _last(chances, i)], shape[:-1]))
         left = build.apply("maximum", build.apply("subtract", left, counts[-1]), 0)
     return build.rearrange(build.stack([*counts, left]), lambda positions: np.moveaxis(positions, 0, -1))
 

@@ -13,11 +13,12 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.continuous import PositiveContinuous, UnitContinuous
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.pytensorf import find_rng_nodes
 from scipy import stats
 
 from privana.graph import families
 from privana.graph.families import Family
-from privana.graph.node import Array, Shape
+from privana.graph.node import Array, Node, Shape
 from privana.spec.pymc_versions import compile_python, rebuild, sampler
 
 Spelling = Callable[..., tuple[Any, ...]]
@@ -75,7 +76,7 @@ def _is_discrete(op: Any) -> bool:
     return type(op).__module__.endswith("discrete") or str(getattr(op, "dtype", "")).startswith("int")
 
 
-def family_of(op: Any, parameters: Sequence[Array]) -> Family:
+def family_of(op: Any, parameters: Sequence[Node]) -> Family:
     """The family of a scalar distribution whose parameters are scalars too, or one for each element."""
     name, discrete = type(op).__name__.removesuffix("RV").lower(), _is_discrete(op)
 
@@ -95,7 +96,7 @@ def family_of(op: Any, parameters: Sequence[Array]) -> Family:
         cut = _Truncated(base)
         if base.scipy:
             return Family(name, discrete, cut.sample, pymc, None, cut.support, cut.density)
-    compiled = _Compiled(op, [value.dtype for value in parameters], discrete)
+    compiled = _Elementwise(op, [value.dtype for value in parameters], discrete)
     support = cut.support if hasattr(op, "base_rv_op") else _support(op, discrete)
     return Family(name, discrete, compiled.sample, pymc, None, support, compiled.density)
 
@@ -156,7 +157,7 @@ class _Rebuilt:
         return pm.modelcontext(None).register_rv(self.dist(values, shape), name, observed=observed)
 
 
-class _Compiled:
+class _Elementwise:
     """PyMC's own sampler and log density, on flat vectors of any length."""
 
     def __init__(self, op: Any, dtypes: Sequence[np.dtype[Any]], discrete: bool):
@@ -219,3 +220,21 @@ class Simulator:
         )
         values = values.astype(float if values.dtype.kind == "f" else np.int64)
         return [values.reshape(draws, *self._copies, *values.shape[1:])]
+
+
+class Compiled:
+    """A black box that runs a PyTensor graph on each draw of its inputs."""
+
+    seconds = 1e-4
+
+    def __init__(self, name: str, inputs: Sequence[Any], output: Any):
+        self.name, self.noisy = name, bool(find_rng_nodes([output]))
+        self._dtypes = [x.dtype for x in inputs]
+        self._draw = sampler(inputs, output)
+
+    def run(
+        self, arguments: Sequence[Array], draws: int, rng: np.random.Generator, cores: int
+    ) -> list[Array]:
+        columns = [x.astype(dtype) for x, dtype in zip(arguments, self._dtypes)]
+        values = np.array([self._draw(rng, *(x[i, ...] for x in columns)) for i in range(draws)])
+        return [values.astype({"f": float, "b": bool}.get(values.dtype.kind, np.int64))]

@@ -30,12 +30,12 @@ class Prior(Input):
         if not is_distribution(dist):
             raise SpecificationError(
                 f"dist of {name!r} must be a PyMC distribution, such as pm.Weibull.dist(1.5, 3); "
-                f"got {reprlib.repr(dist)}. Do any arithmetic on it in the program's function."
+                f"got {reprlib.repr(dist)}. For arithmetic on distributions, use from_pymc."
             )
         if dist.name is not None:
             raise SpecificationError(
                 f"dist of {name!r} is the variable {dist.name!r} of a PyMC model. "
-                "Pass an unnamed distribution: write pm.Normal.dist(0, 1), not pm.Normal('x', 0, 1)."
+                "Pass an unnamed distribution, such as pm.Normal.dist(0, 1), or give the model to from_pymc."
             )
         law = str_for_dist(dist)
         if "<constant>" in law or "f(" in law:  # PyMC shows only plain numbers

@@ -10,10 +10,12 @@ import pymc as pm
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.pytensorf import compile as compile_graph
-from pymc.pytensorf import find_rng_nodes, reseed_rngs
+from pymc.pytensorf import constant_fold, find_rng_nodes, reseed_rngs
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor import as_tensor_variable
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.shape import Shape, Shape_i
 
 from privana.graph.node import Array
 
@@ -24,7 +26,14 @@ def is_distribution(variable: Any) -> bool:
 
 
 def is_random(variables: Sequence[Any]) -> bool:
-    return any(map(is_distribution, ancestors(variables)))
+    """Whether a value is random. The shape of a distribution is not."""
+    shapes = [x for x in ancestors(variables) if x.owner and isinstance(x.owner.op, Shape | Shape_i)]
+    return any(map(is_distribution, ancestors(variables, blockers=shapes)))
+
+
+def shape_of(variable: Any) -> tuple[int, ...]:
+    known = variable.type.shape
+    return tuple(known if None not in known else evaluate(variable.shape).tolist())
 
 
 def is_custom(dist: Any) -> bool:
@@ -53,6 +62,9 @@ def sampler(inputs: Sequence[Any], dist: Any) -> Callable[..., Array]:
 
 def evaluate(variable: Any) -> Array:
     """The value of a tensor that is not random, as float64 or int64."""
+    if any(map(is_distribution, ancestors([variable]))):  # for its shape, which needs no draw
+        (variable,) = constant_fold([variable], raise_not_constant=False)
+        variable = as_tensor_variable(variable)
     value = np.asarray(
         variable.data if hasattr(variable, "data") else compile_python([], _widened(variable))()
     )

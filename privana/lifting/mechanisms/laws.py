@@ -54,7 +54,7 @@ def randomised_bit(truthful: float, value: Any) -> bool:
 def randomised_response(categories: Sequence[Any], truthful: float, value: Any) -> Any:
     """A value that is none of the categories gives each of them alike."""
     count = len(categories)
-    place = sum([(i + 1) * (value == category) for i, category in enumerate(categories)])
+    place = {category: i + 1 for i, category in enumerate(categories)}.get(value, 0)
     chances = np.where(np.eye(count), truthful, (1 - truthful) / (count - 1))
     return categories[np.random.choice(count, p=np.vstack([np.full(count, 1 / count), chances])[place])]
 
@@ -111,11 +111,11 @@ def count(kind: type, values: Any) -> Any:
 
 def count_by_categories(kind: type, categories: Sequence[Any], rest: bool, values: Any) -> list[Any]:
     column = np.asarray(values)
-    counts = [np.sum(column == category) for category in categories]
+    counts = [np.sum(np.isin(column, [category])) for category in categories]
     if rest:
         counts.append(np.sum(~np.isin(column, categories)))
     return [kind(each) for each in counts]
 
 
 def is_equal(other: Any, values: Any) -> Any:
-    return (np.asarray(values) == other).tolist()
+    return np.isin(np.asarray(values), [other]).tolist()

@@ -34,7 +34,8 @@ def write_bif(network: BayesianNetwork, path: str | PathLike[str]) -> None:
     """Write a BIF file, gzipped if the name ends in ``.gz``.
 
     Other tools accept few characters in a name, so the rest become ``_``. The true names go in a property,
-    from which `read_network` restores them. States are read back as strings.
+    from which `read_network` restores them. Numbers and Booleans keep their types in the same way, and other
+    states are read back as strings.
     """
     content = format_bif(network.nodes).encode("ascii")
     Path(path).write_bytes(gzip.compress(content) if Path(path).suffix.lower() == ".gz" else content)

@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
@@ -13,7 +15,13 @@ from ..node import Node, unknown
 from .declarations import Declarations, not_a_belief_network, numbers
 from .scanner import QUOTED, Scanner, pattern, unquoted, words
 
-LABELS = "privana_labels"
+LABELS, TYPES = "privana_labels", "privana_types"
+READERS: dict[str, Callable[[str], Any]] = {
+    "str": str,
+    "int": int,
+    "float": float,
+    "bool": {"False": False, "True": True}.__getitem__,
+}
 
 _BLOCK = pattern(rf'(network|variable|probability|decision|utility)\b((?:[^{{}};"]++|{QUOTED})*+)\{{')
 _END = pattern(r"\}\s*;?")
@@ -34,7 +42,7 @@ class _Probability:
 
 def parse_bif(text: str) -> list[Node]:
     scanner, declared = Scanner(text, r"(?<!\w:)//[^\n]*|/\*.*?(?:\*/|\Z)"), Declarations()
-    labels: dict[str, list[str]] = {}
+    labels: dict[str, list[Any]] = {}
     blocks = []
     while not scanner.done:
         block = scanner.expect(_BLOCK, "a BIF, Hugin NET or XMLBIF declaration, such as 'variable A {'")
@@ -61,15 +69,18 @@ def parse_bif(text: str) -> list[Node]:
     ]
 
 
-def _variable(scanner: Scanner, declared: Declarations, name: str, position: int) -> list[str]:
+def _variable(scanner: Scanner, declared: Declarations, name: str, position: int) -> list[Any]:
     """Declare a variable. Return its true name and states, which `write_bif` may have kept in a property."""
     labels: list[str] = []
+    types: list[str] = []
 
     def read_properties() -> None:
         while statement := scanner.take(_PROPERTY):
             key, _, value = statement[1].partition("=")
             if key.strip() == LABELS:
                 labels[:] = map(unquote, unquoted(value).split(" "))
+            elif key.strip() == TYPES:
+                types[:] = unquoted(value).split()
 
     read_properties()
     if other := scanner.take(_OTHER_TYPE):
@@ -85,7 +96,13 @@ def _variable(scanner: Scanner, declared: Declarations, name: str, position: int
         if labels and len(labels) != count + 1:
             raise SpecificationError(f"The property {LABELS} of {name!r} does not fit its states. Remove it.")
         declared.add_variable(name, states)
-    return labels or [name, *states]
+        name, *states = labels or [name, *states]
+        try:
+            return [name, *(READERS[t](x) for t, x in zip(types or ["str"] * count, states, strict=True))]
+        except (KeyError, ValueError):
+            raise SpecificationError(
+                f"The property {TYPES} of {name!r} does not fit its states. Remove it."
+            ) from None
 
 
 def _items(text: str, count: int) -> list[str]:

@@ -5,8 +5,10 @@ import re
 from collections.abc import Hashable, Iterable, Mapping
 from urllib.parse import quote
 
+import numpy as np
+
 from ..node import Node, refuse_repeats
-from .bif import LABELS
+from .bif import LABELS, READERS, TYPES
 
 _KEYWORDS = {"network", "variable", "probability", "property", "type", "discrete", "default", "table"}
 _NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
@@ -24,6 +26,8 @@ def format_bif(nodes: Mapping[str, Node]) -> str:
         labels = [str(label) for label in (name, *node.states)]
         if labels != [names[name], *states[name]]:
             lines.append(f'  property {LABELS} = "{" ".join(quote(label, safe="") for label in labels)}";')
+        if set(types := [_type_of(state) for state in node.states]) != {"str"}:
+            lines.append(f'  property {TYPES} = "{" ".join(types)}";')
         lines.append("}")
     for name, node in nodes.items():
         given = " | " + ", ".join(names[parent] for parent in node.parents) if node.parents else ""
@@ -34,6 +38,11 @@ def format_bif(nodes: Mapping[str, Node]) -> str:
             lines.append(f"  {start} {', '.join(map(repr, row))};")
         lines.append("}")
     return "\n".join(lines) + "\n"
+
+
+def _type_of(state: Hashable) -> str:
+    name = type(state.item() if isinstance(state, np.generic) else state).__name__
+    return name if name in READERS else "str"
 
 
 def _portable(labels: Iterable[Hashable], allowed: re.Pattern[str]) -> list[str]:

@@ -5,7 +5,8 @@ import importlib
 import math
 import os
 import random
-from unittest import mock
+import sys
+import types
 
 import numpy as np
 import opendp.prelude as dp
@@ -27,8 +28,9 @@ RUN = {"random_seed": 0, "cores": 1}
 
 @pytest.fixture(scope="module")
 def diffprivlib():
-    """Its forests import two names that scikit-learn has dropped. Its mechanisms need neither."""
-    with mock.patch.multiple("sklearn.tree._tree", DOUBLE=np.float64, DTYPE=np.float32, create=True):
+    """Its models import names that scikit-learn has dropped. Its mechanisms do without them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "diffprivlib.models", types.ModuleType("models"))
         return importlib.import_module("diffprivlib.mechanisms")
 
 
