@@ -20,6 +20,7 @@ from privana.engines.counts.energy import Energy
 from privana.engines.counts.factors import Factor
 from privana.engines.counts.kinds import Kinds
 from privana.engines.counts.moves import Moves, Round
+from privana.engines.counts.peaks import missed_peak
 from privana.errors import Declined, InferenceError
 from privana.graph.node import Array
 
@@ -186,7 +187,11 @@ class Chains:
                 if not (kept := self._run(stretches, self.counts.mean(axis=1), budget)):
                     break
                 if not (fault := self._fault(states := np.stack(kept, axis=1))):
-                    return states
+                    visited = (states.reshape(-1, self.kinds.count) @ self._weights).astype(np.int64)
+                    if not missed_peak(self._energy, self.kinds.rates, visited):
+                        return states
+                    fault = "a published number also fits counts far from those that they reached"
+                    break
                 self._run(1, None, budget)  # the last run was the warm-up
                 stretches *= 2
         raise InferenceError(
