@@ -123,13 +123,14 @@ def _levelled(family: Family, rng: np.random.Generator, usual: Array, parameters
 def _at_edges(family: Family, rng: np.random.Generator, usual: Array, parameters: list[Any]) -> Array:
     """Draws that are all low, all high, mixtures, and one shared value."""
     low, high = family.support(*parameters)
-    others = [family.sample(rng, usual.shape, *parameters) for _ in range(4)]
+    others = [family.sample(rng, usual.shape, *parameters) for _ in range(4 * (family is not CATEGORICAL))]
     ends = []
     for end, farthest in ((low, np.minimum), (high, np.maximum)):
         # A continuous end is approached, not reached: exact ties there have probability zero.
         near = end if family.discrete else end + 1e-3 * (usual - end)
-        ends.append(np.where(np.isfinite(end), near, functools.reduce(farthest, others, usual)))
-    upper = rng.random(usual.shape) < [0, 1, 0.5, 0.1, 0.9, *rng.integers(0, 2, EDGES - 5)]
+        far = functools.reduce(farthest, others, usual)
+        ends.append(near if np.isfinite(end).all() else np.where(np.isfinite(end), near, far))
+    upper = rng.random(usual.shape) < [0, 1, 0.5, 0.1, 0.9, *rng.integers(0, 2, EDGES - 5)][: usual.shape[-1]]
     result = np.where(upper, ends[1], ends[0]).astype(usual.dtype)
     return np.where(_possible(family, result, parameters), result, usual)
 
@@ -137,5 +138,5 @@ def _at_edges(family: Family, rng: np.random.Generator, usual: Array, parameters
 def _possible(family: Family, values: Array, parameters: Sequence[Any]) -> Any:
     """A value within a discrete support may still have probability zero."""
     if family is CATEGORICAL:
-        return np.isfinite(family.logp(values, *parameters))
+        return bool((parameters[0] > 0).all()) or np.isfinite(family.logp(values, *parameters))
     return (parameters[-1] > 0) & (parameters[-1] < 1) if family.name in ("bernoulli", "binomial") else True

@@ -35,13 +35,19 @@ class Probes:
     def plan(self, nodes: Sequence[Node]) -> Plan:
         return Plan(nodes, given=self._data)
 
-    def unusual(self, plan: Plan, planted: list[Design]) -> tuple[list[Array], list[Design]] | None:
-        """The draws that ``lifting.designs`` describes, and the designs that end them."""
+    def unusual(
+        self, plan: Plan, planted: list[Design], used: int | None = None
+    ) -> tuple[list[Array], list[Design]] | None:
+        """The draws that ``lifting.designs`` describes, and the designs that end them.
+
+        ``used`` says that, but for the designs, only so many of the first draws will be read.
+        """
         if self._data or plan.chunk < EDGES:
             return None
         planted = planted[: max(plan.chunk - EDGES - LEVELLED, 0)]
         changed = plan.with_families(functools.partial(unusual, planted))
-        return self.sample(changed, min(EDGES + LEVELLED + len(planted), plan.chunk)), planted
+        count = used if used and not planted else EDGES + LEVELLED + len(planted)
+        return self.sample(changed, min(count, plan.chunk)), planted
 
     def examples(self, value: Value, count: int) -> list[Any]:
         leaves = self.sample(self.plan(value.nodes), count)

@@ -199,8 +199,9 @@ def _trials(
             rows += [totals.argmin(), totals.argmax()]
     yield from ((batch, row, True) for row in dict.fromkeys(rows))
 
+    sought = levelled or any(not found.size and event.op != "const" for event, found in met.items())
     try:
-        unusual = probes.unusual(plan, planted)
+        unusual = probes.unusual(plan, planted, None if sought else min(EDGES, trials))
     except PrivanaError:  # a black box inside may refuse such unlikely inputs
         return
     if unusual:
