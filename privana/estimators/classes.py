@@ -210,10 +210,10 @@ def _tallies(
     if others == "unknown":
         return [shares[..., t.kinds].mean(axis=1) @ t.joint for t in targets]
     if others == "keys":
-        shares = shares[:, :: max(states.shape[1] // 4, 1)]
-        counts, known = states[:, :: max(states.shape[1] // 4, 1)], dict[bytes, Array]()
         sizes = [term for term in published.release.sizes if term.op == "statistic"]
-        totals = np.stack([term.param.of(counts) for term in sizes], axis=-1)
+        totals, known = np.stack([term.param.of(states) for term in sizes], axis=-1), dict[bytes, Array]()
+        if len(np.unique(totals.reshape(-1, len(sizes)), axis=0)) > 8 * len(states):  # each takes a solution
+            shares, totals = (x[:, :: max(states.shape[1] // 4, 1)] for x in (shares, totals))
         for row in totals.reshape(-1, len(sizes)):
             if row.tobytes() not in known:
                 told = [published.terms.same(term, published.terms.const(n)) for term, n in zip(sizes, row)]
@@ -257,7 +257,8 @@ def _from_groups(score: Score, prior: Array, rows: Array, method: str, beliefs: 
     without = measure(np.maximum(rows.sum(axis=0) - rows, 0.0) if beliefs else rows.sum(axis=0) - rows)
     error = math.sqrt((len(rows) - 1) * without.var()) * student(seen) / Z
     # The score of a noisy belief is too high by up to about its error, and a state may have been missed.
-    missed = RULE_OF_THREE / (seen * 8) * (most - least) * (error < 1e-9)
+    missed = RULE_OF_THREE / (seen * 8) * (most - least)
+    missed = max(missed - 2 * error, 0.0)
     return Bracket(value, value - error * beliefs - missed, value + missed, method, error).within(least, most)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from privana.engines.counts.attackers import Insider
 from privana.engines.counts.factors import Factor, Published
+from privana.engines.counts.noise import Noisy
 from privana.engines.counts.terms import Values, evaluate
 from privana.errors import Declined
 from privana.graph.families import LAPLACE
@@ -41,7 +42,12 @@ def _shifts(factor: Factor, values: Values) -> Array:
     if noisy is None and factor.seen == [seen]:
         shown = evaluate(factor.tests[0], values | {seen: evaluate(term, dict(values))[:, None]})
         return np.where(shown, 0.0, math.inf)
-    if noisy is None or noisy.family is not LAPLACE or term is not noisy.number or len(factor.pairs) > 1:
+    if (
+        not isinstance(noisy, Noisy)
+        or noisy.family is not LAPLACE
+        or term is not noisy.number
+        or len(factor.pairs) > 1
+    ):
         raise Declined("the noise is not Laplace, or is rounded or clipped")
     location, scale = noisy.draws[0].inputs
     if scale.op != "const" or factor.seen != [seen]:

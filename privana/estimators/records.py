@@ -16,8 +16,9 @@ from scipy import sparse
 
 from privana.engines.counts import FEW, MANY, NAME
 from privana.engines.counts.attackers import Insider, Reader, counted_exactly
-from privana.engines.counts.factors import Published
+from privana.engines.counts.factors import PRIOR_DEPTH, Published
 from privana.engines.counts.rewrite import Release, shallow
+from privana.engines.counts.twins import Twins
 from privana.errors import Declined
 from privana.estimate import Z
 from privana.estimators.exact import limited
@@ -32,6 +33,7 @@ from privana.measures.bracket import RULE_OF_THREE, Bracket
 from privana.measures.scores import Score
 
 METHOD = "draws of the exact posterior"
+CHAINED = "chains on the counts"
 MOST_SECRETS = 10_000
 _CHUNK_VALUES = 1 << 24
 _FEWEST = 200
@@ -39,6 +41,9 @@ _CAUTION = 1e-9
 """The weight that an attacker who heeds only part of the release leaves on the prior."""
 _QUICK = 3e-4
 """Seconds for one exact posterior, beyond which a bound is tried first."""
+_PILOT, _FEWEST_STEPS = 48, 200
+_CHAIN_SECONDS = 4.0
+"""The priced work that may go into chains, if no tolerance was asked for."""
 
 
 @dataclass(frozen=True)
@@ -69,13 +74,24 @@ class Target:
     def expected(self, belief: Array) -> Array:
         return self.score.expected_on_rows(belief, self.prior)
 
+    def earned(self, belief: Array, truth: Array, caution: float) -> Array:
+        """By an attacker who acts on a belief, with some weight left on the prior."""
+        belief = np.nan_to_num(belief) + caution * self.prior
+        return np.asarray((truth * self.score.earned_on_rows(belief, self.prior)).sum(axis=1))
+
 
 Scores = Callable[[int], Sequence[tuple[Array, Array]]]
 """From a number of draws to each target's weights and scores in them."""
 
 
 def averages(
-    source: Source, targets: Sequence[Target], goal: Goal, scores: Scores, width: float, seconds: float
+    source: Source,
+    targets: Sequence[Target],
+    goal: Goal,
+    scores: Scores,
+    width: float,
+    seconds: float,
+    allowed: float = math.inf,
 ) -> list[Bracket]:
     """Weighted means, with errors by the delta method and room for what so many draws could miss."""
     sums, done = np.zeros((len(targets), 5)), [0]
@@ -109,7 +125,8 @@ def averages(
         wished = goal.look(found[0], 0).wished if len(found) == 1 and not source.settings.tolerance else 0.0
         return Look(found, done[0], max(_shortfall(one, goal) for one in found), wished, independent=True)
 
-    return until_precise(source, look, float(np.clip(1 / seconds, _FEWEST, 1000)), Cost(4 * seconds, 0.0, 0))
+    first = float(np.clip(1 / seconds, _FEWEST, 1000))
+    return until_precise(source, look, first, Cost(4 * seconds, 0.0, 0), max(allowed / seconds, _FEWEST))
 
 
 def _shortfall(found: Bracket, goal: Goal) -> float:
@@ -203,14 +220,54 @@ class Leakage:
                 elif reader.exact:
                     values = target.expected(np.where(lost, truth, belief))
                 else:  # any attacker's score is a lower bound
-                    belief = np.where(lost, 0.0, belief) + _CAUTION * target.prior
-                    values = (truth * target.score.earned_on_rows(belief, target.prior)).sum(axis=1)
+                    values = target.earned(belief, truth, _CAUTION)
                 found.append((w[w > 0], values))
             return found
 
         return self._allowing(
             self._averaged(scores, 3 * reader.width, reader.seconds), reader.risk + self.published.risk
         )
+
+    def by_chains(self) -> list[Bracket]:
+        """Bounds that close as the chains lengthen. A few releases show how long they have to be."""
+        source, targets, count = self.source, self.targets, len(self.targets)
+        factors = [factor for factor in self.published.factors if factor.statistics]
+        step = 1e-6 + 7e-9 * self.kinds.count + 2e-7 * sum(not factor.plain for factor in factors)
+        allowed = source.budget.left * 0.8 if source.settings.tolerance else _CHAIN_SECONDS
+
+        def scores(draws: int) -> list[tuple[Array, Array]]:
+            twins = Twins(self.published, self._planted, draws, source.rng)
+            informed, blind = twins.likelihoods(steps, source.budget)
+            uppers, lowers = [], []
+            for target, w in zip(targets, self._laws @ informed.T):
+                truth, belief = (target.belief(x[:, target.kinds][w > 0]) for x in (informed, blind))
+                uppers.append((w[w > 0], target.expected(truth) if w.any() else w[:0]))
+                lowers.append((w[w > 0], target.earned(belief, truth, 3 / steps) if w.any() else w[:0]))
+            return uppers + lowers
+
+        steps = _FEWEST_STEPS
+        if (_PILOT + _FEWEST) * steps * step > allowed:
+            raise Declined("chains for so many kinds would take too long")
+        while True:
+            pilot, releases, excess = scores(_PILOT), float(_FEWEST), 0.0
+            for target, (w, upper), (_, lower) in zip(targets, pilot, pilot[count:]):
+                if w.any():
+                    value = float(w @ upper / w.sum())
+                    wanted = self.goal.wanted(Bracket(value, value, value, METHOD))
+                    excess = max(excess, w @ (upper - lower) / w.sum() / wanted)
+                    unseen = RULE_OF_THREE * target.score.span(len(target.prior)) / wanted
+                    releases = max(releases, unseen + upper.var() * (2 * Z / wanted) ** 2)
+            most = allowed / step / (min(releases, 2000) + 4 * _PILOT)
+            wished = steps * min(1.5 * excess, 8.0)
+            steps = int(max(steps, min(wished, most)))
+            if excess < 4 or wished > most or source.exhausted:
+                break
+        share = self.goal.tightened(0.55)
+        width = 32 * self._width + 48 * sum(self.kinds.rates[f.kinds].sum() ** 0.5 + 2 for f in factors)
+        found = averages(source, [*targets, *targets], share, scores, width, steps * step, allowed)
+        between = [replace(a, low=-math.inf).cut(b.lower_only()) for a, b in zip(found, found[count:])]
+        risk = self.published.risk + 2 * math.exp(-PRIOR_DEPTH) * len(factors)
+        return self._allowing([replace(one, method=CHAINED) for one in between], risk)
 
     def measured(self) -> list[Bracket]:
         """Against the attacker who sees the release: its own score, or else bounds on it."""
@@ -232,18 +289,18 @@ class Leakage:
                         self._caps(self.by_insider(), "an attacker who knows the other records"),
                     )
                 )
-        if reader is None or not reader.factors or not self._is_wide(caps):
-            return caps
-        with contextlib.suppress(Declined):
-            found = self.by_reader(reader)
-            if reader.exact and not self._is_wide(found):
-                return found
-            if reader.exact:
-                return list(map(Bracket.cut, caps, found))
-            # The lower end alone would rank a class that may be at great risk among the safe.
-            between = [cap.cut(one.lower_only()) for cap, one in zip(caps, found)]
-            return [replace(one, value=sum(one.interval) / 2) for one in between]
-        return caps
+        found, bounded = caps, False
+        if reader and reader.factors and self._is_wide(caps):
+            with contextlib.suppress(Declined):
+                read = self.by_reader(reader)
+                if reader.exact:
+                    return list(map(Bracket.cut, caps, read)) if self._is_wide(read) else read
+                found, bounded = [cap.cut(one.lower_only()) for cap, one in zip(caps, read)], True
+        if self._is_wide(found) and not self.source.exhausted:
+            with contextlib.suppress(Declined):
+                found, bounded = list(map(Bracket.cut, found, self.by_chains())), True
+        # The lower end alone would rank a class that may be at great risk among the safe.
+        return [replace(one, value=sum(one.interval) / 2) for one in found] if bounded else found
 
     def _caps(self, found: list[Bracket], method: str) -> list[Bracket]:
         return [replace(one, low=-math.inf, method=method) for one in found]

@@ -7,15 +7,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from privana.budget import Budget
 from privana.engines.counts.factors import Factor, window
 from privana.engines.counts.kinds import row_codes
-from privana.engines.counts.terms import Values
+from privana.engines.counts.terms import Values, evaluate, leaves
 from privana.engines.counts.tree import Branch
 from privana.errors import Declined
 from privana.graph.densities import log_poisson
-from privana.graph.node import Array
+from privana.graph.kernels import snap
+from privana.graph.node import Array, Node
 
 MOST_VALUES = 12_000_000
 """States times cells."""
@@ -62,6 +64,20 @@ class Block:
 
     def rows(self, factor: Factor) -> list[int]:
         return [self.statistics.index(term) for term in factor.statistics]
+
+    def settled(self, factor: Factor) -> Node | None:
+        """What a drawn factor saw, as a term of the block's statistics alone, if they settle it."""
+        term, seen = factor.pairs[0]
+        forms = () if factor.noisy or seen.op != "seen" else (term, seen.param)
+        own = set(self.statistics)
+        return next((x for x in forms if own.issuperset(leaves([x], "statistic", "seen", "draw"))), None)
+
+    def matches(self, states: States) -> float:
+        """The mean number of states that a drawn release leaves open."""
+        values = self.values(states.statistics)
+        shown = [snap(evaluate(term, values)) for term in map(self.settled, self.drawn) if term]
+        codes = row_codes(shown, len(states.log))[0]
+        return float(special.softmax(states.log) @ np.bincount(codes)[codes]) if len(codes) else 0.0
 
     def log_factors(self, factors: Sequence[Factor], statistics: Array) -> Array:
         values = self.values(statistics) if factors else {}

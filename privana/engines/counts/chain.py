@@ -21,6 +21,7 @@ from privana.engines.counts.factors import Factor
 from privana.engines.counts.kinds import Kinds
 from privana.engines.counts.moves import Moves, Round
 from privana.engines.counts.peaks import missed_peak
+from privana.engines.counts.terms import Values
 from privana.errors import Declined, InferenceError
 from privana.graph.node import Array
 
@@ -36,11 +37,19 @@ _APART = 0.5
 
 
 class Chains:
-    def __init__(self, factors: Sequence[Factor], kinds: Kinds, chains: int, rng: np.random.Generator):
+    def __init__(
+        self,
+        factors: Sequence[Factor],
+        kinds: Kinds,
+        chains: int,
+        rng: np.random.Generator,
+        seen: Values | None = None,
+    ):
+        """``seen`` has a release for each chain, if the factors are of releases that are drawn."""
         factors = [factor for factor in factors if factor.statistics]
         if kinds.count > MOST_KINDS or not factors:
             raise Declined(f"the release tells apart no kinds of record, or over {MOST_KINDS:,}")
-        self.kinds, self._rng, self._energy = kinds, rng, Energy(factors, kinds)
+        self.kinds, self._rng, self._energy = kinds, rng, Energy(factors, kinds, seen)
         self._moves = Moves(self._energy, kinds, rng)
         self._factorials = np.r_[special.gammaln(np.arange(kinds.sizes.max() + 1) + 1), np.inf]
         self._log_rates = np.log(kinds.rates)[:, None]
@@ -48,7 +57,8 @@ class Chains:
         self._weights = self._energy.weights.astype(float)
         self._refresh()
         self._price, self._rounds = 1.0, list[Round]()
-        self._guests = [found for g in np.flatnonzero(kinds.sizes == 1)[:32] if (found := self._host(int(g)))]
+        lone = np.flatnonzero(kinds.sizes == 1).tolist()
+        self._guests = [found for g in lone[:31] + lone[31:][-1:] if (found := self._host(g))]
         for _, twins in self._guests:  # a lone record is the likely subject, and mixes only as these do
             self._moves.favour[twins] = max(kinds.count / (30 * len(twins) * len(self._guests)), 1.0)
 
@@ -107,7 +117,7 @@ class Chains:
     def _repair(self) -> None:
         """In each chain that misses, move records in the direction that most lessens the miss."""
         kinds, rng, chains = self.kinds, self._rng, np.flatnonzero(self._misses.any(axis=0))
-        more, fewer = self._energy.slopes(self._statistics[:, chains])
+        more, fewer = self._energy.slopes(self._statistics)[..., chains]
         group = rng.choice(kinds.group[~kinds.fixed])
         start, span = kinds.starts[group], kinds.span(group)
         held, weights = self.counts[span, chains], self._weights[span]
@@ -124,10 +134,10 @@ class Chains:
             self._refresh()
             step = -step * (self._misses.sum(axis=0)[chains] > before)
 
-    def _start(self, budget: Budget) -> bool:
+    def _start(self, budget: Budget, steps: int = _MOST_ROUNDS // 12) -> bool:
         """Anneal each chain on its own until it gives the published numbers."""
         found, starts = np.zeros(self.counts.shape[1], bool), self.counts.copy()
-        for step in range(_MOST_ROUNDS // 12):
+        for step in range(steps):
             if step % _STRETCH == 0:
                 if budget.expired:
                     break
@@ -140,26 +150,29 @@ class Chains:
             fresh = ~self._misses.any(axis=0)
             starts[:, fresh], found = self.counts[:, fresh], found | fresh
             if found.all():
-                self.counts, self._price = starts, 4.0
-                self._refresh()
-                return True
-        return False
+                break
+        self.counts, self._price = np.where(found, starts, self.counts), 4.0
+        self._refresh()
+        return bool(found.all())
 
     def _renew(self, usual: Array) -> None:
         self._rounds = self._rounds[-_OLD_ROUNDS:] + self._moves.rounds(_NEW_ROUNDS, usual)
 
     def _leap(self) -> tuple[int, float]:
-        """Some rounds, undone in the chains that then miss. Returns their number, and the share kept."""
+        """Some rounds, undone in the chains that then miss by more. Returns how many, and the share kept."""
         rng, state = self._rng, (self.counts, self._statistics, self._logs, self._misses)
         before = [values.copy() for values in state]
         length = rng.geometric(1 / (40 if rng.random() < 0.05 else 5))
         for index in rng.integers(len(self._rounds), size=length):
             self._step(self._rounds[index])
-        missing = self._misses.any(axis=0)
+        missing = self._misses.sum(axis=0) > before[-1].sum(axis=0)
         for values, old in zip(state, before):
             values[:, missing] = old[:, missing]
         self.exchange(self.counts)
         return length, 1 - float(missing.mean())
+
+    def _adapt(self, kept: float) -> None:
+        self._price = float(np.clip(self._price * np.exp(0.3 * (0.9 - kept)), 0.1, 100.0))
 
     def _run(self, stretches: int, usual: Array | None, budget: Budget) -> list[Array]:
         """States at even steps. Without ``usual`` counts, the moves and the price adapt."""
@@ -172,7 +185,7 @@ class Chains:
                 length, share = self._leap()
                 done += length
                 if usual is None:
-                    self._price = float(np.clip(self._price * np.exp(0.3 * (0.9 - share)), 0.1, 100.0))
+                    self._adapt(share)
                 while usual is not None and len(kept) < min(done / (stretches * each), 1) * _KEPT:
                     kept.append(self.counts.T.astype(np.int32))
         return kept

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from privana.engines.counts.noise import Noisy
+from privana.engines.counts.noise import Listed, Noisy, noise_of
 from privana.engines.counts.rewrite import Release
 from privana.engines.counts.terms import Values, counted, evaluate, leaves
 from privana.errors import Declined, ImpossibleObservation
@@ -39,7 +39,7 @@ class Factor:
     pairs: tuple[tuple[Node, Node], ...]
     """Terms, each with what it was seen to be. There are several only if they share noise."""
     tests: tuple[Node, ...]
-    noisy: Noisy | None = None
+    noisy: Noisy | Listed | None = None
 
     @cached_property
     def statistics(self) -> list[Node]:
@@ -127,14 +127,24 @@ class Published:
             pairs = [(t, self.terms.make("seen", (), t, t.dtype)) for t in shown if t not in set(opaque)]
         self.outputs = pairs
         """Terms over the statistics and the noise alone, each with what stands for its value."""
-        known = dict(pairs[::-1])
+        known, masked = dict(pairs[::-1]), dict[Node, dict[Node, Node]]()
+        for term, seen in () if observed else pairs:
+            if term.applies("where"):
+                masked.setdefault(term.inputs[0], {})[term.inputs[1]] = seen
         substituted = self.terms.rebuilder(known.get)
+
+        def inside(term: Node) -> Node:
+            """With what was seen for its parts. In a row that appears, that includes the other cells."""
+            inputs = [*map(substituted, term.inputs)]
+            if term.applies("where") and term.inputs[0] in masked and (cell := term.inputs[1]).inputs:
+                row = masked[term.inputs[0]]
+                within = self.terms.rebuilder(lambda x: known.get(x) or (None if x is cell else row.get(x)))
+                inputs[1] = within(cell)
+            return self.terms.like(term, inputs) if inputs else term
+
         if not observed and leaves(map(substituted, opaque), "statistic", "draw", "records"):
             self.missed = "a published number is not a sum over the records, or a simple function of sums"
-        pairs = [
-            (self.terms.like(term, [*map(substituted, term.inputs)]) if term.inputs else term, seen)
-            for term, seen in dict.fromkeys(pairs)
-        ]
+        pairs = [(inside(term), seen) for term, seen in dict.fromkeys(pairs)]
         self.factors = self._grouped(self._simplest(pairs))
 
     def _simplest(self, pairs: list[tuple[Node, Node]]) -> list[tuple[Node, Node]]:
@@ -224,7 +234,7 @@ class Published:
         for members in {id(members): members for members in sets.values()}.values():
             tests = tuple(self.terms.same(*pair) for pair in members)
             try:
-                factors.append(Factor(tuple(members), tests, Noisy(tests)))
+                factors.append(Factor(tuple(members), tests, noise_of(tests)))
             except Declined as declined:
                 if self.observed:
                     raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -68,7 +69,12 @@ def law_of(translation: Translation, slot: int, wanted: Sequence[Node]) -> Law:
 
 def _outcomes(draw: Node, parameters: list[Array], rows: int) -> tuple[Array, Array]:
     """A random element's values, and their chances in each row so far."""
-    family, table = draw.param.family, draw.param.table
+    family, table, cuts = draw.param.family, draw.param.table, draw.param.cuts
+    if cuts is not None and rows * len(cuts) <= MOST_ROWS:  # one value stands for each stretch
+        below, above = (family.call(x, cuts, *(p[..., None] for p in parameters)) for x in ("cdf", "sf"))
+        chances = np.where(below[..., 1:] < 0.5, np.diff(below), -np.diff(above))
+        if np.isfinite(chances).all():
+            return np.nan_to_num((cuts[:-1] + cuts[1:]) / 2), np.broadcast_to(chances, (rows, len(cuts) - 1))
     if family not in FINITE:
         raise Declined(f"{draw.param.node.param.name!r} has endless values")
     low, high = family.support(*(parameters if table is None else [table]))
@@ -150,6 +156,20 @@ class Kinds:
             for i in range(len(groups[0].law.columns))
         ]
         self.count = len(self.rates)
+        self.origin = np.arange(self.count)
+        """The kind that the statistics count each as."""
+
+    def with_lone(self, chances: Array) -> Kinds:
+        """The same, with one record moved to a last group, with these chances of its old group's kinds."""
+        found, own = copy.copy(self), np.flatnonzero(chances)
+        found.sizes = np.r_[self.sizes - (np.arange(len(self.sizes)) == self.group[own[0]]), 1]
+        found.origin, found.count = np.r_[self.origin, own], self.count + len(own)
+        found.starts, found.sorts = np.r_[self.starts, found.count], self.sorts[found.origin]
+        found.group = np.r_[self.group, np.full(len(own), len(self.sizes))]
+        found.chances = np.r_[self.chances, chances[own] / chances.sum()]
+        found.rates = found.chances * found.sizes[found.group]
+        found.fixed = np.diff(found.starts)[found.group] == 1
+        return found
 
     def group_at(self, slot: int) -> int:
         return next(g for g, group in enumerate(self.groups) if slot in group.slots)

@@ -206,9 +206,9 @@ class Pass:
         if not block.drawn:
             return 1, np.zeros(count, int), np.arange(count), states.log
         releases = len(next(iter(seen.values())))
-        sharp = [f for f in block.drawn if not f.noisy and f.seen == [f.pairs[0][1]]]
         values = block.values(states.statistics)
-        shown = [snap(np.r_[evaluate(term, values), seen[x]]) for f in sharp for term, x in f.pairs]
+        sharp = {f: term for f in block.drawn if (term := block.settled(f))}
+        shown = [snap(np.r_[evaluate(term, values), seen[f.pairs[0][1]]]) for f, term in sharp.items()]
         ours, theirs = np.split(row_codes(shown, count + releases)[0], [count])
         order = ours.argsort()
         first, last = (ours[order].searchsorted(theirs, side) for side in ("left", "right"))

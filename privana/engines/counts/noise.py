@@ -15,7 +15,7 @@ import numpy as np
 
 from privana.engines.counts.terms import Values, evaluate, leaves
 from privana.errors import Declined
-from privana.graph.families import GEOMETRIC, LAPLACE, LOCATION_SCALE, NORMAL
+from privana.graph.families import BERNOULLI, CATEGORICAL, GEOMETRIC, LAPLACE, LOCATION_SCALE, NORMAL
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.operations import COMPARISONS
 
@@ -23,6 +23,7 @@ LOG_WINDOW = math.log(1e-15)
 """An exact real number stands for a window this narrow, so that any point mass outweighs a density."""
 _LOGIC = ("logical_and", "logical_or", "logical_xor", "logical_not", "bitwise_and", "bitwise_or", "invert")
 _STEPS = {"rint": (-0.5, 0.5), "floor": (0, 1), "ceil": (-1, 0), "trunc": (-1, 0, 1), "cast": (-1, 0, 1)}
+_MOST_LISTED = 256
 _UNKNOWN = "the noise on a published number passes through {}"
 
 
@@ -214,9 +215,48 @@ class Noisy:
         return [least + np.maximum(sign * np.rint(right), 0) for sign in signs]
 
 
+class Listed:
+    """The same for noise with a few values, such as a table of perturbations. Each is tried."""
+
+    def __init__(self, tests: Sequence[Node]):
+        self.tests, self.draws = tests, leaves(tests, "draw")
+        sizes = [2 if draw.param.table is None else draw.param.table.shape[1] for draw in self.draws]
+        if math.prod(sizes) > _MOST_LISTED:
+            raise Declined(f"the noise on a published number has over {_MOST_LISTED} values")
+        self._outcomes = np.indices(sizes).reshape(len(sizes), -1).T
+
+    def _logs(self, values: Values) -> Iterator[Array]:
+        for outcome in self._outcomes:
+            known = values | {draw: np.array(x, draw.dtype) for draw, x in zip(self.draws, outcome)}
+            chance: Any = math.prod(evaluate(test, known) * 1.0 for test in self.tests)
+            for draw, x in zip(self.draws, outcome):
+                parameter, table = evaluate(draw.inputs[0], known), draw.param.table
+                if table is None:
+                    chance = chance * (parameter if x else 1 - parameter)
+                else:
+                    chance = chance * (table[:, x] / table.sum(axis=1)).take(parameter, mode="clip")
+            yield np.fmax(np.log(chance), -np.inf)
+
+    def log_likelihood(self, values: Values) -> Array:
+        return functools.reduce(np.logaddexp, self._logs(values))
+
+    def sample(self, values: Values, count: int, rng: np.random.Generator) -> list[Array]:
+        logs = np.array([np.broadcast_to(log, count) for log in self._logs(values)])
+        return list(self._outcomes[(logs + rng.gumbel(size=logs.shape)).argmax(axis=0)].T)
+
+
+def noise_of(tests: Sequence[Node]) -> Noisy | Listed:
+    few = all(draw.param.family in (BERNOULLI, CATEGORICAL) for draw in leaves(tests, "draw"))
+    return Listed(tests) if few else Noisy(tests)
+
+
 def _never_zero(size: Node) -> bool:
     """As a scale that is a constant over a group's size is."""
-    if size.applies("divide", "multiply", "cast"):
+    if size.applies("where"):
+        return all(map(_never_zero, size.inputs[1:]))
+    if size.op == "statistic":
+        return bool(size.param.offset > 0 and size.param.weights.min() >= 0)
+    if size.applies("divide", "multiply", "sqrt") or (size.applies("cast") and size.dtype.kind == "f"):
         return all(map(_never_zero, size.inputs[: 1 if size.param == "divide" else None]))
     return size.op == "const" and bool(size.param > 0)
 

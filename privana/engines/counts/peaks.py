@@ -23,7 +23,7 @@ _DEPTH, _WIDTH = 4.0, 5
 def missed_peak(energy: Energy, rates: Array, visited: Array) -> bool:
     """Along each statistic, under the factors that read it. ``visited`` has the statistics of each draw."""
     means, variances = rates @ energy.weights, rates @ np.square(energy.weights, dtype=float)
-    signed, here = (energy.weights < 0).any(axis=0), visited[-1]
+    signed, here = energy.weights.min(axis=0) < 0, visited[-1]
     lowest, highest = visited.min(axis=0), visited.max(axis=0)
     for read, factors in energy.parts:
         if any(factor.exact for factor in factors) and len(read) == 1:

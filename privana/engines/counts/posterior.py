@@ -128,8 +128,7 @@ class Posteriors:
             for branch in branches:
                 if branch.block:
                     block, states = one.states(branch, 0.0, PRIOR_DEPTH)
-                    sharp = any(not factor.noisy and not factor.presence for factor in block.drawn)
-                    self.width += len(states.log) ** (0.6 if sharp else 1.0) / len(self._passes)
+                    self.width += block.matches(states) / len(self._passes)
         self.seconds = 1.2e-7 * self.width * len(self._passes)
 
     def means(self, seen: Values, releases: int) -> Array:

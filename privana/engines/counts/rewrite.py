@@ -12,7 +12,7 @@ import numpy as np
 
 from privana.engines.counts import files
 from privana.engines.counts.kinds import Kinds, groups_of, law_of, row_codes
-from privana.engines.counts.terms import ELEMENTWISE, counted, leaves
+from privana.engines.counts.terms import ELEMENTWISE, counted, leaves, whole
 from privana.engines.counts.translation import Translation
 from privana.errors import Declined
 from privana.graph import build
@@ -185,10 +185,17 @@ class Release:
         terms = self.terms
         if name not in _FOLDS:
             return terms.make("opaque", inputs, name, dtype)
+        if (
+            name == "sum"
+            and dtype == np.float64
+            and inputs
+            and all(whole(x).op == "statistic" for x in inputs)
+        ):
+            return terms.cast(terms.total(map(whole, inputs)), dtype)
         if name == "sum" and dtype == build.INT:
-            whole = [x for x in inputs if x.op in ("statistic", "const")]
+            linear = [x for x in inputs if x.op in ("statistic", "const")]
             inputs = [x for x in inputs if x.op not in ("statistic", "const")]
-            inputs += [terms.total(whole)] if whole else []
+            inputs += [terms.total(linear)] if linear else []
         if name == "any" and (counts := [count for x in inputs if (count := counted(x))]):
             kinds = np.unique(np.concatenate([count.param.kinds for count in counts]))
             union = terms.statistic(kinds, np.ones_like(kinds), sum(count.param.offset for count in counts))
@@ -251,10 +258,10 @@ class Release:
         order = kinds.argsort()
         # Sums of other fractions are rounded in an order that depends on the records'.
         for scale in (1, 2, 4, 16, 256):
-            whole = weights[order] * scale
+            units = weights[order] * scale
             exact = 2.0 ** (np.finfo(dtype).nmant if dtype.kind == "f" else 52)  # type: ignore[type-var]
-            if (whole == np.rint(whole)).all() and abs(whole).max(initial=0) * self.translation.size < exact:
-                total = self.statistic(kinds[order], whole)
+            if (units == np.rint(units)).all() and abs(units).max(initial=0) * self.translation.size < exact:
+                total = self.statistic(kinds[order], units)
                 total = total if scale == 1 else self.terms.apply("divide", total, self.terms.const(scale))
                 return self.terms.cast(total, dtype)
         # The sum is known only if the count of each addend is. Their total is not enough.

@@ -119,6 +119,10 @@ class _Dealer:
         whole = {node for node, (_, elements, _) in translation.reads.items() if len(elements) == node.size}
         if not all(node in whole or fixed_law(node) for node in self._random) or needed & release.orders:
             raise Declined("the question reads a shuffled order, or noise whose size depends on the records")
+        if any(
+            node in needed and own.param.cuts is not None for node, (*_, own) in translation.reads.items()
+        ):
+            raise Declined("the question reads a real number of each record")
         self._fresh = Plan([node for node in self._random if node not in whole])
         self._plan = Plan(targets, given=self._random)
         self._groups = []

@@ -121,9 +121,21 @@ class Terms:
         if node.param == "where":
             if first.op == "const":
                 return self.cast(inputs[1 if first.param else 2], node.dtype)
-            if counted(first) is inputs[1] and inputs[2].op == "const" and inputs[2].param == 0:
+            if (
+                _among(inputs[1], counted(first))
+                and inputs[2].op == "const"
+                and not any(inputs[2].param.tobytes())
+            ):
                 return self.cast(inputs[1], node.dtype)
+        if node.param == "isnan" and first.applies("divide"):  # the mean of nobody
+            total, count = map(whole, first.inputs)
+            if counted(someone := self.apply("not_equal", count, self.const(0))) and _among(total, count):
+                return self.apply("logical_not", someone)
+        if node.param == "logical_not" and first.applies("logical_not") and first.inputs[0].dtype == bool:
+            return first.inputs[0]
         if node.param in ("logical_and", "logical_or"):
+            if first is inputs[1] and first.dtype == bool:
+                return first
             for known, other in (inputs, inputs[::-1]):
                 if known.op == "const" and other.dtype == bool:
                     decisive = bool(known.param) == (node.param == "logical_or")
@@ -153,6 +165,24 @@ def counted(test: Node) -> Node | None:
         if count.op == "statistic" and zero.op == "const" and zero.param == 0:
             return count if count.param.plain and count.param.offset >= 0 else None
     return None
+
+
+def whole(term: Node) -> Node:
+    """The statistic that a term holds as a float, or else the term."""
+    exact = term.applies("cast") and term.dtype == float and term.inputs[0].op == "statistic"
+    return term.inputs[0] if exact else term
+
+
+def _among(total: Node, count: Node | None) -> bool:
+    """Whether a total is over records that a count includes, so that it is 0 if the count is."""
+    total = whole(total)
+    if count is None or total.op != "statistic" or total is count:
+        return total is count
+    return bool(
+        count.param.offset > 0
+        or not total.param.offset
+        and np.isin(total.param.kinds, count.param.kinds).all()
+    )
 
 
 def leaves(terms: Iterable[Node], *ops: str) -> list[Node]:

@@ -14,8 +14,19 @@ import numpy as np
 from privana.engines.counts.terms import ELEMENTWISE, Terms
 from privana.errors import Declined
 from privana.graph import build
-from privana.graph.families import BERNOULLI, BINOMIAL, CATEGORICAL, DISCRETE_UNIFORM, Family
+from privana.graph.analysis.support import finite_values
+from privana.graph.families import (
+    BERNOULLI,
+    BINOMIAL,
+    CATEGORICAL,
+    DISCRETE_UNIFORM,
+    LAPLACE,
+    NORMAL,
+    UNIFORM,
+    Family,
+)
 from privana.graph.node import Array, Node, ancestors
+from privana.graph.patterns import fixed_law
 from privana.graph.rewriting import source_of
 
 FINITE = (CATEGORICAL, BERNOULLI, BINOMIAL, DISCRETE_UNIFORM)
@@ -23,6 +34,8 @@ MOST_NODES = 20_000
 MOST_NUMBERS = 20_000
 """In a release, or in one step after the counting."""
 _MOST_FIXED_COLUMNS = 32
+_MOST_CUTS = _MOST_CHAINED = 100
+_ORDERS = ("less", "less_equal", "greater", "greater_equal")
 _SUMMARIES = ("reduce", "bincount", "sort")
 
 
@@ -33,6 +46,8 @@ class Draw:
     """``None`` for each record's own element."""
     table: Array | None
     """A Categorical's chances. The term's one input picks the row."""
+    cuts: Array | None = None
+    """For a real number that is only compared, all that it may be compared with, and both infinities."""
 
     @property
     def family(self) -> Family:
@@ -60,7 +75,7 @@ class Translation:
         self.size = size or found
         if self.size < least:
             raise Declined(f"nothing is counted over {least:,} or more records of a few kinds")
-        self.terms = Terms()
+        self._roots, self.terms = roots, Terms()
         self.everyone = np.arange(self.size)
         self.reads: dict[Node, tuple[Array, Array, Node]] = {}
         """For each random node of the records: their slots, the element of each, and its term."""
@@ -103,6 +118,8 @@ class Translation:
         length = source.shape[-1]
         if node.op in _SUMMARIES and length == self.size and not self._records.isdisjoint(node.inputs):
             return self._summary(node, i)
+        if node.op == "cumsum" and i % length and length <= _MOST_CHAINED:  # then a seen total can stand in
+            return terms.make("reduce", [self.term(node, i - 1), self.term(source, i)], "sum", node.dtype)
         if node.op in ("reduce", "cumsum") and length <= MOST_NUMBERS:
             span = (
                 range(i * length, (i + 1) * length) if node.op == "reduce" else range(i - i % length, i + 1)
@@ -184,16 +201,28 @@ class Translation:
             return self.term(node, int(at[0]))
         if node.op != "random":
             raise Declined(f"a record's value depends on the order of the others, through {node.op}")
-        if node.param.family not in FINITE:
-            raise Declined(f"{node.param.name!r} gives each record one of endless values")
         if node not in self.reads:
             operands, table = _parameters(node)
-            draw = terms.make("draw", [operand(x) for x in operands], Draw(node, None, table), node.dtype)
+            own = Draw(node, None, table, None if node.param.family in FINITE else self._cuts(node))
+            draw = terms.make("draw", [operand(x) for x in operands], own, node.dtype)
             self.reads[node] = slots, at, draw
         before, elements, draw = self.reads[node]
         if not (np.array_equal(before, slots) and np.array_equal(elements, at)) or np.bincount(at).max() > 1:
             raise Declined(f"the records do not each read one element of {node.param.name!r}")
         return draw
+
+    def _cuts(self, node: Node) -> Array:
+        """A coin such as ``random(n) < 0.3`` tells only which thresholds its number lies between."""
+        readers = [x for x in ancestors(self._roots) if node in x.inputs]
+        found = [
+            finite_values(x.inputs[x.inputs[0] is node], _MOST_CUTS) if x.applies(*_ORDERS) else None
+            for x in readers
+        ]
+        fixed = node.param.family in (UNIFORM, NORMAL, LAPLACE) and fixed_law(node)
+        if not fixed or not found or node in self._roots or any(x is None for x in found):
+            raise Declined(f"{node.param.name!r} gives each record one of endless values")
+        cuts = np.concatenate([[-np.inf, np.inf], *(x for x in found if x is not None)])
+        return np.unique(cuts[~np.isnan(cuts)])
 
     def _by_slot(self, slots: Array, which: Array, options: list[Node]) -> Node:
         if len(options) == 1:
@@ -212,7 +241,9 @@ class Translation:
         """The slot of the record that a single random element belongs to, if it belongs to one."""
         if draw.param.element is None or draw.param.node not in self.reads:
             return None
-        slots, elements, _ = self.reads[draw.param.node]
+        slots, elements, own = self.reads[draw.param.node]
+        if own.param.cuts is not None:
+            raise Declined(f"one record's own value of {draw.param.node.param.name!r} is read")
         found = slots[elements == draw.param.element]
         return int(found[0]) if len(found) else None
 

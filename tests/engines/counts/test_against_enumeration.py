@@ -95,6 +95,22 @@ NOISY = {
         lambda p: np.maximum(cells(p) + np.random.randint(-1, 2, 6), 0),
         lambda seen, n: sum(np.maximum(n + shift, 0) == seen for shift in (-1, 0, 1)),
     ),
+    "perturbed": (
+        lambda p: cells(p) + np.random.choice([-2, 0, 1], 6, p=[0.2, 0.5, 0.3]),
+        lambda seen, n: 0.2 * (seen == n - 2) + 0.5 * (seen == n) + 0.3 * (seen == n + 1),
+    ),
+    "rounded at random": (
+        lambda p: cells(p) - cells(p) % 3 + 3 * np.random.binomial(1, cells(p) % 3 / 3),
+        lambda seen, n: np.maximum(1 - abs(seen - n) / 3, 0),
+    ),
+    "growing": (
+        lambda p: cells(p) + np.random.normal(0, np.sqrt(cells(p) + 1)),
+        lambda seen, n: stats.norm.pdf(seen, n, np.sqrt(n + 1)),
+    ),
+    "running": (
+        lambda p: np.cumsum(cells(p) + np.random.laplace(0, 1, 6)),
+        lambda seen, n: stats.laplace.pdf(np.diff(seen, prepend=0), n),
+    ),
     "thinned": (lambda p: np.random.binomial(cells(p), 0.7), lambda seen, n: stats.binom.pmf(seen, n, 0.7)),
 }
 

@@ -1,0 +1,120 @@
+"""Releases as people write them in pandas, each against a closed form or a hand-written sum."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import privana as pv
+
+SIZE, SECRET = 1500, "p['ill'][0] == 1"
+KINDS = pd.DataFrame(itertools.product([0, 1, 2], [0, 1], [0, 1]), columns=["area", "sex", "ill"])
+WEIGHTS = np.array([3, 1, 2, 1, 150, 60, 170, 40, 200, 100, 230, 43]) / 1000
+PRIOR = 2 / 7
+DATA = KINDS.sample(SIZE, replace=True, weights=WEIGHTS, random_state=3, ignore_index=True)
+
+
+def program(function, **known):
+    people = pv.Records("p", KINDS, SIZE, weights=WEIGHTS, known={0: {"area": 0, **known}})
+    return pv.Program(dataset=[people], function=function, secret_seeds=True)
+
+
+def exactly(function, seen, **known):
+    return pv.probability(program(function, **known).given(output=seen), SECRET, method="exact").value
+
+
+def holds(found, truth, width):
+    low, high = found.interval
+    slack = (high - low) / 4 + 1e-12
+    assert low - slack <= truth <= high + slack and high - low <= width, (found, truth)
+
+
+def information(posteriors, prior):
+    return special.rel_entr(posteriors, prior).sum(axis=-1).mean() / np.log(2)
+
+
+def test_a_coin_for_each_record():
+    def subsampled(p):
+        kept = p[np.random.random(len(p)) < 0.4]
+        return pd.crosstab(kept["area"], kept["ill"])
+
+    def flipped(p):
+        return pd.crosstab(p["area"], (p["ill"] == 1) ^ (np.random.normal(0, 2, len(p)) > 1))
+
+    table = pd.crosstab(DATA["area"], DATA["ill"])
+    (well, ill), flip = table.loc[0], stats.norm.sf(0.5)
+    yes = PRIOR * (1 - flip) + (1 - PRIOR) * flip
+    truth = PRIOR * (ill * (1 - flip) / yes + well * flip / (1 - yes)) / (well + ill)
+    assert exactly(flipped, table.set_axis([False, True], axis=1)) == pytest.approx(truth)
+
+    table = table * 2 // 5
+    (well, ill), unseen = table.loc[0], (SIZE - table.to_numpy().sum()) * 0.007
+    assert exactly(subsampled, table) == pytest.approx((ill + unseen * PRIOR) / (well + ill + unseen))
+
+
+def test_a_real_number_that_is_counted_keeps_its_own_law():
+    people = pv.Records("p", KINDS, 300)
+    dataset = [people, pv.Normal("pay", 0, 1, num_elements=300)]
+    counted = pv.Program(dataset=dataset, function=lambda p, pay: ((pay > 0) & (p["ill"] == 1)).sum())
+    found = pv.probability(counted.given(output=75), "pay[0] > 1", random_seed=1, tolerance=0.03)
+    holds(found, stats.norm.sf(1), 0.1)
+
+
+def test_shares_of_the_whole_table():
+    def shares(p):
+        return pd.crosstab(p["area"], p["ill"], normalize=True).round(4)
+
+    assert exactly(shares, shares(DATA)) == pytest.approx(DATA.loc[DATA["area"] == 0, "ill"].mean())
+
+
+def test_a_pivot_table_of_rates():
+    def rates(p):
+        return p.pivot_table(index="area", columns="sex", values="ill", aggfunc="mean")
+
+    assert exactly(rates, rates(DATA), sex=0) == pytest.approx(rates(DATA).loc[0, 0])
+
+
+def own_area(draws=100_000):
+    """The well and the ill in the target's area, the target among them."""
+    rng = np.random.default_rng(0)
+    own = rng.multinomial(1, [1 - PRIOR, PRIOR], draws)
+    return own + rng.multinomial(SIZE - 1, [0.005, 0.002, 0.993], draws)[:, :2]
+
+
+def test_rates_without_sizes_beside_a_small_group():
+    counts = own_area()
+    truth = information(counts / counts.sum(axis=1, keepdims=True), [1 - PRIOR, PRIOR])
+    rates = program(lambda p: p.groupby("area")["ill"].mean().round(3))
+    holds(pv.mutual_information(rates, SECRET, random_seed=1), truth, 0.025)
+
+
+def test_totals_of_noisy_cells_add_nothing():
+    def noisy(p):
+        table = pd.crosstab(p["area"], p["ill"])
+        return table + np.random.laplace(0, 5, table.shape)
+
+    def with_totals(p):
+        table = noisy(p)
+        table["all"] = table.sum(axis=1)
+        return table
+
+    alone = pv.mutual_information(program(noisy), SECRET, random_seed=1)
+    holds(pv.mutual_information(program(with_totals), SECRET, random_seed=2), alone.value, 0.02)
+
+
+@pytest.mark.parametrize(("tolerance", "width"), [(0.02, 0.05), (0.006, 0.015)])
+def test_the_leakage_of_overlapping_tables_closes(tolerance, width):
+    """The traits are independent given illness, so the exact posterior is naive Bayes on the tables."""
+    size, levels, ill = 600, 6, np.array([0.7, 0.3])
+    kinds = pd.DataFrame(itertools.product([0, 1], range(levels), range(levels)), columns=["ill", "a", "b"])
+    people = pv.Records("p", kinds, size, weights=ill[kinds["ill"]], known={0: {"a": 0, "b": 0}})
+    tables = pv.Program(dataset=[people], function=lambda p: [pd.crosstab(p[x], p["ill"]) for x in "ab"])
+
+    rng = np.random.default_rng(0)
+    own, others = rng.multinomial(1, ill, 200_000), rng.multinomial(size - 1, ill, 200_000)
+    odds = (rng.binomial(others, 1 / levels, (2, *others.shape)) + own).prod(axis=0) / (others + own)
+    truth = information(odds / odds.sum(axis=1, keepdims=True), ill)
+    found = pv.mutual_information(tables, SECRET, tolerance=tolerance, random_seed=1, time_limit=300)
+    holds(found, truth, width)
