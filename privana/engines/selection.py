@@ -10,6 +10,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from privana.budget import Budget
+from privana.engines.comparisons import Comparisons
 from privana.engines.counts import FEW, MANY, Counts
 from privana.engines.counts.sampler import CountsMCMC
 from privana.engines.decision import Decision
@@ -41,6 +42,7 @@ ENGINES: tuple[Engine, ...] = (
     Elimination(),
     Counts(FEW),
     GaussianMixture(),
+    Comparisons(),
     AffineSurrogate(),
     PointMasses(),
     SeenAtoms(),

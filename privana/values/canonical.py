@@ -34,6 +34,27 @@ def visible(value: Value) -> list[Node]:
     return _visible(value.layout, value.nodes, build.TRUE)
 
 
+def blanked(layout: Layout, nodes: Sequence[Node], shown: Node = build.TRUE) -> list[Node]:
+    """Leaves that decode to the same value, with 0 in the slots, options, keys and rows not in use."""
+    own: Sequence[Node] = [_shown(node, shown) for node in nodes]
+    parts: list[tuple[Layout, Sequence[Node], Node]] = []
+    if isinstance(layout, Wrapper):
+        return [*blanked(layout.inner, layout.parts(nodes)[0], shown), *layout.parts(own)[1]]
+    if isinstance(layout, Items):
+        own, parts = [], [(*pair, shown) for pair in zip(layout.items, split(layout.items, nodes))]
+    elif isinstance(layout, Keyed):
+        own = own[: len(layout.keys)]
+        parts = list(zip(layout.items, split(layout.items, nodes[len(own) :]), own))
+    elif isinstance(layout, OneOf):
+        own, tests = own[:1], [_shown(build.same(nodes[0], i), shown) for i in range(len(layout.options))]
+        parts = list(zip(layout.options, split(layout.options, nodes[1:]), tests))
+    elif isinstance(layout, Ragged):
+        own, parts = own[:1], [(layout.item, nodes[1:], own[0])]
+    elif isinstance(layout, Frame):
+        own = [*own[:2], *(_shown(node, own[0]) for node in nodes[2:])]
+    return [*own, *(node for part in parts for node in blanked(*part))]
+
+
 def _shown(node: Node, mask: Node) -> Node:
     if mask.op == "const" and mask.param.all():
         return node

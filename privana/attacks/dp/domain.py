@@ -10,7 +10,7 @@ import copy
 import math
 import reprlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,19 +40,6 @@ class Point(NamedTuple):
         return self.at.tobytes(), self.absent
 
 
-@dataclass(frozen=True)
-class StandIn:
-    """The program with priors that are uniform on the domain, so that any point can be put in their place."""
-
-    program: Program
-    sources: dict[Node, Array]
-    """The draws of the priors, and for each of their elements which coordinate it is."""
-
-    def values(self, point: Point) -> dict[Node, Array]:
-        at = point.at
-        return {node: at[index].astype(node.dtype) for node, index in self.sources.items()}
-
-
 class Domain:
     """The supports of a program's priors. An endless one is searched out to ``reach``."""
 
@@ -69,6 +56,8 @@ class Domain:
         self.program = program
         names = {item: name for name, item in program.inputs.items()}
         self.arguments = {names[item]: item for item in program.dataset.input_specs}
+        self.order = tuple(names[item] for item in program.dataset.input_specs)
+        self.values = {name: item.value for name, item in self.arguments.items()}
         self.supports: list[Support] = []
         self.elements: dict[str, Array] = {}
         """The coordinates of each input that is not a constant, in its shape."""
@@ -97,7 +86,8 @@ class Domain:
         self.tables = [np.hstack(columns) for columns in tables.values()]
         """The coordinates of each table, with a row for each record."""
         self.records = [row for table in self.tables for row in table]
-        removable = np.repeat([isinstance(key, tuple) for key in tables], [len(t) for t in self.tables])
+        self.table_of = np.repeat(np.arange(len(tables)), [len(table) for table in self.tables])
+        removable = np.array([isinstance(key, tuple) for key in tables])[self.table_of]
         self.removable: list[int] = np.flatnonzero(removable).tolist()
 
     def kept(self, name: str, absent: int | None) -> Array:
@@ -131,17 +121,21 @@ class Domain:
         layout = replace(layout, index=layout.index[: len(index)], columns=columns)
         return Value(layout, (build.const(np.ones(len(index), bool)), value.nodes[1], *nodes))
 
-    def inputs(self, point: Point) -> dict[str, Any]:
-        """The arguments by name, as the function receives them."""
+    def fixed(self, point: Point) -> dict[str, Value]:
+        """The inputs that are not constants, at a point."""
 
-        def fixed(support: Support, index: Array) -> Node:
+        def there(support: Support, index: Array) -> Node:
             return build.const(point.at[index], build.INT if support.whole else float)
 
-        values = {name: item.value for name, item in self.arguments.items()}
-        values |= {name: self._value(name, self.kept(name, point.absent), fixed) for name in self.elements}
+        return {name: self._value(name, self.kept(name, point.absent), there) for name in self.elements}
+
+    def inputs(self, point: Point) -> dict[str, Any]:
+        """The arguments by name, as the function receives them."""
+        values = self.values | self.fixed(point)
         return {name: v.layout.decode([node.param for node in v.nodes]) for name, v in values.items()}
 
-    def stand_in(self, absent: int | None) -> StandIn:
+    def stand_in(self, absent: int | None) -> tuple[Program, dict[Node, Array]]:
+        """The program with priors that are uniform on the domain, and the coordinates of their draws."""
         sources: dict[Node, Array] = {}
 
         def drawn(support: Support, index: Array) -> Node:
@@ -158,7 +152,7 @@ class Domain:
         program = copy.copy(self.program)
         program.dataset = Dataset([items[item] for item in program.dataset.input_specs])
         program.inputs = dict(zip(self.arguments, items.values()))
-        return StandIn(program, sources)
+        return program, sources
 
     def point(self, inputs: Any, absent: int | None = None) -> Point:
         """The point of some inputs by name. The coordinates of an absent record are left at their least."""

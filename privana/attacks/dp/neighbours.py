@@ -110,16 +110,31 @@ class Neighbours:
         a[index], b[index] = first[index], second[index]
         return (Point(a), Point(a, unit)) if self.relation == "add_remove" else (Point(a), Point(b))
 
-    def candidates(self, counts: Sequence[int] = ()) -> Iterator[Pair]:
-        """Distinct pairs, the most promising first. ``counts`` are numbers of high records that matter."""
+    def candidates(self, more: Iterable[Pair] = ()) -> Iterator[Pair]:
+        """Distinct pairs, the most promising first. ``more`` take their turn among them."""
         domain, seen = self.domain, set()
-        streams = [self._one_unit(), self._staircase([*counts, *_spread(len(domain.records))])]
+        streams = [self._one_unit(), self._staircase(_spread(len(domain.records)))]
         if self.relation == "all_by_1":
             streams = [self._crossed(), self._all_units(), _in_turn(*streams)]
-        for pair in _in_turn(*streams):
+        for pair in _in_turn(more, *streams):
             if (name := frozenset(point.key for point in pair)) not in seen and len(name) == 2:
                 seen.add(name)
                 yield pair
+
+    def across(self, before: Array, after: Array, record: int) -> Iterator[Pair]:
+        """Pairs across a border between two points that differ in one record."""
+        domain, index = self.domain, self.domain.records[record]
+        if self.relation == "add_remove":
+            near = {0, len(domain.records) - 1, record}.intersection(domain.removable)
+            yield from ((Point(at), Point(at, absent)) for at in (after, before) for absent in sorted(near))
+        elif not self.by_one:
+            yield Point(before), Point(after)
+            for at, end in itertools.product((before, after), (domain.low, domain.high)):
+                yield self.changed(at, record, at, end)
+        for at, way in itertools.product((before, after), (1, -1)) if self.by_one else ():
+            moved = self.stepped(at, way)
+            yield from (self.changed(at, unit, at, moved) for unit in index.tolist())
+            yield from [(Point(at), Point(moved))] * (self.relation == "all_by_1")
 
     def _moves(self, rank: int) -> list[tuple[Array, Array]]:
         at = self.level(rank)
@@ -181,8 +196,8 @@ class Neighbours:
 
     def near(self, pair: Pair, rng: np.random.Generator) -> Pair:
         """A random pair that is like this one."""
-        a, b, absent = pair[0].at.copy(), pair[1].at.copy(), pair[0].absent or pair[1].absent
-        absent = 0 if absent is None and self.relation == "add_remove" else absent
+        a, b, absent = pair[0].at.copy(), pair[1].at.copy(), pair[0].absent
+        absent = pair[1].absent if absent is None else absent
         moved = np.flatnonzero(a != b) if absent is None else self.domain.records[absent]
         i = int(rng.choice(moved) if len(moved) and rng.random() < 0.4 else rng.integers(len(a)))
         support = self.domain.supports[i]

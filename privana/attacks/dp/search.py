@@ -1,0 +1,191 @@
+"""The search for the neighbours, and the event, that show most."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from privana.attacks.dp.cells import Detail, parts_of
+from privana.attacks.dp.events import Goal, Test, best_test
+from privana.attacks.dp.mechanism import Lifted, Mechanism
+from privana.attacks.dp.neighbours import Neighbours, Pair
+from privana.attacks.dp.witness import Witness
+from privana.attacks.dp.wording import Event
+from privana.budget import Budget
+from privana.errors import Declined
+from privana.estimate import Estimate, proportion_interval
+from privana.graph.node import Array, Node, ancestors
+from privana.graph.operations import COMPARISONS, STEPS
+from privana.graph.plan import Plan
+
+METHOD = "exact chances"
+PLENTY = 20.0
+"""An epsilon that promises nothing, so that a tail need not be followed further."""
+_ROUGH, _FINE = Detail(60, 2, 32.0), Detail(3000, 200, 32.0)
+_EFFORT = 1 / 50
+"""The share of the time limit that each stage may spend, in priced seconds."""
+_LEAST_PAIRS, _MOST_PAIRS = 16, 600
+
+
+class Found(NamedTuple):
+    pair: Pair
+    """The input that makes the event likelier is first."""
+    test: Test
+
+
+class Search:
+    def __init__(self, mechanism: Mechanism, neighbours: Neighbours, goal: Goal, seed: int, budget: Budget):
+        self.mechanism, self.neighbours, self.goal, self.seed = mechanism, neighbours, goal, seed
+        self.budget = budget.allowing(math.inf)
+        self.tried: list[Found] = []
+        self.declined: list[Pair] = []
+        self.reason = "the time limit passed"
+        self._seen: set[frozenset[object]] = set()
+
+    def at(self, pair: Pair, detail: Detail) -> Found:
+        budget = self.budget.allowing(min(self.budget.seconds, 600) / 4)
+        try:
+            laws = self.mechanism.laws(pair, budget)
+            parts = [part for group, *both in laws for part in parts_of(group, both, detail, budget)]
+        finally:
+            self.budget.spent += budget.spent + 1e-3
+        test, flipped = best_test(parts, self.goal)
+        return Found((pair[1], pair[0]) if flipped else pair, test)
+
+    def attempt(self, pair: Pair) -> Found | None:
+        """What a new pair shows, roughly."""
+        if (name := frozenset(point.key for point in pair)) in self._seen or len(name) < 2:
+            return None
+        self._seen.add(name)
+        try:
+            self.tried.append(self.at(pair, _ROUGH))
+        except Declined as declined:
+            self.declined.append(pair)
+            self.reason = str(declined)
+            return None
+        return self.tried[-1]
+
+    @property
+    def best(self) -> Found:
+        """Of those that are as good, the one whose event is likeliest."""
+        if not self.tried:
+            raise Declined(self.reason)
+        return max(self.tried, key=lambda found: (float(f"{found.test.shown:.10g}"), found.test.logs[0]))
+
+    def _stage(self, pairs: Iterable[Pair], ceiling: float) -> Iterator[Pair]:
+        """The pairs, for as long as they are worth their cost."""
+        start, clock = self.budget.spent, self.budget.part(0.4)
+        for count, pair in enumerate(pairs):
+            tired = count >= _LEAST_PAIRS and self.budget.spent - start > _EFFORT * min(clock.seconds, 600)
+            hopeless = len(self.declined) > 4 + len(self.tried) * 4
+            reached = self.tried and max(found.test.shown for found in self.tried) >= ceiling * (1 - 1e-3)
+            if tired or hopeless or reached or (count and clock.expired):
+                return
+            yield pair
+
+    def run(self, ceiling: float, first: Iterable[Pair] = ()) -> None:
+        """Try the likely pairs, and then climb from the best. No pair can pass the ``ceiling``."""
+        flips = _straddling(self.mechanism.whole, self.neighbours) if self.mechanism.whole.traced else []
+        candidates = self.neighbours.candidates(flips)
+        for pair in self._stage(itertools.chain(first, itertools.islice(candidates, _MOST_PAIRS)), ceiling):
+            self.attempt(pair)
+        if not self.tried:
+            return
+        rng, here = np.random.default_rng(self.seed), self.best
+        patience = left = min(100 + 30 * len(self.neighbours.domain.supports), _MOST_PAIRS)
+        for pair in self._stage((self.neighbours.near(here.pair, rng) for _ in range(5000)), ceiling):
+            found = self.attempt(pair)
+            gained = found and found.test.shown > here.test.shown + 1e-4 * abs(here.test.shown)
+            here = found if found and found.test.shown >= here.test.shown - 1e-12 else here
+            if not (left := patience if gained else left - 1):
+                break
+
+    def refined(self) -> Found:
+        """The best pair, with the output cut finely, and its tails followed while they show more."""
+        best = self.best
+        for reach in (32.0, 128.0, 1024.0, 2.0**14, 2.0**18):
+            if best.test.shown == math.inf or (reach > 32 and best.test.shown > PLENTY):
+                break
+            before = best.test.shown
+            with contextlib.suppress(Declined):
+                found = self.at(best.pair, _FINE._replace(reach=reach))
+                best = found if found.test.shown > max(before, 0) * (1 + 1e-9) else best
+            if not self.goal.pure or (reach > 32 and best.test.shown < 1.001 * before + 1e-12):
+                break
+        return best
+
+    def witness(self) -> Witness:
+        """The best that was found, once the real function has borne it out."""
+        pair, test = self.refined()
+        event = Event(test.scores, test.threshold)
+        chances = [_chance(log, test.cut) for log in test.logs]
+        for point, chance in zip(pair, chances):
+            outputs = self.mechanism.run(point, 200, self.seed, Budget(min(0.1, self.budget.seconds / 20)))
+            low, high = proportion_interval(np.mean(list(map(event, outputs))), len(outputs), 1 - 1e-9)
+            if high < chance.interval[0] or low > chance.interval[1]:
+                raise Declined("the real function does not bear out the chances that its graph gives")
+        with np.errstate(divide="ignore"):
+            logs = test.logs[0] + math.log1p(-test.cut), float(np.logaddexp(test.logs[1], np.log(test.cut)))
+        return Witness(self.neighbours.inputs([pair])[0], event, (chances[0], chances[1]), logs)
+
+
+def _chance(log: float, cut: float) -> Estimate:
+    value = math.exp(log)
+    cut = max(cut, 1e-300 * (log > -math.inf))
+    if cut <= 1e-9 * value:
+        return Estimate.exactly(value, METHOD)
+    return Estimate(value, cut / 2, (value * (1 - cut), min(value + cut, 1.0)), False, METHOD)
+
+
+def _tests_of(lifted: Lifted) -> list[Node]:
+    """The program's own tests of a statistic of its inputs, before any noise is added."""
+    noisy: set[Node] = set()
+    tests = []
+    for node in ancestors(lifted.output.nodes, stop=lifted.sources):
+        if (node.op == "random" and node not in lifted.sources) or not noisy.isdisjoint(node.inputs):
+            noisy.add(node)
+        elif node.op == "bucket" or node.applies(*COMPARISONS, *STEPS, "argmax", "argmin", "any", "all"):
+            tests.append(node)
+    return [node for node in tests if node.size <= 32][-32:]
+
+
+def _straddling(lifted: Lifted, neighbours: Neighbours) -> Iterator[Pair]:
+    """Pairs on the two sides of each such test, found by bisection between inputs that it tells apart."""
+    if not (tests := _tests_of(lifted)):
+        return
+    plan, domain = Plan(tests, lifted.sources), neighbours.domain
+
+    def verdicts(points: Array) -> Array:
+        given = {node: points[:, index] for node, index in lifted.sources.items()}
+        found = plan.run(len(points), np.random.default_rng(0), given)
+        return np.nan_to_num(np.hstack([values.reshape(len(points), -1) for values in found]).astype(float))
+
+    ranks = min(max(map(len, neighbours.landmarks.values())), 96, max(1_000_000 // len(domain.low), 2))
+    levels = np.array([neighbours.level(rank) for rank in range(ranks)])
+    seen = verdicts(levels)
+    ranged = np.array([not support.table for support in domain.supports])
+    whole = np.array([support.whole for support in domain.supports])
+    place = np.empty(len(ranged))
+    for i, record in enumerate(domain.records):
+        place[record] = i
+
+    def between(a: Array, b: Array, t: float) -> Array:
+        """The records go from ``a`` to ``b`` one after another, as ``t`` goes up to their number."""
+        share = np.clip(t - place, 0, 1)
+        moving = np.where(whole, np.rint(a + share * (b - a)), a + share * (b - a))
+        return np.where(share == 1, b, np.where(ranged, np.clip(moving, domain.low, domain.high), a))
+
+    for column in np.flatnonzero((seen != seen[0]).any(0))[::-1][:24]:
+        other = int(np.argmax(seen[:, column] != seen[0, column]))
+        for start, end in ((0, other), (other, 0)):
+            a, b, low, high = levels[start], levels[end], 0.0, float(len(domain.records))
+            while high - low > 2.0**-24:
+                middle = (low + high) / 2
+                same = verdicts(between(a, b, middle)[None])[0, column] == seen[start, column]
+                low, high = (middle, high) if same else (low, middle)
+            yield from neighbours.across(between(a, b, low), between(a, b, high), int(low))
