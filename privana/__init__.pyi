@@ -1,5 +1,6 @@
 from . import networks as networks
 from . import tables as tables
+from .attacks.dp.audit import audit_dp as audit_dp
 from .errors import ImpossibleObservation as ImpossibleObservation
 from .errors import InferenceError as InferenceError
 from .errors import PrivanaError as PrivanaError

@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import itertools
 import math
 import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Unpack
 
+import numpy as np
+
+from privana.attacks.dp import enumeration, search
+from privana.attacks.dp.domain import Domain, constants
+from privana.attacks.dp.events import Goal
+from privana.attacks.dp.mechanism import Mechanism
+from privana.attacks.dp.neighbours import Neighbours, Pair, checked_relation
 from privana.attacks.dp.witness import Witness
-from privana.errors import SpecificationError
+from privana.budget import Budget
+from privana.errors import Declined, InferenceError, SpecificationError
 from privana.estimate import Estimate
+from privana.inference.progress import interruptible
+from privana.inference.settings import Options, Settings
+from privana.lifting.model import analyse
+from privana.proofs import prove
+from privana.spec.program import Program
 from privana.values.equality import is_number
 
 _SAME = 1e-9
@@ -60,3 +76,123 @@ class DPAudit:
     def delta(self, epsilon: float) -> Estimate:
         """The least delta that holds at this epsilon."""
         return self._delta(checked_number("epsilon", epsilon, math.inf))
+
+
+class _Auditor:
+    """Brings the two ends together, for one goal after another."""
+
+    def __init__(self, program: Program, relation: str, pair: Any, settings: Settings, budget: Budget):
+        self.program, self.settings = program, settings
+        domain = Domain(program)
+        if not all(support.complete or support.table for support in set(domain.supports)):
+            domain = Domain(program, _reach(program, relation, pair, budget))
+        given = [] if pair is None else [Neighbours(domain, relation).given(pair)]
+        self.mechanism = Mechanism(domain, budget)
+        self.neighbours = Neighbours(domain, relation, constants(self.mechanism.whole.output.nodes))
+        self.fixed, self.first = bool(given), given
+        for point in itertools.chain(*given or itertools.islice(self.neighbours.candidates(), 8)):
+            self.mechanism.run(point, 1, settings.seed, budget)
+        self.guarantee = prove(program, relation, budget.part(0.4))
+        self._enumeration: enumeration.Enumeration | Declined | None = None
+
+    def _enumerated(self, goal: Goal, budget: Budget) -> tuple[float, Pair]:
+        if self._enumeration is None:
+            try:
+                own = budget.part(0.7).allowing(min(budget.seconds, 3600) / 4)
+                self._enumeration = enumeration.Enumeration(self.mechanism, self.neighbours, own)
+            except Declined as declined:
+                self._enumeration = declined
+        if isinstance(self._enumeration, Declined):
+            raise self._enumeration
+        return self._enumeration.worst(goal)
+
+    def ends(self, goal: Goal, budget: Budget) -> tuple[Estimate, Witness]:
+        guarantee, trivial = self.guarantee, math.inf if goal.epsilon is None else 1.0
+        high = guarantee.epsilon(goal.delta) if goal.epsilon is None else guarantee.delta(goal.epsilon)
+        proof = (
+            guarantee.method if high < trivial else f"none, as {guarantee.reason or 'no proof gives less'}"
+        )
+        seeker = search.Search(self.mechanism, self.neighbours, goal, self.settings.seed, budget)
+        for pair in self.first:
+            seeker.attempt(pair)
+        if not self.fixed:
+            seeker.run(high)
+        if not seeker.tried or seeker.best.test.shown < high * (1 - _SAME):
+            with contextlib.suppress(Declined):
+                value, pair = self._enumerated(goal, budget)
+                high, proof = min((high, proof), (value, enumeration.METHOD), key=lambda end: end[0])
+                _ = self.fixed or seeker.attempt(pair)
+        witness, method = self._witness(seeker, goal, budget)
+        low = goal.of(witness)
+        if low > high * (1 + 1e-6) + 1e-9 and method == search.METHOD:
+            high, proof = trivial, "none, as the witness contradicts the proof that was found"
+        return between(low, high, trivial, f"lower end: {method}; upper end: {proof}"), witness
+
+    def _witness(self, seeker: search.Search, goal: Goal, budget: Budget) -> tuple[Witness, str]:
+        try:
+            witness = seeker.witness()
+        except Declined as declined:
+            raise InferenceError(f"There are no exact chances: {declined}.") from None
+        self.first = self.first if self.fixed else [seeker.best.pair]
+        return witness, search.METHOD
+
+
+def _reach(program: Program, relation: str, pair: Any, budget: Budget) -> float:
+    """How far an endless domain is searched: well past every number in the priors and the function."""
+    numbers = analyse(program, lambda model: constants(model.output.nodes), budget)
+    given = () if pair is None else Neighbours(Domain(program, 2.0**52), relation).given(pair)
+    wanted = [abs(point.at).max() for point in given]
+    return float(max([min(32 * np.abs([1.0, *numbers]).max(), 2.0**50), *wanted]))
+
+
+@interruptible()
+def audit_dp(
+    program: Program,
+    neighbours: str = "replace_one",
+    delta: float = 0.0,
+    *,
+    pair: Sequence[dict[str, Any]] | None = None,
+    **options: Unpack[Options],
+) -> DPAudit:
+    """The differential privacy of a mechanism: a witness from below, and a proof from above.
+
+    Parameters
+    ----------
+    program
+        The mechanism. Only the supports of its priors matter: they are its domain.
+    neighbours
+        How two inputs differ. ``"replace_one"``: one record takes any other value. ``"add_remove"``: one
+        record is absent, and the priors give the longer length. ``"one_by_1"`` and ``"all_by_1"``: one
+        element, or every element, moves by at most 1.
+    delta
+        The delta at which epsilon is wanted, from 0 up to but not including 1.
+    pair
+        Two dicts of inputs by name, which skips the search. The upper end is still that of the whole domain.
+    **options
+        ``random_seed``, ``time_limit`` and ``cores``, as for every query.
+
+    Returns
+    -------
+    DPAudit
+        With ``epsilon``, ``delta(epsilon)``, and the witness: ``pair``, ``event`` and ``chances``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import privana as pv
+    >>> def mean_age(ages):
+    ...     return np.clip(ages, 0, 100).mean() + np.random.laplace(0, 5)
+    >>> program = pv.Program(dataset=[pv.Uniform("ages", 0, 120, num_elements=10)], function=mean_age)
+    >>> print(pv.audit_dp(program).epsilon)
+    2
+    """
+    settings, goal = Settings.of(options), Goal(checked_number("delta", delta, 1))
+    budget = Budget(settings.time_limit, settings.cores)
+    auditor = _Auditor(program, checked_relation(neighbours), pair, settings, budget)
+    epsilon, witness = auditor.ends(goal, budget)
+
+    @functools.cache
+    def delta_at(value: float) -> Estimate:
+        return auditor.ends(Goal(epsilon=value), Budget(settings.time_limit, settings.cores))[0]
+
+    return DPAudit(epsilon, witness, neighbours, goal.delta, delta_at)

@@ -54,6 +54,8 @@ class Part:
     logs: Array
     """A row for each input. A cell whose chance is not known has none under either, and is never used."""
     cut: float
+    known: bool
+    """Whether no cell is such."""
 
 
 def _measured(branch: Branch, measure: Measure) -> Linear:
@@ -66,7 +68,9 @@ def _measures(branch: Branch) -> list[Measure]:
     last: dict[int, int] = {}
     for i, number in enumerate(branch.numbers):
         options: list[Measure] = [((i, 1.0),)]
-        for j, (draw, coefficient) in {last[term[0]]: term for term in number.terms if term[0] in last}.items():
+        for j, (draw, coefficient) in {
+            last[term[0]]: term for term in number.terms if term[0] in last
+        }.items():
             options.append(((i, 1.0), (j, -coefficient / dict(branch.numbers[j].terms)[draw])))
         measures.append(min(options, key=lambda option: len(_measured(branch, option).terms)))
         last |= {draw: i for draw, _ in number.terms}
@@ -107,7 +111,9 @@ def _independent(branches: Sequence[Branch], measures: Sequence[Measure]) -> lis
     return [[measures[i] for i in sorted(group)] for group in sets.subsets()]
 
 
-def _edges(laws: Sequence[Law], kind: Kind, measure: Measure, count: float, detail: Detail) -> tuple[Array, bool]:
+def _edges(
+    laws: Sequence[Law], kind: Kind, measure: Measure, count: float, detail: Detail
+) -> tuple[Array, bool]:
     """About so many edges, at the kinks and out into the tails, and whether the second input lies higher."""
     kinks: list[list[float]] = [[], []]
     scales, atoms = [], []
@@ -206,12 +212,14 @@ def parts_of(addresses: Sequence[Address], laws: Sequence[Law], detail: Detail, 
         room = detail.regions * (50 if single else 1) / max(*map(len, branches), 1)
         grids, count = {}, 0
         for kind, measures in choice.items():
-            grids[kind] = _grid(laws, kind, measures, room, count, detail) if measures else Grid((), (), {(): count})
+            grids[kind] = (
+                _grid(laws, kind, measures, room, count, detail) if measures else Grid((), (), {(): count})
+            )
             count += len(grids[kind].cells)
         budget.charge(1e-4 + 4e-6 * count + 2e-4 * sum(map(len, choice.values())), "cutting up the output")
         with np.errstate(all="ignore"):
             logs = np.array([_chances(law, grids, count, budget) for law in laws])
-        logs[:, np.isnan(logs).any(0)] = -np.inf
+        logs[:, unknown := np.isnan(logs).any(0)] = -np.inf
         examples = {kind: laws[kind not in laws[0].branches].examples[kind] for kind in grids}
-        found.append(Part(addresses, grids, examples, logs, max(law.cut for law in laws)))
+        found.append(Part(addresses, grids, examples, logs, max(law.cut for law in laws), not unknown.any()))
     return found

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from privana.attacks.dp.cells import Part
+from privana.attacks.dp.witness import Witness
 from privana.graph.node import Array
 
 _LEVELS = 4000
@@ -26,6 +27,9 @@ class Goal:
     @property
     def pure(self) -> bool:
         return self.epsilon is None and not self.delta
+
+    def of(self, witness: Witness) -> float:
+        return witness.epsilon(self.delta) if self.epsilon is None else witness.delta(self.epsilon)
 
     def shown(self, likely: Array, unlikely: Array) -> Array:
         """What events with these log chances show. It goes below 0, which guides a search."""
@@ -72,9 +76,15 @@ def _product(rows: dict[Part, Array], goal: Goal) -> Test:
     tests = [test for test in tests if test.shown == math.inf][:1] or tests
     likely, unlikely = (sum(test.logs[side] for test in tests) for side in (0, 1))
     greatest = sum(np.logaddexp(test.logs[1], np.log(test.cut)) for test in tests)
-    cut = max(float(np.exp(greatest) - np.exp(unlikely)), _UNDERFLOW) if any(test.cut for test in tests) else 0.0
+    cut = (
+        max(float(np.exp(greatest) - np.exp(unlikely)), _UNDERFLOW)
+        if any(test.cut for test in tests)
+        else 0.0
+    )
     shown = goal.shown(np.array(likely), np.logaddexp(unlikely, np.log(cut)))
-    return Test(float(shown), (likely, unlikely), cut, {p: s for test in tests for p, s in test.scores.items()})
+    return Test(
+        float(shown), (likely, unlikely), cut, {p: s for test in tests for p, s in test.scores.items()}
+    )
 
 
 def _summed(rows: dict[Part, Array], goal: Goal) -> Test:

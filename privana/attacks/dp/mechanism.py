@@ -14,14 +14,12 @@ from privana.attacks.dp.domain import Domain, Point
 from privana.attacks.dp.outputs import Address, Component, Law, Slot, slots_of, whole
 from privana.budget import Budget
 from privana.engines.comparisons.steps import Step, Steps, below
-from privana.errors import Declined, InferenceError, OutOfTime, PrivanaError, ProgramError, TooLarge
+from privana.errors import Declined, InferenceError, OutOfTime, TooLarge
 from privana.graph.node import Array, Node
 from privana.graph.plan import Plan
 from privana.inference.unverified import analyse_closely
-from privana.lifting.callables import name_of
 from privana.lifting.real_code import RealCall
 from privana.lifting.state.sandbox import Sandbox, real_calls
-from privana.values.layouts import Fixed
 
 
 class Lifted:
@@ -53,7 +51,9 @@ class Lifted:
             assert point.absent is not None
             assert self.absent is not None
             at, records = np.empty_like(at), self.domain.records
-            at[np.delete(np.arange(len(at)), records[self.absent])] = np.delete(point.at, records[point.absent])
+            at[np.delete(np.arange(len(at)), records[self.absent])] = np.delete(
+                point.at, records[point.absent]
+            )
         return {node: at[index].astype(node.dtype) for node, index in self.sources.items()}
 
     @cached_property
@@ -106,6 +106,7 @@ class Mechanism:
         self._lifted: dict[Hashable, Lifted] = {}
         self._joined: dict[tuple[Lifted, ...], Any] = {}
         self._runs = np.cumsum([0, *(self._unlike(i, i + 1) for i in range(len(domain.records) - 1))])
+        self.records_alike = not self._runs[-1]
         self.whole = self.lifted(None)
 
     def _unlike(self, first: int, second: int) -> bool:
@@ -146,7 +147,9 @@ class Mechanism:
     def laws(self, pair: Sequence[Point], budget: Budget) -> list[tuple[list[Address], Law, Law]]:
         """For each independent group of slots whose law may differ between two inputs, its two laws."""
         own = [self.lifted(point.absent) for point in pair]
-        if (graphs := tuple(sorted(set(own), key=lambda graph: graph.absent is not None))) not in self._joined:
+        if (
+            graphs := tuple(sorted(set(own), key=lambda graph: graph.absent is not None))
+        ) not in self._joined:
             self._joined[graphs] = self._components(graphs)
         groups, found = self._joined[graphs]
         sides = []
@@ -174,7 +177,12 @@ class Mechanism:
         values = [{**sandbox.arguments, **self.domain.fixed(point)}[name] for name in self.domain.order]
         layouts = tuple(value.layout for value in values)
         call = RealCall(
-            sandbox.function, self.domain.order, layouts, whole=True, files=sandbox.files, alerts=sandbox.alerts
+            sandbox.function,
+            self.domain.order,
+            layouts,
+            whole=True,
+            files=sandbox.files,
+            alerts=sandbox.alerts,
         )
         leaves = [node.param for value in values for node in value.nodes]
         with real_calls(sandbox.generators):

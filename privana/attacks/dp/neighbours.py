@@ -36,15 +36,23 @@ def _in_turn(*streams: Iterable[T]) -> Iterator[T]:
     return (pair for row in itertools.zip_longest(*streams) for pair in row if pair is not None)
 
 
+def checked_relation(relation: Any) -> str:
+    if not isinstance(relation, str) or relation not in RELATIONS:
+        raise SpecificationError(
+            f"neighbours must be one of {', '.join(map(repr, RELATIONS))}; got {reprlib.repr(relation)}."
+        )
+    return relation
+
+
 class Neighbours:
     """A relation on a domain. ``thresholds`` are the program's own numbers, where worst pairs lie."""
 
     def __init__(self, domain: Domain, relation: str, thresholds: Sequence[float] = ()):
-        if not isinstance(relation, str) or relation not in RELATIONS:
-            raise SpecificationError(
-                f"neighbours must be one of {', '.join(map(repr, RELATIONS))}; got {reprlib.repr(relation)}."
-            )
-        self.domain, self.relation, self.thresholds = domain, relation, list(thresholds)[:12]
+        self.domain, self.relation, self.thresholds = (
+            domain,
+            checked_relation(relation),
+            list(thresholds)[:12],
+        )
         self.by_one = relation.endswith("by_1")
         self.landmarks = {support: self._landmarks(support) for support in set(domain.supports)}
         """The values worth trying in each support, the most promising first."""

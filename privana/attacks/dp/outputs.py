@@ -54,7 +54,7 @@ def slots_of(layout: Layout, nodes: Sequence[Node], at: Address = ()) -> Iterato
     if isinstance(layout, Items):
         for i, (item, own) in enumerate(zip(layout.items, split(layout.items, nodes))):
             yield from slots_of(item, own, (*at, i))
-    elif isinstance(layout, Tensor | Labelled) and 0 < len(layout.shape) and nodes[0].size <= _MOST_SLOTS:
+    elif isinstance(layout, Tensor | Labelled) and len(layout.shape) > 0 and nodes[0].size <= _MOST_SLOTS:
         for i, index in enumerate(np.ndindex(layout.shape)):
             yield (*at, *index), Slot(replace(layout, shape=()), (build.gather(nodes[0], i),))
     elif isinstance(layout, Keyed):
@@ -158,7 +158,9 @@ class Component:
         fixed = {node: build.const(value) for node, value in inputs.items()}
         targets = build.replace([*cut, *filter(None, signs)], fixed)
         try:
-            table = Selection("auto", budget).exactly("", Request(tuple(targets)), lambda engine: engine.joint)
+            table = Selection("auto", budget).exactly(
+                "", Request(tuple(targets)), lambda engine: engine.joint
+            )
         except PrivanaError as error:
             raise Declined(str(error)) from None
         if not isinstance(table, Table) or len(table.probability) > 10 * _MOST_PATHS:
