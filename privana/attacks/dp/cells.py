@@ -95,8 +95,8 @@ def _discriminant(laws: Sequence[Law], branches: Sequence[Branch]) -> Measure | 
         return None
     if abs(covariances[0] - covariances[1]).max() > 1e-9 * covariances[0].max():
         return None
-    weights = [float(f"{weight:.4g}") for weight in (weights / abs(weights).max()).round(6)]
-    return tuple((i, weight) for i, weight in enumerate(weights) if weight)
+    short = [float(f"{weight:.4g}") for weight in (weights / abs(weights).max()).round(6)]
+    return tuple((i, weight) for i, weight in enumerate(short) if weight)
 
 
 def _independent(branches: Sequence[Branch], measures: Sequence[Measure]) -> list[list[Measure]]:

@@ -48,6 +48,8 @@ class Test(NamedTuple):
     cut: float
     scores: dict[Part, Array]
     threshold: int = 0
+    loss: float = 0.0
+    """The privacy loss that the threshold stands for."""
 
 
 def _best(goal: Goal, logs: Array, cut: float) -> tuple[float, int, tuple[float, float]]:
@@ -89,11 +91,12 @@ def _product(rows: dict[Part, Array], goal: Goal) -> Test:
 
 def _summed(rows: dict[Part, Array], goal: Goal) -> Test:
     """Each cell scores its privacy loss, rounded. The law of the total is a convolution, under each input."""
-    losses = {}
+    losses, least = {}, 0.0
     for part, logs in rows.items():
         loss = np.where(logs[0] > -np.inf, np.clip(logs[0] - logs[1], -50, 50), np.nan)
         usual = loss[logs[0] > math.log(1e-6 * (goal.delta or 1e-12))]
-        losses[part] = np.clip(loss, usual.min(), usual.max()) - usual.min() if len(usual) else loss * 0
+        low, high = (usual.min(), usual.max()) if len(usual) else (0.0, 0.0)
+        losses[part], least = np.clip(loss, low, high) - low, least + low
     width = sum(np.nanmax(loss, initial=0) for loss in losses.values()) / max(_LEVELS, 16 * len(rows)) or 1.0
     totals, scores = np.ones((2, 1)), {}
     for part, loss in losses.items():
@@ -103,7 +106,8 @@ def _summed(rows: dict[Part, Array], goal: Goal) -> Test:
         totals = np.array(list(map(np.convolve, totals, own)))
     cut = sum(part.cut for part in rows) + _UNDERFLOW
     shown, count, chances = _best(goal, np.log(totals[:, ::-1]), cut)
-    return Test(shown, chances, cut, scores, totals.shape[1] - count)
+    threshold = totals.shape[1] - count
+    return Test(shown, chances, cut, scores, threshold, least + threshold * width)
 
 
 def _tests(parts: Sequence[Part], goal: Goal, flipped: bool) -> Iterator[Test]:

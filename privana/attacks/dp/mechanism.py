@@ -173,7 +173,7 @@ class Mechanism:
 
     def run(self, point: Point, count: int, seed: int, budget: Budget) -> list[Any]:
         """Outputs of the real function: so many, or as many as there is time for."""
-        sandbox, outputs = self._sandbox, []
+        sandbox, outputs = self._sandbox, list[Any]()
         values = [{**sandbox.arguments, **self.domain.fixed(point)}[name] for name in self.domain.order]
         layouts = tuple(value.layout for value in values)
         call = RealCall(

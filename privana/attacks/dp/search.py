@@ -122,7 +122,7 @@ class Search:
     def witness(self) -> Witness:
         """The best that was found, once the real function has borne it out."""
         pair, test = self.refined()
-        event = Event(test.scores, test.threshold)
+        event = Event(test)
         chances = [_chance(log, test.cut) for log in test.logs]
         for point, chance in zip(pair, chances):
             outputs = self.mechanism.run(point, 200, self.seed, Budget(min(0.1, self.budget.seconds / 20)))
@@ -163,7 +163,8 @@ def _straddling(lifted: Lifted, neighbours: Neighbours) -> Iterator[Pair]:
     def verdicts(points: Array) -> Array:
         given = {node: points[:, index] for node, index in lifted.sources.items()}
         found = plan.run(len(points), np.random.default_rng(0), given)
-        return np.nan_to_num(np.hstack([values.reshape(len(points), -1) for values in found]).astype(float))
+        joined: Array = np.hstack([values.reshape(len(points), -1) for values in found]).astype(float)
+        return np.where(np.isnan(joined), np.inf, joined)
 
     ranks = min(max(map(len, neighbours.landmarks.values())), 96, max(1_000_000 // len(domain.low), 2))
     levels = np.array([neighbours.level(rank) for rank in range(ranks)])

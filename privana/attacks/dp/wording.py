@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from privana.attacks.dp.cells import Measure, Part
+from privana.attacks.dp.events import Test
 from privana.attacks.dp.outputs import MARK, Address, Key, Kind, fetched, taken_apart
 from privana.graph.kernels import snap
 from privana.graph.node import Array
@@ -21,10 +22,10 @@ _LISTED = 6
 class Event:
     """A set of outputs. Call it on one to learn whether that is in the set."""
 
-    def __init__(self, scores: Mapping[Part, Array], threshold: int):
-        self._scores, self._threshold = scores, threshold
+    def __init__(self, test: Test):
+        self._scores, self._threshold, self._loss = test.scores, test.threshold, test.loss
         self._patterns: dict[Part, dict[Any, list[tuple[bool, ...]]]] = {}
-        for part in scores:
+        for part in test.scores:
             found: dict[Any, set[tuple[bool, ...]]] = {}
             for forms, numbers in part.grids:
                 found.setdefault(forms, set()).add(tuple(number is None for number in numbers))
@@ -54,8 +55,8 @@ class Event:
         if any(scores.max() > 0 for scores in self._scores.values()):
             names = dict.fromkeys(_name(address) for part in self._scores for address in part.addresses)
             return (
-                f"the privacy losses of {_some(list(names), ', ', 'others')} (each the log of how much likelier "
-                f"the first input makes it, in whole steps) add up to {self._threshold} steps or more"
+                f"{_some(list(names), ', ', 'others')} together are about exp({self._loss:.3g}) or more "
+                "times as likely under the first input as under the second"
             )
         clauses = [list(_alternatives(part, scores == 0)) for part, scores in self._scores.items()]
         texts = [_some(own, ", or ", "other cases") for own in clauses]
@@ -78,7 +79,7 @@ def _name(address: Address) -> str:
 def _written(value: Any, names: Iterator[str]) -> str:
     """With a name for each continuous number, in the order in which ``dissect`` finds them."""
     if is_pandas(value, "DataFrame"):
-        return _written({label: column for label, column in value.items()}, names)
+        return _written(dict(value.items()), names)
     if is_pandas(value, "Series") or isinstance(value, Mapping):
         return "{" + ", ".join(f"{label!r}: {_written(item, names)}" for label, item in value.items()) + "}"
     if isinstance(value, list | tuple | np.ndarray):
