@@ -7,7 +7,7 @@ however many events and pairs of worlds were tried (Bichsel et al., S&P 2021; Ja
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -32,6 +32,7 @@ class World(Hashable, Protocol):
         """Independent draws: so many, or fewer if they would take longer or not fit in memory."""
 
 
+Pair = tuple[Outputs, Outputs]
 Merit = Callable[[Array, Array], Array]
 """What an event shows, given a low chance in the first world and a high one in the second."""
 
@@ -52,12 +53,12 @@ class Distinction(NamedTuple):
     chances: tuple[Estimate, Estimate]
 
 
-def chance(hits: int, draws: int) -> Estimate:
+def chance(hits: int, draws: int, miss: float = MISS) -> Estimate:
     """A share, with the interval of Clopper and Pearson."""
     from scipy.special import betaincinv
 
-    low = betaincinv(hits, draws - hits + 1, MISS) if hits else 0.0
-    high = betaincinv(hits + 1, draws - hits, 1 - MISS) if hits < draws else 1.0
+    low = betaincinv(hits, draws - hits + 1, miss) if hits else 0.0
+    high = betaincinv(hits + 1, draws - hits, 1 - miss) if hits < draws else 1.0
     share = hits / draws
     error = math.sqrt(share * (1 - share) / draws)
     return Estimate(share, error, (float(low), float(high)), False, f"{draws:,} fresh draws")
@@ -76,9 +77,14 @@ def tails(score: Score, first: Outputs, second: Outputs) -> tuple[Array, Array, 
 def best_test(first: Outputs, second: Outputs, merit: Merit) -> Test:
     """Half of the draws fit some scores, and the other half choose one, and a level of it."""
     (fit, held), (other_fit, other_held) = first.halves(), second.halves()
+    return best_of(scores_for(fit, other_fit), (first, second), (held, other_held), merit)
+
+
+def best_of(scores: Iterable[Score], draws: Pair, held_out: Pair, merit: Merit) -> Test:
+    """A score that was fitted is judged only on the draws that were held out."""
     tests = []
-    for score in scores_for(fit, other_fit):
-        judges = (held, other_held) if score.fitted else (first, second)
+    for score in scores:
+        judges = held_out if score.fitted else draws
         sizes = np.array([[len(outputs)] for outputs in judges])
         levels, *counts = tails(score, *judges)
         for above, seen in ((True, np.array(counts)), (False, sizes - counts)):

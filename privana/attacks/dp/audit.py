@@ -186,7 +186,10 @@ def audit_dp(
     >>> print(pv.audit_dp(program).epsilon)
     2
     """
-    settings, goal = Settings.of(options), Goal(checked_number("delta", delta, 1))
+    settings, goal = (
+        Settings.of(getattr(program, "options", {}) | options),
+        Goal(checked_number("delta", delta, 1)),
+    )
     budget = Budget(settings.time_limit, settings.cores)
     auditor = _Auditor(program, checked_relation(neighbours), pair, settings, budget)
     epsilon, witness = auditor.ends(goal, budget)
