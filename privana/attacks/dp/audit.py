@@ -15,12 +15,15 @@ import numpy as np
 
 from privana.attacks.dp import enumeration, search
 from privana.attacks.dp.domain import Domain, constants
+from privana.attacks.dp.draws import witness_from_draws
 from privana.attacks.dp.events import Goal
 from privana.attacks.dp.mechanism import Mechanism
 from privana.attacks.dp.neighbours import Neighbours, Pair, checked_relation
 from privana.attacks.dp.witness import Witness
 from privana.budget import Budget
-from privana.errors import Declined, InferenceError, SpecificationError
+from privana.engines.engine import EXACT
+from privana.engines.sampling import inexact
+from privana.errors import Declined, SpecificationError
 from privana.estimate import Estimate
 from privana.inference.progress import interruptible
 from privana.inference.settings import Options, Settings
@@ -31,6 +34,7 @@ from privana.values.equality import is_number
 
 _SAME = 1e-9
 """Two ends that are this close are one number."""
+_DRAWN_PAIRS = 48
 
 
 def checked_number(name: str, value: Any, limit: float) -> float:
@@ -86,14 +90,16 @@ class _Auditor:
         domain = Domain(program)
         if not all(support.complete or support.table for support in set(domain.supports)):
             domain = Domain(program, _reach(program, relation, pair, budget))
-        given = [] if pair is None else [Neighbours(domain, relation).given(pair)]
+        self.given = [] if pair is None else [Neighbours(domain, relation).given(pair)]
         self.mechanism = Mechanism(domain, budget)
-        self.neighbours = Neighbours(domain, relation, constants(self.mechanism.whole.output.nodes))
-        self.fixed, self.first = bool(given), given
-        for point in itertools.chain(*given or itertools.islice(self.neighbours.candidates(), 8)):
-            self.mechanism.run(point, 1, settings.seed, budget)
+        self.neighbours = Neighbours(domain, relation, self.mechanism.thresholds)
+        for point in itertools.chain(*self.given or itertools.islice(self.neighbours.candidates(), 8)):
+            if budget.left > 0.9 * budget.seconds:  # a function that raises often does so at these
+                self.mechanism.run(point, 1, settings.seed, budget)
         self.guarantee = prove(program, relation, budget.part(0.4))
-        self._enumeration: enumeration.Enumeration | Declined | None = None
+        self._enumeration: enumeration.Enumeration | str | None = None
+        self._best: list[Pair] = []
+        self._drawn: Witness | None = None
 
     def _enumerated(self, goal: Goal, budget: Budget) -> tuple[float, Pair]:
         if self._enumeration is None:
@@ -101,9 +107,9 @@ class _Auditor:
                 own = budget.part(0.7).allowing(min(budget.seconds, 3600) / 4)
                 self._enumeration = enumeration.Enumeration(self.mechanism, self.neighbours, own)
             except Declined as declined:
-                self._enumeration = declined
-        if isinstance(self._enumeration, Declined):
-            raise self._enumeration
+                self._enumeration = str(declined)
+        if isinstance(self._enumeration, str):
+            raise Declined(self._enumeration)
         return self._enumeration.worst(goal)
 
     def ends(self, goal: Goal, budget: Budget) -> tuple[Estimate, Witness]:
@@ -113,28 +119,39 @@ class _Auditor:
             guarantee.method if high < trivial else f"none, as {guarantee.reason or 'no proof gives less'}"
         )
         seeker = search.Search(self.mechanism, self.neighbours, goal, self.settings.seed, budget)
-        for pair in self.first:
-            seeker.attempt(pair)
-        if not self.fixed:
-            seeker.run(high)
-        if not seeker.tried or seeker.best.test.shown < high * (1 - _SAME):
+        if self.settings.method in EXACT:
+            for pair in self.given or self._best:
+                seeker.attempt(pair)
+            if not self.given:
+                seeker.run(high)
+        if seeker.tried and seeker.refined().test.shown < high * (1 - _SAME):
             with contextlib.suppress(Declined):
                 value, pair = self._enumerated(goal, budget)
                 high, proof = min((high, proof), (value, enumeration.METHOD), key=lambda end: end[0])
-                _ = self.fixed or seeker.attempt(pair)
+                if not self.given:
+                    seeker.attempt(pair)
         witness, method = self._witness(seeker, goal, budget)
         low = goal.of(witness)
-        if low > high * (1 + 1e-6) + 1e-9 and method == search.METHOD:
-            high, proof = trivial, "none, as the witness contradicts the proof that was found"
+        slack = 1e-6 if method == search.METHOD else 0.2  # a bound from draws is now and then too high
+        if seeker.refuted or low > high + slack * (high + 0.1):
+            high, proof = trivial, "none, as the real function contradicts what was read from its graph"
         return between(low, high, trivial, f"lower end: {method}; upper end: {proof}"), witness
 
     def _witness(self, seeker: search.Search, goal: Goal, budget: Budget) -> tuple[Witness, str]:
+        """By exact chances, or else from draws. One witness from draws serves every goal."""
         try:
             witness = seeker.witness()
+            self._best = [seeker.best.pair]
+            return witness, search.METHOD
         except Declined as declined:
-            raise InferenceError(f"There are no exact chances: {declined}.") from None
-        self.first = self.first if self.fixed else [seeker.best.pair]
-        return witness, search.METHOD
+            if self.settings.method == "exact":
+                raise inexact(declined) from None
+        if self._drawn is None:
+            likely = itertools.islice(self.neighbours.candidates(seeker.straddling()), _DRAWN_PAIRS)
+            options: Options = {"random_seed": self.settings.seed, "tolerance": self.settings.tolerance}
+            pairs = self.neighbours.inputs(self.given or likely)
+            self._drawn = witness_from_draws(self.program, pairs, goal.delta, options, budget)
+        return self._drawn, "draws"
 
 
 def _reach(program: Program, relation: str, pair: Any, budget: Budget) -> float:
@@ -169,7 +186,8 @@ def audit_dp(
     pair
         Two dicts of inputs by name, which skips the search. The upper end is still that of the whole domain.
     **options
-        ``random_seed``, ``time_limit`` and ``cores``, as for every query.
+        As for every query. With ``method="exact"`` draws are refused, and with ``"forward"`` only they are
+        used for the lower end.
 
     Returns
     -------

@@ -28,7 +28,8 @@ _WHAT = "enumerating the domain"
 
 def _ignores_order(lifted: Lifted) -> bool:
     """Whether the law of the output is the same for the records in any order, as a swap and a cycle show."""
-    roots, count = lifted.output.nodes, len(lifted.domain.records) - (lifted.absent is not None)
+    roots = [node for slot in lifted.slots.values() for node in slot.nodes]
+    count = len(lifted.domain.records) - (lifted.absent is not None)
     if count < 2:
         return True
     if any(node.size % count for node in lifted.sources):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from privana.attacks.dp.domain import Domain, Point
+from privana.attacks.dp.domain import Domain, Point, constants
 from privana.attacks.dp.outputs import Address, Component, Law, Slot, slots_of, whole
 from privana.budget import Budget
 from privana.engines.comparisons.steps import Step, Steps, below
@@ -58,7 +58,7 @@ class Lifted:
 
     @cached_property
     def slots(self) -> dict[Address, Slot]:
-        return dict(slots_of(self.output.layout, self.output.nodes))
+        return dict(slots_of(self.output.layout, self.output.nodes, self.output.nodes))
 
 
 class Reading:
@@ -119,6 +119,17 @@ class Mechanism:
         if (name := None if absent is None else self._runs[absent]) not in self._lifted:
             self._lifted[name] = Lifted(self.domain, absent, self.budget)
         return self._lifted[name]
+
+    @property
+    def thresholds(self) -> list[float]:
+        """The numbers in the graph or, of a black box, those in the function's own code."""
+        function: Any = self.domain.program.function
+        written = (
+            *getattr(getattr(function, "__code__", None), "co_consts", ()),
+            *(getattr(function, "__defaults__", None) or ()),
+        )
+        found = [float(x) for x in written if type(x) in (int, float) and abs(x) < 1e300]
+        return constants(self.whole.output.nodes) if self.whole.traced else found
 
     @property
     def may_raise(self) -> bool:

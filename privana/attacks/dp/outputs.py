@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
@@ -18,10 +20,13 @@ from privana.engines.selection import Selection
 from privana.errors import Declined, PrivanaError
 from privana.graph import build
 from privana.graph.analysis.continuity import real_valued
+from privana.graph.analysis.exchangeability import MOST_KINDS, without_order
+from privana.graph.analysis.support import finite_values
 from privana.graph.analysis.zeros import negative_zeros
 from privana.graph.families import UNIFORM
 from privana.graph.kernels import snap
 from privana.graph.node import Array, Node, ancestors
+from privana.graph.patterns import shuffled
 from privana.graph.plan import Plan
 from privana.joint import CUT_MASS, Table
 from privana.values.canonical import blanked
@@ -31,7 +36,7 @@ from privana.values.layouts import Items, Keyed, Labelled, Layout, Tensor, split
 MARK = 7_391_000.375
 """Stands for the first continuous number of an output that is decoded. The others follow it by 1."""
 Address: TypeAlias = tuple[Any, ...]
-"""The indices that lead to a part of an output. A last one that is a ``Key`` may be missing from a dict."""
+"""The indices that lead to a part of an output. The last may be a ``Key`` or a ``Count``."""
 Kind: TypeAlias = tuple[tuple[Hashable, ...], tuple[float | None, ...]]
 """The form of each slot, and their numbers, with ``None`` for one that is continuous."""
 _MOST_SLOTS = 20_000
@@ -40,7 +45,16 @@ _FEW_PATHS, _MOST_PATHS = 32, 5000
 
 @dataclass(frozen=True)
 class Key:
+    """One that a dict may lack."""
+
     name: Hashable
+
+
+@dataclass(frozen=True)
+class Count:
+    """How many items of a list are this number."""
+
+    value: float
 
 
 @dataclass(frozen=True)
@@ -49,11 +63,34 @@ class Slot:
     nodes: tuple[Node, ...]
 
 
-def slots_of(layout: Layout, nodes: Sequence[Node], at: Address = ()) -> Iterator[tuple[Address, Slot]]:
-    """The smallest parts that every output has. They leave out only the order of a dict, which is fixed."""
-    if isinstance(layout, Items):
+def _counts(layout: Layout, nodes: Sequence[Node], roots: Sequence[Node]) -> dict[Count, Node]:
+    """Of numbers in a random order that nothing else shows, how many there are of each."""
+    items = set(layout.items) if isinstance(layout, Items) and len(nodes) == len(layout.items) else ()
+    listed = len(items) == 1 and all(isinstance(item, Tensor) and not item.shape for item in items)
+    if not (listed or (isinstance(layout, Tensor) and len(layout.shape) == 1)):
+        return {}
+    if (x := shuffled(column := build.concat(nodes))) is None:
+        return {}
+    others = list((Counter(roots) - Counter(nodes)).elements())
+    values = finite_values(x, MOST_KINDS)
+    if values is None or x.dtype.kind == "f" or column in without_order({column: np.ones(column.shape, bool)}, others):
+        return {}
+    counts = [build.reduce("sum", build.same(x, value)) for value in values[1:]]
+    rest = functools.reduce(
+        lambda total, count: build.apply("subtract", total, count), counts, build.const(x.size)
+    )
+    return {Count(value): count for value, count in zip(values.tolist(), [rest, *counts])}
+
+
+def slots_of(
+    layout: Layout, nodes: Sequence[Node], roots: Sequence[Node], at: Address = ()
+) -> Iterator[tuple[Address, Slot]]:
+    """The smallest parts that every output has. They leave out only what tells nothing."""
+    if counts := _counts(layout, nodes, roots):
+        yield from (((*at, name), Slot(Tensor((), build.INT), (count,))) for name, count in counts.items())
+    elif isinstance(layout, Items):
         for i, (item, own) in enumerate(zip(layout.items, split(layout.items, nodes))):
-            yield from slots_of(item, own, (*at, i))
+            yield from slots_of(item, own, roots, (*at, i))
     elif isinstance(layout, Tensor | Labelled) and len(layout.shape) > 0 and nodes[0].size <= _MOST_SLOTS:
         for i, index in enumerate(np.ndindex(layout.shape)):
             yield (*at, *index), Slot(replace(layout, shape=()), (build.gather(nodes[0], i),))
@@ -61,7 +98,7 @@ def slots_of(layout: Layout, nodes: Sequence[Node], at: Address = ()) -> Iterato
         leaves = split(layout.items, nodes[len(layout.keys) :])
         for name, item, flag, own in zip(layout.keys, layout.items, nodes, leaves):
             if flag.op == "const" and flag.param:
-                yield from slots_of(item, own, (*at, name))
+                yield from slots_of(item, own, roots, (*at, name))
             else:
                 yield (*at, Key(name)), whole(Keyed((name,), (item,)), (flag, *own))
     else:
@@ -76,6 +113,8 @@ def fetched(output: Any, address: Address) -> Any:
     for index in address:
         if isinstance(index, Key):
             return {index.name: output[index.name]} if index.name in output else {}
+        if isinstance(index, Count):
+            return int(np.sum(np.asarray(output) == index.value))
         output = output[index]
     return output
 

@@ -43,12 +43,15 @@ class Search:
         self.mechanism, self.neighbours, self.goal, self.seed = mechanism, neighbours, goal, seed
         self.budget = budget.allowing(math.inf)
         self.tried: list[Found] = []
-        self.declined: list[Pair] = []
+        self.declined = 0
         self.reason = "the time limit passed"
+        self.refuted = False
+        """Whether the real function was seen to differ from its graph."""
+        self._refined: tuple[Found, Found] | None = None
         self._seen: set[frozenset[object]] = set()
 
     def at(self, pair: Pair, detail: Detail) -> Found:
-        budget = self.budget.allowing(min(self.budget.seconds, 600) / 4)
+        budget = self.budget.allowing(min(self.budget.seconds, 600) / (12 if detail is _ROUGH else 4))
         try:
             laws = self.mechanism.laws(pair, budget)
             parts = [part for group, *both in laws for part in parts_of(group, both, detail, budget)]
@@ -62,10 +65,12 @@ class Search:
         if (name := frozenset(point.key for point in pair)) in self._seen or len(name) < 2:
             return None
         self._seen.add(name)
+        for point in pair if self.mechanism.may_raise else ():
+            self.mechanism.run(point, 1, self.seed, self.budget)
         try:
             self.tried.append(self.at(pair, _ROUGH))
         except Declined as declined:
-            self.declined.append(pair)
+            self.declined += 1
             self.reason = str(declined)
             return None
         return self.tried[-1]
@@ -81,18 +86,21 @@ class Search:
         """The pairs, for as long as they are worth their cost."""
         start, clock = self.budget.spent, self.budget.part(0.4)
         for count, pair in enumerate(pairs):
-            tired = count >= _LEAST_PAIRS and self.budget.spent - start > _EFFORT * min(clock.seconds, 600)
-            hopeless = len(self.declined) > 4 + len(self.tried) * 4
+            tired = self.budget.spent - start > _EFFORT * min(clock.seconds, 600)
+            tired = tired and (count >= _LEAST_PAIRS or not self.tried)
+            hopeless = self.declined > 4 + len(self.tried) * 4
             reached = self.tried and max(found.test.shown for found in self.tried) >= ceiling * (1 - 1e-3)
             if tired or hopeless or reached or (count and clock.expired):
                 return
             yield pair
 
-    def run(self, ceiling: float, first: Iterable[Pair] = ()) -> None:
+    def straddling(self) -> Iterable[Pair]:
+        return _straddling(self.mechanism.whole, self.neighbours) if self.mechanism.whole.traced else []
+
+    def run(self, ceiling: float) -> None:
         """Try the likely pairs, and then climb from the best. No pair can pass the ``ceiling``."""
-        flips = _straddling(self.mechanism.whole, self.neighbours) if self.mechanism.whole.traced else []
-        candidates = self.neighbours.candidates(flips)
-        for pair in self._stage(itertools.chain(first, itertools.islice(candidates, _MOST_PAIRS)), ceiling):
+        candidates = self.neighbours.candidates(self.straddling())
+        for pair in self._stage(itertools.islice(candidates, _MOST_PAIRS), ceiling):
             self.attempt(pair)
         if not self.tried:
             return
@@ -107,7 +115,9 @@ class Search:
 
     def refined(self) -> Found:
         """The best pair, with the output cut finely, and its tails followed while they show more."""
-        best = self.best
+        best = rough = self.best
+        if self._refined and self._refined[0] is rough:
+            return self._refined[1]
         for reach in (32.0, 128.0, 1024.0, 2.0**14, 2.0**18):
             if best.test.shown == math.inf or (reach > 32 and best.test.shown > PLENTY):
                 break
@@ -117,6 +127,7 @@ class Search:
                 best = found if found.test.shown > max(before, 0) * (1 + 1e-9) else best
             if not self.goal.pure or (reach > 32 and best.test.shown < 1.001 * before + 1e-12):
                 break
+        self._refined = rough, best
         return best
 
     def witness(self) -> Witness:
@@ -128,6 +139,7 @@ class Search:
             outputs = self.mechanism.run(point, 200, self.seed, Budget(min(0.1, self.budget.seconds / 20)))
             low, high = proportion_interval(np.mean(list(map(event, outputs))), len(outputs), 1 - 1e-9)
             if high < chance.interval[0] or low > chance.interval[1]:
+                self.refuted = True
                 raise Declined("the real function does not bear out the chances that its graph gives")
         with np.errstate(divide="ignore"):
             logs = test.logs[0] + math.log1p(-test.cut), float(np.logaddexp(test.logs[1], np.log(test.cut)))

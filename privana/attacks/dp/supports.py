@@ -12,7 +12,6 @@ import numpy as np
 from privana.errors import SpecificationError
 from privana.graph import build, families
 from privana.graph.analysis.bounds import bounds
-from privana.graph.analysis.support import finite_values
 from privana.graph.node import Array, Node
 from privana.graph.patterns import fixed_law
 from privana.graph.plan import Plan
@@ -152,9 +151,13 @@ def _elements(
     if len(seen) < count + len(index):
         raise SpecificationError("One prior stands in two places of the inputs. Give each place its own.")
     whole = node.dtype.kind != "f"
+    if node.op != "random":
+        raise SpecificationError(
+            "The support of a mixture, or of a function of draws, cannot be read. Only the domain matters to "
+            "the audit, so give it as a plain prior, such as Uniform or Categorical."
+        )
     if not fixed_law(node):
-        listed = None if whole else finite_values(node)
-        return [_between(*bounds(node), whole, made) if listed is None else _among(listed, made)] * len(index)
+        return [_between(*bounds(node), whole, made)] * len(index)
     family, parameters = node.param.family, [parameter.param for parameter in node.inputs]
     if family is families.CATEGORICAL:
         possible = np.broadcast_to(parameters[0] > 0, (*node.shape, parameters[0].shape[-1]))
@@ -164,5 +167,7 @@ def _elements(
     low, high = family.support(*parameters)
     if family in (families.BERNOULLI, families.BINOMIAL):
         low, high = np.where(parameters[-1] == 1, high, low), np.where(parameters[-1] == 0, low, high)
+    if family in (families.POISSON, families.GEOMETRIC):
+        high = np.where(parameters[0] == low, low, high)
     ends = (np.broadcast_to(end, node.shape).ravel()[index].tolist() for end in (low, high))
     return [_between(a, b, whole, made) for a, b in zip(*ends)]

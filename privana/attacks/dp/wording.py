@@ -11,7 +11,7 @@ import numpy as np
 
 from privana.attacks.dp.cells import Measure, Part
 from privana.attacks.dp.events import Test
-from privana.attacks.dp.outputs import MARK, Address, Key, Kind, fetched, taken_apart
+from privana.attacks.dp.outputs import MARK, Address, Count, Key, Kind, fetched, taken_apart
 from privana.graph.kernels import snap
 from privana.graph.node import Array
 from privana.values.equality import is_number, is_pandas, read_out
@@ -61,7 +61,14 @@ class Event:
         clauses = [list(_alternatives(part, scores == 0)) for part, scores in self._scores.items()]
         texts = [_some(own, ", or ", "other cases") for own in clauses]
         texts = [f"({text})" if len(own) > 1 < len(texts) else text for text, own in zip(texts, clauses)]
-        return " and ".join(texts) or "any output"
+        return (
+            " and ".join(
+                dict.fromkeys(" and ".join(texts).split(" and "))
+                if all(len(own) == 1 for own in clauses)
+                else texts
+            )
+            or "any output"
+        )
 
     def __repr__(self) -> str:
         return f"Event({self})"
@@ -73,6 +80,8 @@ def _some(texts: Sequence[str], joint: str, rest: str) -> str:
 
 
 def _name(address: Address) -> str:
+    if address and isinstance(address[-1], Count):
+        return f"the count of {address[-1].value} in {_name(address[:-1])}"
     return "output" + "".join(f"[{(i.name if isinstance(i, Key) else i)!r}]" for i in address)
 
 
@@ -152,4 +161,4 @@ def _alternatives(part: Part, chosen: Array) -> Iterator[str]:
             clauses, names = _form(part, kind)
             for measure, edges, (low, high) in zip(grid.measures, grid.edges, box):
                 clauses.append(_within(_sum(measure, names), edges[low], edges[high]))
-            yield " and ".join(filter(None, clauses)) or f"{_name(part.addresses[0])} is continuous"
+            yield " and ".join(filter(None, clauses)) or f"{_name(part.addresses[0])} is a number"

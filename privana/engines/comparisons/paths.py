@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import bisect
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from privana.engines.comparisons.integrals import Limit, Terms
 from privana.engines.comparisons.laws import Continuous, continuous
 from privana.engines.comparisons.steps import WAYS, Step
 from privana.errors import Declined
-from privana.graph.families import CATEGORICAL
+from privana.graph.families import CATEGORICAL, EXPONENTIAL, GUMBEL, LOCATION_SCALE, UNIFORM, Family
 from privana.graph.kernels import MAPS, REDUCTIONS
 
 _MOST_VALUES = 4096
@@ -66,9 +67,19 @@ class Path:
     results: tuple[Any, ...] = ()
     pins: tuple[Linear, ...] = ()
     """Forms that are exactly 0, so that the path has a density and no chance."""
+    replaced: tuple[tuple[int, Any], ...] = ()
+    """The draws whose logs were taken as new draws, each with the range that it had then."""
 
     def copy(self) -> Path:
-        return Path(dict(self.values), dict(self.above), dict(self.ranges), self.log, self.results, self.pins)
+        return Path(
+            dict(self.values),
+            dict(self.above),
+            dict(self.ranges),
+            self.log,
+            self.results,
+            self.pins,
+            self.replaced,
+        )
 
     def below(self, form: Linear) -> set[Linear]:
         """The values that one is known to exceed, directly or not."""
@@ -78,6 +89,13 @@ class Path:
             found |= new
             stack += new
         return found
+
+    def reuses_a_draw(self) -> bool:
+        """Whether a draw that was replaced matters in its own right too."""
+        forms = (*self.results, *self.pins, *self.above, *itertools.chain(*self.above.values()))
+        read = {draw for form in forms if type(form) is Linear for draw, _ in form.terms}
+        changed = any(draw in read or self.ranges.get(draw) != ends for draw, ends in self.replaced)
+        return changed or len(dict(self.replaced)) < len(self.replaced)
 
     def limits(self) -> list[Limit]:
         """Its inequalities, less those that follow from two others."""
@@ -146,6 +164,8 @@ class Walk:
                     if i < len(wanted) and wanted[i] is not None and value != wanted[i]:
                         return []
             path.results, path.values = tuple(found), {}
+            if path.replaced and path.reuses_a_draw():
+                raise Declined("a continuous draw is used both as it is and through its log")
             return None
         except _Fork as fork:
             for branch in fork.args[0]:
@@ -248,17 +268,37 @@ class Walk:
                 pinned.pins += (gap,)
                 raise _Fork([apart, pinned])
             return op == "not_equal"
+        if op in ("log", "log1p") and len(a.terms) == 1:
+            return self._log(step, a.terms[0][0], a.terms[0][1], a.constant + (op == "log1p"))
         if op == "bucket":
             edges = step.param[0]
             return bisect.bisect(range(len(edges)), 0, key=lambda i: self._winner([a, edges[i]], 1))
         raise Declined(f"a continuous value goes into {'another draw' if op == 'random' else op}")
 
-    def _drawn(self, step: Step, parameters: tuple[float, ...]) -> Linear:
+    def _new(self, step: Step, family: Family, parameters: tuple[float, ...]) -> Linear:
+        if (number := self._numbers.setdefault((step, parameters), len(self.laws))) == len(self.laws):
+            self.laws.append(continuous(family, parameters))
+        return Linear(((number, 1.0),), 0.0)
+
+    def _log(self, step: Step, draw: int, coefficient: float, constant: float) -> Any:
+        """Noise made by hand: minus the log of a uniform draw is exponential, and of that, Gumbel."""
+        law, known = self.laws[draw], self._path.ranges.get(draw)
+        low, high = sorted(constant + coefficient * end for end in known or (law.low, law.high))
+        if law.family is UNIFORM and abs(low) <= 1e-15 * high:
+            noise, size = self._new(step, EXPONENTIAL, (1.0,)), high
+        elif law.family is EXPONENTIAL and (low, high) == (0, math.inf):
+            noise, size = self._new(step, GUMBEL, (0.0, 1.0)), coefficient * law.scale
+        else:
+            raise Declined("a continuous value goes into log")
+        self._path.replaced += ((draw, known),)
+        return combined([math.log(size), noise], (1, -1))
+
+    def _drawn(self, step: Step, parameters: tuple[float, ...]) -> Any:
         family = step.param
+        if family in LOCATION_SCALE and not parameters[1]:
+            return parameters[0]
         if not family.discrete:
-            if (number := self._numbers.setdefault((step, parameters), len(self.laws))) == len(self.laws):
-                self.laws.append(continuous(family, parameters))
-            return Linear(((number, 1.0),), 0.0)
+            return self._new(step, family, parameters)
         given: Any = (np.array(parameters),) if family is CATEGORICAL else parameters
         low, high = family.support(*given)
         if not high - low < _MOST_VALUES:
