@@ -55,7 +55,7 @@ class Event:
             words for value, words in self.score.listed if ((value >= self.level) == self.above) != others
         ]
         more = f" or one of {len(named) - 6} others" * (len(named) > 6)
-        return f"{self.score.words} is {'not ' * others}{' or '.join(named[:6]) or 'impossible'}{more}"
+        return f"{self.score.words} is {'not ' * bool(others)}{' or '.join(named[:6]) or 'impossible'}{more}"
 
     __repr__ = __str__
 

@@ -204,10 +204,9 @@ def audit_dp(
     >>> print(pv.audit_dp(program).epsilon)
     2
     """
-    settings, goal = (
-        Settings.of(getattr(program, "options", {}) | options),
-        Goal(checked_number("delta", delta, 1)),
-    )
+    if not isinstance(program, Program):
+        raise SpecificationError(f"The audit needs a Program, not {reprlib.repr(program)}.")
+    settings, goal = Settings.of(program.options | options), Goal(checked_number("delta", delta, 1))
     budget = Budget(settings.time_limit, settings.cores)
     auditor = _Auditor(program, checked_relation(neighbours), pair, settings, budget)
     epsilon, witness = auditor.ends(goal, budget)

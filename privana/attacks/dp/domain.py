@@ -44,8 +44,6 @@ class Domain:
     """The supports of a program's priors. An endless one is searched out to ``reach``."""
 
     def __init__(self, program: Program, reach: float = 1000.0):
-        if not isinstance(program, Program):
-            raise SpecificationError(f"The audit needs a Program, not {reprlib.repr(program)}.")
         if program.observations or any(
             item.known or getattr(item, "known_columns", ()) for item in program.inputs.values()
         ):

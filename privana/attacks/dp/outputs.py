@@ -73,7 +73,11 @@ def _counts(layout: Layout, nodes: Sequence[Node], roots: Sequence[Node]) -> dic
         return {}
     others = list((Counter(roots) - Counter(nodes)).elements())
     values = finite_values(x, MOST_KINDS)
-    if values is None or x.dtype.kind == "f" or column in without_order({column: np.ones(column.shape, bool)}, others):
+    if (
+        values is None
+        or x.dtype.kind == "f"
+        or column in without_order({column: np.ones(column.shape, bool)}, others)
+    ):
         return {}
     counts = [build.reduce("sum", build.same(x, value)) for value in values[1:]]
     rest = functools.reduce(
