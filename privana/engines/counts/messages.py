@@ -163,7 +163,9 @@ class Pass:
             try:
                 states = block.listed(math.exp(tilt), depth, self.budget)
             except Declined:
-                states = convolved(block, math.exp(tilt), depth, self.budget)
+                states = convolved(
+                    block, math.exp(tilt), depth, self.budget, bool(self.wanted[block.kinds].any())
+                )
             self._blocks[branch] = block, states
         return self._blocks[branch]
 
@@ -192,9 +194,9 @@ class Pass:
 
         def nobody(mask: Array) -> float:
             outside = np.bincount(block.cell, ~mask[block.kinds], len(block.rates)) > 0
-            empty = (
-                ~states.counts[chosen][:, ~outside].any(axis=1) if states.counts.dtype.kind == "i" else True
-            )
+            empty: Any = outside.any() | (states.totals[chosen] == 0)
+            if states.counts.dtype.kind == "i":
+                empty = ~states.counts[chosen][:, ~outside].any(axis=1)
             return float((chance * empty).sum() / (mass[0] or 1.0))
 
         needed = self.wanted[block.kinds].any()

@@ -118,3 +118,49 @@ def test_the_leakage_of_overlapping_tables_closes(tolerance, width):
     truth = information(odds / odds.sum(axis=1, keepdims=True), ill)
     found = pv.mutual_information(tables, SECRET, tolerance=tolerance, random_seed=1, time_limit=300)
     holds(found, truth, width)
+
+
+def test_percentages_by_row_among_many():
+    size, weights = 40_000, np.array([0.7, 0.29, 0.007, 0.003])
+    kinds = pd.DataFrame(itertools.product([0, 1], [0, 1]), columns=["area", "ill"])
+    people = pv.Records("p", kinds, size, weights=weights, known={0: {"area": 1}})
+    seen = pd.DataFrame([[70.4, 29.6], [66.0, 34.0]])
+    shares = pv.Program(
+        dataset=[people],
+        function=lambda p: (100 * pd.crosstab(p["area"], p["ill"], normalize="index")).round(1),
+    )
+
+    def fitting(n, area):
+        k, rate = np.arange(n + 1), weights[2 * area + 1] / weights[2 * area : 2 * area + 2].sum()
+        k = k[(np.round(100 * (np.c_[n - k, k] / n), 1) == seen.loc[area].to_numpy()).all(axis=1)]
+        return stats.binom.pmf(k, n, rate) @ np.c_[np.ones(len(k)), k / n]
+
+    sums = sum(
+        stats.binom.pmf(n - 1, size - 1, 0.01) * fitting(size - n, 0)[0] * fitting(n, 1)
+        for n in range(230, 570)
+    )
+    found = pv.probability(shares.given(output=seen), SECRET, method="exact", time_limit=300)
+    assert found.value == pytest.approx(sums[1] / sums[0])
+
+
+def test_rounded_means_without_sizes():
+    size, ages = 400, np.arange(12)
+    laws = np.array([np.linspace(3, 1, 12), np.linspace(1, 2, 12)])
+    laws /= laws.sum(axis=1, keepdims=True)
+    kinds = pd.DataFrame(itertools.product([0, 1], ages), columns=["ill", "age"])
+    people = pv.Records("p", kinds, size, weights=(laws * [[0.8], [0.2]]).ravel())
+    means = pv.Program(dataset=[people], function=lambda p: p.groupby("ill")["age"].mean().round(1))
+    seen = pd.Series([4.7, 6.5], pd.Index([0, 1], name="ill"), name="age")
+
+    fits = np.zeros((2, size + 1, 2))  # by group and size: of the mean, and of it with a first member aged 11
+    for ill, law in enumerate(laws):
+        others = np.ones(1)
+        for n in range(1, size):
+            sums = np.convolve(others, law)
+            holds = np.round(np.arange(len(sums)) / n, 1) == seen[ill]
+            fits[ill, n], others = (sums @ holds, law[11] * others @ holds[11:]), sums
+    n = np.arange(size + 1)
+    both = stats.binom.pmf(n, size, 0.2) * fits[0, ::-1, 0]
+    truth = both * n / size @ fits[1, :, 1] / (both @ fits[1, :, 0])
+    asked = "(p['ill'][0] == 1) & (p['age'][0] == 11)"
+    assert pv.probability(means.given(output=seen), asked, method="exact").value == pytest.approx(truth)
