@@ -30,6 +30,7 @@ from privana.estimators.nested import FixedSecret
 from privana.estimators.pooling import SignalPool
 from privana.estimators.posteriors import IndependentOutputs, NoisyPosterior
 from privana.estimators.problem import Estimator, Problem, Question, information_goal
+from privana.estimators.proven import ProvenEpsilon
 from privana.estimators.quadrature import (
     Quadrature,
 )
@@ -102,6 +103,7 @@ ESTIMATORS: tuple[Estimator, ...] = (
     AlikeRecords(),
     Counting(),
     NearestNeighbours(),
+    ProvenEpsilon(),
     TrainedAttacker(),
 )
 

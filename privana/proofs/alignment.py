@@ -11,6 +11,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from typing import TypeAlias
 
 import numpy as np
@@ -106,6 +107,30 @@ def cost_of(path: Path, cases: Cases) -> Array:
     forms = [form for a, b in pairs for form in _alternatives(coupling, coupling.difference(a, b))]
     for term in dict.fromkeys(term for form in forms for term in form if term.op != "noise"):
         coupling.move(term)
+    if any(cost.kind == "gaussian" and cost.size.any() for cost in coupling.costs):
+        raise Declined("Gaussian noise has no bounded likelihood ratio")
+    undone: dict[Term, Form] = {}
+    paid = sum(cost.size for cost in coupling.costs)
+    least = paid + _price(coupling, forms)
+    # A value between two others, as in a ranking, may do better to undo its own move first.
+    for term in sorted({a for a, _ in pairs} & {b for _, b in pairs}, key=lambda term: term.number):
+        own = coupling.shifted(coupling.form(term))
+        if len(noise := coupling.free(own)) == 1 and sum(x.noisy for x in own) == 1:
+            weight = own.pop(noise[0])
+            if own and coupling.laws[noise[0]].family is f.LAPLACE and weight and noise[0] not in undone:
+                undone[noise[0]] = shift = combined([(own, -1 / Fraction(weight))])
+                low, high = coupling.limits(shift)
+                paid = paid + np.maximum(-low, high) / coupling.laws[noise[0]].scale
+    if undone:
+        forms = [
+            combined([(form, 1), *((undone[x], form[x]) for x in form if x in undone)]) for form in forms
+        ]
+        return np.asarray(np.fmin(least.max(), np.max(paid + _price(coupling, forms))))
+    return np.asarray(least)
+
+
+def _price(coupling: Coupling, forms: Sequence[Form]) -> Array:
+    """Of constant shifts of the unread noise, with which none of the forms falls in any case."""
     noise = list(dict.fromkeys(term for form in forms for term in coupling.free(form)))
     column = {term: i for i, term in enumerate(noise)}
     matrix, needed = np.zeros((len(forms), len(noise))), np.zeros(len(forms))
@@ -116,11 +141,10 @@ def cost_of(path: Path, cases: Cases) -> Array:
         needed[row] = math.inf if np.isinf(high).any() else -low.min()
     needed[abs(needed) < 1e50 * ZERO_SIGN] = 0  # no comparison sees the sign of a zero
     laws = tuple((*coupling.laws[term], term.dtype.kind != "f") for term in noise)
-    if any(cost.kind == "gaussian" and cost.size.any() for cost in coupling.costs):
-        raise Declined("Gaussian noise has no bounded likelihood ratio")
-    cases.budget.charge(_PROGRAM_SECONDS * (1 + matrix.size / 5000), "aligning the noise on each path")
-    shifts = _cheapest(matrix.tobytes(), needed.tobytes(), laws)
-    return np.asarray(shifts + sum(cost.size for cost in coupling.costs))
+    coupling.cases.budget.charge(
+        _PROGRAM_SECONDS * (1 + matrix.size / 5000), "aligning the noise on each path"
+    )
+    return np.asarray(_cheapest(matrix.tobytes(), needed.tobytes(), laws))
 
 
 def _alternatives(coupling: Coupling, form: Form) -> list[Form]:

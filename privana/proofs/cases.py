@@ -59,9 +59,9 @@ def cases_of(outputs: Sequence[Term], presence: Term | None, budget: Budget) -> 
     """
     terms = under(outputs)
     inputs = [term for term in terms if term.op == "input" and term is not presence]
-    local = _local(terms, inputs)
+    local, most = _local(terms, inputs), MOST_KINDS * (1 if presence is None else 5)
     spans, count = (
-        _kinds(terms, outputs, local, inputs, budget) if 0 < len(inputs) <= _MOST_INPUTS else ({}, 1)
+        _kinds(terms, outputs, local, inputs, most, budget) if 0 < len(inputs) <= _MOST_INPUTS else ({}, 1)
     )
     cells = np.arange(count)
     if presence is not None:
@@ -93,7 +93,12 @@ def _local(terms: Sequence[Term], inputs: Sequence[Term]) -> list[Term]:
 
 
 def _kinds(
-    terms: Sequence[Term], outputs: Sequence[Term], local: list[Term], inputs: list[Term], budget: Budget
+    terms: Sequence[Term],
+    outputs: Sequence[Term],
+    local: list[Term],
+    inputs: list[Term],
+    most: int,
+    budget: Budget,
 ) -> tuple[dict[Term, Span], int]:
     """The spans of the local terms in each kind of cell that the rest of the program can tell apart."""
     pieces = [_pieces(term, _local(local, [term]), budget) for term in inputs]
@@ -115,7 +120,7 @@ def _kinds(
             kind = np.unique(kind * len(kind) + np.unique(end, return_inverse=True)[1], return_inverse=True)[
                 1
             ]
-        if kind.max() < MOST_KINDS:
+        if kind.max() < most:
             break
     order = np.argsort(kind, kind="stable")
     starts = np.flatnonzero(np.diff(kind[order], prepend=-1))

@@ -8,9 +8,9 @@ post-processing. Each shift depends only on noise that was read before, so the s
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, NamedTuple, TypeAlias
 
@@ -32,6 +32,8 @@ STILL: Move = np.asarray(0.0), np.asarray(0.0)
 ANYHOW: Move = np.asarray(-np.inf), np.asarray(np.inf)
 ZERO_SIGN = 1e-200
 """The move of a float that keeps its value but may change the sign of a zero."""
+_SHARED = 16
+"""A linear term with more readers, such as a model's weight, is read once for them all."""
 _SELECTIONS = ("maximum", "minimum", "max", "min", "fmax", "fmin", "row", "order")
 _TWO_SIDED_GEOMETRIC = replace(f.GEOMETRIC, name="two-sided geometric")
 _TWO_SIDED = (f.LAPLACE, f.NORMAL, f.LOGISTIC, _TWO_SIDED_GEOMETRIC)
@@ -86,7 +88,10 @@ class Coupling:
         self._readers: dict[Term, list[tuple[int, Any]]] = defaultdict(list)
         self._absorbed: set[Term] = set()
         roots = [*equal, *(term for pair in compared for term in pair)]
-        steps = [term for term in under(roots) if term.noisy and summands(term) is None]
+        terms = under(roots)
+        uses = Counter(() if compared else (arg for term in terms for arg in term.args))
+        self._opaque = _Opaque({x for x, count in uses.items() if count > _SHARED and summands(x)})
+        steps = [term for term in terms if term.noisy and term in self._opaque]
         read = [form for term in steps for form in self._read_by(term)]
         self._merge_noise([*read, *map(self.form, roots)])
 
@@ -95,8 +100,8 @@ class Coupling:
         if root not in self._forms:
             form: Form = {}
             weights: Form = {root: 1}
-            for term in reversed(under([root], _Opaque())):
-                if term in _Opaque():
+            for term in reversed(under([root], self._opaque)):
+                if term in self._opaque:
                     form.update(
                         {} if term.op == "const" and np.isfinite(term.param) else {term: weights[term]}
                     )
@@ -113,6 +118,8 @@ class Coupling:
     def _read_by(self, term: Term) -> list[Form]:
         if term.op in ORDERINGS:
             return [self.difference(*term.args)]
+        if parts := summands(term):
+            return [combined([(self.form(arg), weight) for arg, weight in parts])]
         return [self.form(arg) for arg in term.args]
 
     def _merge_noise(self, forms: Sequence[Form]) -> None:
@@ -153,15 +160,15 @@ class Coupling:
 
     def read(self, form: Form) -> Move:
         """The move of a form, after its unread noise has been shifted to undo it."""
-        for term in form:
-            if term.op != "noise":
-                self.move(term)
+        moves = [self.move(term) for term in form if term.op != "noise"]
+        if len(moves) == len(form) == 1 and [*form.values()] == [1]:
+            return moves[0]
         free = self.free(form)
         self.shifts.update({term: {} for term in free})
         rest = self.shifted(form)
         move = self.limits(rest)
         size = np.maximum(-move[0], move[1])
-        able = [term for term in free if self._can_undo(term, form[term], rest)]
+        able = [term for term in free if self.can_undo(term, form[term], rest)]
         if not able or not size.any():
             return move
         noise = min(able, key=lambda x: (len(self._readers[x]), -abs(float(form[x])) * self.laws[x].scale))
@@ -177,7 +184,8 @@ class Coupling:
             if not _is_still(self._of(term)).all():
                 raise Declined("an output depends on the data in a way that no shift of the noise undoes")
 
-    def _can_undo(self, noise: Term, weight: Any, rest: Form) -> bool:
+    def can_undo(self, noise: Term, weight: Any, rest: Form) -> bool:
+        """Whether some noise can be shifted either way by any move of the rest of a form."""
         if not weight or self.laws[noise].family not in _TWO_SIDED:
             return False
         return noise.dtype.kind == "f" or all(
@@ -198,7 +206,7 @@ class Coupling:
         """Of a term that is no noise, nor linear in noise."""
         if root not in self._moves:
             for term in under([root], self._moves):
-                if term not in self._moves and term.op != "noise" and term in _Opaque():
+                if term not in self._moves and term.op != "noise" and term in self._opaque:
                     move = self._moved(term) if term.moved or term.noisy else STILL
                     self._moves[term] = move if move[0].any() or move[1].any() else STILL
         return self._moves[root]
@@ -208,10 +216,9 @@ class Coupling:
 
     def _moved(self, term: Term) -> Move:
         self.cases.budget.charge(SPAN_SECONDS * (1 + len(term.args) / 10), "bounding each step")
-        if term.op in ORDERINGS and term.noisy:
-            moves = [self.read(self.difference(*term.args))]
-        else:
-            moves = [self._of(arg) for arg in term.args]
+        moves = list(map(self.read, self._read_by(term)) if term.noisy else map(self.move, term.args))
+        if term.noisy and summands(term):
+            return moves[0]
         if term.op != "input" and all(move is STILL for move in moves):
             return STILL
         same = least(map(_is_still, moves)) if moves else np.asarray(False)
@@ -330,11 +337,14 @@ class Coupling:
         return np.where(_is_still(move), 0.0, low), np.where(_is_still(move), 0.0, high)
 
 
+@dataclass(frozen=True)
 class _Opaque:
     """The terms that a form does not look inside."""
 
+    shared: set[Term]
+
     def __contains__(self, term: Any) -> bool:
-        return not term.noisy or summands(term) is None
+        return not term.noisy or term in self.shared or summands(term) is None
 
 
 def _is_still(move: Move) -> Array:

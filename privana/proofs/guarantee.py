@@ -30,6 +30,8 @@ class Guarantee:
     """An epsilon at a delta of 0, by aligning the noise."""
     reason: str = ""
     """Why there is no proof, if there is none."""
+    rate: float = 1.0
+    """The chance that a record is read at all. The rest is what holds if it is."""
 
     @property
     def _composed(self) -> float:
@@ -43,34 +45,44 @@ class Guarantee:
     def method(self) -> str:
         if not self.proven:
             return "no proof"
-        return "alignment of the noise" if self.aligned < self._composed * (1 - 1e-9) else "sensitivity"
+        way = "alignment of the noise" if self.aligned < self._composed * (1 - 1e-9) else "sensitivity"
+        return way + " and sampling" * (self.rate < 1)
 
     def _proofs(self) -> list[Sequence[Composition]]:
         return [[Composition(pure=(self.aligned,))], *([self.compositions] if self.compositions else [])]
 
     def epsilon(self, delta: float = 0.0) -> float:
-        return min(max(one.epsilon(delta) for one in proof) for proof in self._proofs())
+        own = min(max(one.epsilon(delta / self.rate) for one in proof) for proof in self._proofs())
+        return _amplified(own, self.rate)
 
     def delta(self, epsilon: float) -> float:
-        return min(max(one.delta(epsilon) for one in proof) for proof in self._proofs())
+        own = _amplified(epsilon, 1 / self.rate)
+        return self.rate * min(max(one.delta(own) for one in proof) for proof in self._proofs())
+
+
+def _amplified(epsilon: float, rate: float) -> float:
+    if rate == 1 or epsilon > 700:
+        return epsilon + math.log(rate)
+    return math.log1p(rate * math.expm1(epsilon))
 
 
 def worst_of(guarantees: Iterable[Guarantee]) -> Guarantee:
     """What holds wherever one of these does."""
     compositions: set[Composition] | None = set()
-    aligned = 0.0
+    aligned = rate = 0.0
     for one in guarantees:
-        aligned = max(aligned, min(one.aligned, one._composed))
+        aligned = max(aligned, own := min(one.aligned, one._composed))
+        rate = max(rate, one.rate if own else 0.0)
         compositions = (
             None if compositions is None or one.compositions is None else compositions | {*one.compositions}
         )
         if compositions is None and aligned == math.inf:
             return Guarantee(reason=one.reason or "no one proof covers every record")
     if compositions is None:
-        return Guarantee(None, aligned)
+        return Guarantee(None, aligned, rate=rate or 1.0)
     width = max((max(len(one.laplace), len(one.pure)) for one in compositions), default=0)
     rows = [[*_padded(one.laplace, width), *_padded(one.pure, width), one.gaussian] for one in compositions]
-    return Guarantee(_covering(np.array(rows or [[0.0]]), width), aligned)
+    return Guarantee(_covering(np.array(rows or [[0.0]]), width), aligned, rate=rate or 1.0)
 
 
 def _padded(sizes: Sequence[float], width: int) -> list[float]:

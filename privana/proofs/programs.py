@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Collection, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from privana.budget import Budget
 from privana.errors import Declined, InferenceError, ProgramError, SpecificationError
 from privana.graph import build
-from privana.graph.node import Node
+from privana.graph.analysis.bounds import bounds
+from privana.graph.node import Array, Node
 from privana.graph.rewriting import Masks
 from privana.inference.unverified import analyse_closely
 from privana.lifting.model import Model
 from privana.proofs.changes import Changes
 from privana.proofs.guarantee import Guarantee, guarantee_of, worst_of
+from privana.proofs.rewrites import plainer
 from privana.proofs.runs import Run, merged
-from privana.proofs.terms import Terms
+from privana.proofs.sampling import Coin, coins, unshuffled
+from privana.proofs.tails import attained
+from privana.proofs.terms import Domain, Term, Terms
 from privana.spec.program import Program
 from privana.values.canonical import visible
 from privana.values.equality import key
@@ -38,14 +46,29 @@ def prove(program: Program, neighbours: str, budget: Budget) -> Guarantee:
     return _or_reason(lambda own: worst_of(_for_each_change(program, neighbours, own)), budget)
 
 
-def prove_for(outputs: Sequence[Node], changed: Masks, given: Collection[Node], budget: Budget) -> Guarantee:
-    """The same for some nodes, when the ``changed`` elements take any values and the ``given`` stay fixed."""
+def between_secrets(
+    outputs: Sequence[Node],
+    changed: Masks,
+    given: Iterable[Node],
+    values: tuple[Array, Array] | None,
+    budget: Budget,
+) -> tuple[float, Guarantee]:
+    """The same for some nodes, when the ``changed`` elements take any values and the ``given`` stay fixed.
+
+    If one element changes, within these ranges of ``values``, an epsilon that is attained comes first.
+    """
+    low = 0.0
 
     def work(own: Budget) -> Guarantee:
+        nonlocal low
         terms = Terms(own)
-        return guarantee_of(terms, Run(outputs, {*changed, *given}).terms(terms, changed))
+        shown = Run(plainer(outputs), {*changed, *given}).terms(terms, changed)
+        with np.errstate(all="ignore"):
+            low = attained(terms, shown, *values) if values else 0.0
+        return guarantee_of(terms, shown)
 
-    return _or_reason(work, budget)
+    found = _or_reason(work, budget)
+    return low, found
 
 
 def _or_reason(work: Callable[[Budget], Guarantee], budget: Budget) -> Guarantee:
@@ -65,8 +88,8 @@ def _release(program: Program, budget: Budget) -> _Release:
         if lifted.black_boxes:
             raise Declined(f"{lifted.black_boxes[0].what} cannot be traced: {lifted.black_boxes[0].reason}")
         faults = [] if settled else [branch.event for branch in lifted.unverified if branch.raises]
-        nodes = [*visible(model.output), build.either(*faults)]
-        return _Release(model.output.layout, nodes, (0.0, 0.0 if settled else float("inf")))
+        nodes = plainer([*visible(model.output), build.either(*faults)])
+        return _Release(model.output.layout, nodes, (0.0, 0.0 if settled else math.inf))
 
     try:
         return analyse_closely(program, lambda model: read(model, True), True, budget)
@@ -76,29 +99,64 @@ def _release(program: Program, budget: Budget) -> _Release:
 
 def _for_each_change(program: Program, relation: str, budget: Budget) -> Iterator[Guarantee]:
     changes, release = Changes(program, relation), _release(program, budget)
-    run = Run(release.nodes, changes.unit_of)
-    units = changes.representatives(release.nodes, run.prints)
+    nodes, rate = release.nodes, 1.0
+    if relation != "add_remove" and len(changes.tables) == 1:
+        nodes, rate = unshuffled(nodes, changes.unit_of)
+    run = Run(nodes, changes.unit_of)
+    units = changes.representatives(nodes, run.prints)
     for done, unit in enumerate(units):
         if done == 2:
-            budget.foresee(
-                budget.spent / 2 * (len(units) - 2), "a proof for each record, as they are not alike,"
-            )
+            budget.foresee(budget.spent / 2 * (len(units) - 2), "a proof for each of these unlike records")
+        shorter = None
+        if unit is not None and relation == "add_remove":
+            shorter = Run(_without(changes, unit, release.layout, budget), changes.unit_of)
+        if rate < 1 and relation == "replace_one":
+            yield dataclasses.replace(_for_change(run, None, changes, unit, budget, sampled=False), rate=rate)
+        else:
+            yield _for_change(run, shorter, changes, unit, budget, sampled=unit is not None)
+
+
+def _without(changes: Changes, unit: int, layout: Layout, budget: Budget) -> list[Node]:
+    budget.charge(0.05, "lifting the function without each record")
+    try:
+        shorter = _release(changes.without(unit), budget)
+    except (ProgramError, SpecificationError) as error:
+        raise Declined(f"without one record, {error}") from None
+    if not _same_form(layout, shorter.layout):
+        raise Declined("the form of the output shows the number of records")
+    return shorter.nodes
+
+
+def _for_change(
+    run: Run, shorter: Run | None, changes: Changes, unit: int | None, budget: Budget, sampled: bool
+) -> Guarantee:
+    """If the record may be ``sampled``, a coin is sought that decides whether it is read."""
+
+    def posed(
+        coin: Coin | None = None, values: Domain | None = None
+    ) -> tuple[Terms, list[Term], Term | None]:
         terms, changed = Terms(budget), changes.changed(unit)
-        outputs = run.terms(terms, changed, changes.stepped)
-        if relation != "add_remove":
-            yield guarantee_of(terms, [term for term in outputs if term.moved or term.noisy])
+        if coin:
+            changed[coin.node] = build.positions(coin.node.shape) == coin.element
+        outputs = run.terms(terms, changed, changes.stepped, coin=coin and values and (coin.node, values))
+        if shorter is None:
+            return terms, [term for term in outputs if term.moved or term.noisy], None
+        return terms, *merged(terms, outputs, shorter.terms(terms, changed, like=outputs))
+
+    terms, outputs, presence = posed()
+    plain = guarantee_of(terms, outputs, presence)
+    for coin in coins(outputs) if sampled and plain.epsilon() else ():
+        name = run.prints.names[coin.node].flat[coin.element]
+        shared = shorter and any(name in names for names in shorter.prints.names.values())
+        if shared or coin.node in changes.unit_of or not 0 < coin.rate < 1:
             continue
-        assert unit is not None
-        budget.charge(0.05, "lifting the function without each record")
-        try:
-            shorter = _release(changes.without(unit), budget)
-        except (ProgramError, SpecificationError) as error:
-            raise Declined(f"without one record, {error}") from None
-        if not _same_form(release.layout, shorter.layout):
-            raise Declined("the form of the output shows the number of records")
-        yield guarantee_of(
-            terms, *merged(terms, outputs, Run(shorter.nodes, changes.unit_of).terms(terms, changed))
-        )
+        with contextlib.suppress(Declined):
+            if guarantee_of(*posed(coin, coin.off)).epsilon() == 0:
+                free = Domain(*bounds(coin.node), math.inf)
+                found = dataclasses.replace(guarantee_of(*posed(coin, free)), rate=coin.rate)
+                if found.proven and found.epsilon(1e-9) <= plain.epsilon(1e-9):
+                    return found
+    return plain
 
 
 def _same_form(a: Any, b: Any) -> bool:

@@ -17,9 +17,10 @@ from privana.graph.node import Node
 from privana.graph.patterns import fixed_law
 from privana.graph.rewriting import Masks
 from privana.proofs.fingerprints import UNORDERED, Fingerprints
-from privana.proofs.terms import Domain, Expansion, Term, Terms, shiftable
+from privana.proofs.terms import Domain, Expansion, Term, Terms, shiftable, under
 
 _ELEMENT_SECONDS = 1e-7
+_TOTALS = ("reduce", "bincount", "map")
 
 
 class Run:
@@ -33,17 +34,37 @@ class Run:
         self._noise = {node: True for node in self.prints.names if node not in inputs and shiftable(node)}
         self._seconds = sum(1e-5 + _ELEMENT_SECONDS * node.size for node in self.prints.nodes)
 
-    def terms(self, terms: Terms, changed: Masks, stepped: Collection[Node] = ()) -> list[Term]:
-        """A term for each element of the outputs, when some elements of the inputs may change."""
+    def terms(
+        self,
+        terms: Terms,
+        changed: Masks,
+        stepped: Collection[Node] = (),
+        like: Sequence[Term] = (),
+        coin: tuple[Node, Domain] | None = None,
+    ) -> list[Term]:
+        """A term for each element of the outputs, when some elements of the inputs may change.
+
+        A run without a record is spelled out as far as the terms that it is ``like``, which have it.
+        A ``coin`` is a changed element of noise, with the values that it may take.
+        """
         terms.budget.charge(self._seconds, "following each record")
-        reached = self._dependence.downstream({**self._noise, **changed})
+        totals = [x for x in under(like) if x.moved and x.op in (*UNORDERED, "add", "subtract")]
+        names = np.array([x.key for term in totals for x in term.args if x.op == "fixed"], np.uint64)
+        rests = {x: np.isin(self.prints.of[x], names) for x in self._needed if x.op in _TOTALS and len(names)}
+        reached = self._dependence.downstream({**rests, **self._noise, **changed})
+        plain = self._dependence.downstream({**self._noise, **changed}) if rests else reached
+        reached |= {node: reached[node] & (plain[node] | ~mask) for node, mask in rests.items()}
         reached |= {node: changed.get(node, np.asarray(False)) for node in self._inputs if node in reached}
         live = {node: mask & self._needed[node] for node, mask in reached.items()}
-        expansion = Expansion(terms, self.prints, live, partial(self._domain, stepped))
+        expansion = Expansion(terms, self.prints, live, partial(self._domain, stepped, coin))
         terms.budget.charge(1e-6 * sum(node.size for node in self.outputs), "following each output")
         return [expansion.at(node, i) for node in self.outputs for i in range(node.size)]
 
-    def _domain(self, stepped: Collection[Node], node: Node, i: int) -> Domain | None:
+    def _domain(
+        self, stepped: Collection[Node], coin: tuple[Node, Domain] | None, node: Node, i: int
+    ) -> Domain | None:
+        if coin and node is coin[0]:
+            return coin[1]
         if node not in self._inputs:
             return None
         low, high = bounds(node)
@@ -63,7 +84,8 @@ def merged(terms: Terms, longer: Sequence[Term], shorter: Sequence[Term]) -> tup
         raise Declined("the size of the output shows the number of records")
     presence = terms.make("input", (), BOOL, Domain(0, 1, math.inf), "presence")
     made: dict[tuple[Term, Term], Term] = {}
-    stack = list(zip(longer, shorter))
+    twins: dict[Term, Term] = {}
+    stack = list(zip(longer, shorter))[::-1]
     while stack:
         a, b = pair = stack.pop()
         if a is b or pair in made:
@@ -73,16 +95,16 @@ def merged(terms: Terms, longer: Sequence[Term], shorter: Sequence[Term]) -> tup
             raise Declined("the type of a value shows the number of records")
         operands = _paired(terms, a, b)
         if operands is None:
-            made[pair] = terms.make("where", [presence, a, b], a.dtype)
+            made[pair] = terms.make("where", [presence, *terms.replaced([a], twins), b], a.dtype)
         elif missing := [x for x in operands if x not in made]:
-            stack += [pair, *missing]
+            stack += [pair, *missing[::-1]]
         else:
             param = (
                 a.param
                 if a.op != "draw"
                 else (a.param[0], (min(a.param[1][0], b.param[1][0]), max(a.param[1][1], b.param[1][1])))
             )
-            made[pair] = terms.make(a.op, [made[x] for x in operands], a.dtype, param, a.key)
+            made[pair] = twins[a] = terms.make(a.op, [made[x] for x in operands], a.dtype, param, a.key)
     return [made[pair] for pair in zip(longer, shorter)], presence
 
 
@@ -93,12 +115,11 @@ def _paired(terms: Terms, a: Term, b: Term) -> list[tuple[Term, Term]] | None:
         places = [i for i, arg in enumerate(a.args[: 1 if a.op == "subtract" else None]) if arg is b]
         if places:  # a total, less the record's own part
             return [(arg, b if i == places[0] else zero[i]) for i, arg in enumerate(a.args)]
-        if (
-            a.op == b.op == "sum"
-            and len(a.args) > len(b.args)
-            and b.args == tuple(x for x in a.args if x in set(b.args))
-        ):
-            return [(arg, arg if arg in b.args else nothing) for arg, nothing in zip(a.args, zero)]
+        if a.op == b.op == "sum" and len(a.args) > len(b.args):
+            common, rest = set(b.args), [*b.args, *zero[len(b.args) :]]
+            if b.args == tuple(x for x in a.args if x in common):
+                rest = [arg if arg in common else nothing for arg, nothing in zip(a.args, zero)]
+            return list(zip(a.args, rest)) if all(x.dtype == y.dtype for x, y in zip(a.args, rest)) else None
     if (
         a.op in UNORDERED
         and a.op not in ("sum", "prod")

@@ -7,7 +7,7 @@ terms are one object. Besides the keys of ``MAPS`` and ``REDUCTIONS``, ``lookup`
 op       operands; param   value
 ======== ================= ==============================================================
 const    none; the number  the number
-fixed    none; its limits  the same in both runs
+fixed    none; its limits  the same in both runs. The node and the element follow, if any
 input    none; its domain  an element that may differ between the runs
 noise    none; a ``Noise`` centred noise that a proof may shift
 draw     parameters; law   any other random element
@@ -148,8 +148,8 @@ class Terms:
         return None
 
     def replaced(self, roots: Sequence[Term], changes: Mapping[Term, Term]) -> list[Term]:
-        new = dict(changes)
         reached = under(roots, changes)
+        new = {term: changes[term] for term in reached if term in changes}
         self.budget.charge(len(reached) * TERM_SECONDS / 4, "following each path")
         for term in reached:
             if term not in new and any(arg in new for arg in term.args):
@@ -203,17 +203,21 @@ class Expansion:
             return self._terms.cast(self.at(node.inputs[part], i - int(node.param[part])), node.dtype)
         if node.op == "const":
             return self._terms.const(node.param.flat[i], node.dtype)
-        return self._made.get((node, i)) or self._fixed(self._prints.of[node].flat[i], node.dtype, node)
+        return self._made.get((node, i)) or self._fixed(self._prints.of[node].flat[i], node.dtype, node, i=i)
 
     def _limits(self, node: Node) -> tuple[float, float]:
         return bounds(node) if is_finite(node, self._finite) else (math.nan, math.nan)
 
-    def _fixed(self, fingerprint: Any, dtype: Any, node: Node, counts: Sequence[int] = (1,)) -> Term:
+    def _fixed(
+        self, fingerprint: Any, dtype: Any, node: Node, counts: Sequence[float] = (1,), i: int | None = None
+    ) -> Term:
         ends = [end * count if count else 0.0 for end in self._limits(node) for count in counts]
         low, high = np.min(ends), np.max(ends)
         slack = 1e-9 * (dtype.kind == "f" and max(counts) > 1)
         limits = low - (slack and slack * abs(low)), high + (slack and slack * abs(high))
-        return self._terms.make("fixed", (), dtype, limits, int(fingerprint))
+        return self._terms.make(
+            "fixed", (), dtype, (*limits, None if i is None else (node, i)), int(fingerprint)
+        )
 
     def _operands(self, node: Node, shape: tuple[int, ...], index: Array) -> list[Term]:
         sources = np.broadcast_to(positions(node.shape), shape).flat[index]
@@ -300,10 +304,8 @@ class Expansion:
             args += [self.at(x, i) for i in rest.tolist()]
         else:
             name = of_reduction(node.param, node.dtype, self._prints.of[x].ravel()[rest])
-            whole = node if node.param != "sum" else x
-            args.append(self._fixed(name, node.dtype, whole, [len(rest) if whole is x else 1]))
-            if node.param == "prod":  # the limits of the whole do not hold for a part
-                args[-1] = self._terms.make("fixed", (), node.dtype, (math.nan, math.nan), int(name))
+            count = {"sum": len(rest), "prod": math.nan}.get(node.param, 1)
+            args.append(self._fixed(name, node.dtype, node if node.dtype == BOOL else x, [count]))
         return self._function(node, node.param, args)
 
     def _bins(self, node: Node, bins: list[int]) -> list[Term]:

@@ -131,13 +131,14 @@ def comparisons(rng):
     return filled(rng, choices(RESULTS), n=lambda: number(1), t=lambda: test(1))
 
 
-def law(result, x, kinds, scales):
+def law(result, x, kinds, scales, fineness):
     """The output's law with the noise on a lattice, which the proofs' shifts keep, and the mass cut off."""
     axes = []
     for kind, scale in zip(kinds, scales):
-        points = np.arange(-9 * scale * (kind != "exponential"), 9 * scale + 1)
-        fall = math.exp(-1 / scale)
-        mass = fall ** np.abs(points) * (1 - fall) / (1 + fall * (kind != "exponential"))
+        step = 1 if kind == "geometric" else 1 / fineness
+        points = np.arange(-9 * scale * (kind != "exponential"), 9 * scale + step, step)
+        fall = math.exp(-step / scale)
+        mass = fall ** np.abs(points / step) * (1 - fall) / (1 + fall * (kind != "exponential"))
         axes.append(list(zip(points.tolist(), mass.tolist())))
     chances, x = defaultdict(float), np.array(x)
     for (a, p), (b, q), (c, r) in itertools.product(*axes):
@@ -161,13 +162,26 @@ def test_no_alignment_is_below_the_enumerated_epsilon(seed, tmp_path):
         size = 2 + (relation == "add_remove")
         program = pv.Program(dataset=[pv.Bernoulli("x", num_elements=size)], function=code["release"])
         found = prove(program, relation, Budget())
-        if found.proven and (seed % 3 == 0 or found.method != "sensitivity") and "2 *" not in text:
+        if found.proven and (seed % 3 == 0 or found.method != "sensitivity"):
             break
     pairs = neighbours([0, 1], size, relation)
     pairs = [pairs[i] for i in rng.permutation(len(pairs))[:4]]
-    laws = {x: law(code["result"], x, kinds, scales) for x in {*itertools.chain(*pairs)}}
     ratio = math.exp(min(found.epsilon(0.0), 50))
-    for a, b in pairs + [pair[::-1] for pair in pairs]:
-        (p, _), (q, cut) = laws[a], laws[b]
-        excess = sum(max(mass - ratio * q.get(output, 0), 0) for output, mass in p.items())
-        assert excess <= ratio * cut + 1e-12, (text, relation, kinds, scales, a, b)
+
+    def holds(fineness):
+        laws = {x: law(code["result"], x, kinds, scales, fineness) for x in {*itertools.chain(*pairs)}}
+        for a, b in pairs + [pair[::-1] for pair in pairs]:
+            (p, _), (q, cut) = laws[a], laws[b]
+            if (
+                sum(max(mass - ratio * q.get(output, 0), 0) for output, mass in p.items())
+                > ratio * cut + 1e-12
+            ):
+                return False
+        return True
+
+    assert holds(1) or holds(2), (
+        text,
+        relation,
+        kinds,
+        scales,
+    )  # noise that counts twice is shifted by halves

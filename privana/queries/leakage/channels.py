@@ -14,6 +14,7 @@ from privana.estimators import selection
 from privana.estimators.continuity import is_continuous
 from privana.estimators.grids import extremes, lone_source
 from privana.estimators.problem import Question
+from privana.estimators.proven import capped
 from privana.estimators.rewrites import (
     parts_of,
     simplest,
@@ -41,14 +42,13 @@ def epsilon(source: Any, secret: Secret, *, of: Secret | None = None, **options:
     """The largest natural log of P(output | secret) / P(output | another secret).
 
     It holds for this prior on the other inputs, and is no proof of differential privacy. From draws, or
-    from a support that had to be cut, it is a lower bound.
+    from a support that had to be cut, it is a lower bound, unless a proof gives it an upper end.
     """
 
     def work(source: Source) -> Estimate:
         parts = parts_of(source, question := posed(source, secret, of, "epsilon"))
-        return guarded(
-            source, question, summed([_epsilon(source, part, secret) for part in parts]).estimate()
-        )
+        found = [capped(source, part, _epsilon(source, part, secret)) for part in parts]
+        return guarded(source, question, summed(found).estimate())
 
     return ask(source, work, options, worst_case=True)
 
