@@ -14,7 +14,7 @@ from privana.budget import Budget
 from privana.errors import Declined, InferenceError, ProgramError, SpecificationError
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
-from privana.graph.node import Array, Node
+from privana.graph.node import Array, Node, ancestors
 from privana.graph.rewriting import Masks
 from privana.inference.unverified import analyse_closely
 from privana.lifting.model import Model
@@ -91,10 +91,12 @@ def _release(program: Program, budget: Budget) -> _Release:
         nodes = plainer([*visible(model.output), build.either(*faults)])
         return _Release(model.output.layout, nodes, (0.0, 0.0 if settled else math.inf))
 
-    try:
-        return analyse_closely(program, lambda model: read(model, True), True, budget)
-    except InferenceError:
-        return analyse_closely(program, lambda model: read(model, False), True, budget)
+    # The exact engine rules out what has no chance, but each point of a continuous domain counts here.
+    priors = ancestors(node for item in program.inputs.values() for node in item.value.nodes)
+    if all(node.param.family.discrete for node in priors if node.op == "random"):
+        with contextlib.suppress(InferenceError):
+            return analyse_closely(program, lambda model: read(model, True), True, budget)
+    return analyse_closely(program, lambda model: read(model, False), True, budget)
 
 
 def _for_each_change(program: Program, relation: str, budget: Budget) -> Iterator[Guarantee]:

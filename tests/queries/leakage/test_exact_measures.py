@@ -246,9 +246,9 @@ def test_a_whole_vector_acts_through_its_count():
     exactly(pv.kl_divergence(count.given(output=30), "x"), -math.log2(stats.binom.pmf(30, 100, 0.2)))
 
 
-def test_epsilon_of_a_continuous_secret_is_a_lower_bound():
+def test_epsilon_of_a_continuous_secret_compares_its_ends():
     noisy = program(lambda x: x + np.random.laplace(0, 4), pv.Uniform("x", 0, 2))
-    assert pv.epsilon(noisy, "x", random_seed=0).interval == pytest.approx((0.5, math.inf))
+    assert pv.epsilon(noisy, "x", random_seed=0).interval == pytest.approx((0.5, 0.5))
 
 
 def test_a_large_shared_mask_hides_nothing():
