@@ -84,6 +84,10 @@ class Domain:
         self.tables = [np.hstack(columns) for columns in tables.values()]
         """The coordinates of each table, with a row for each record."""
         self.records = [row for table in self.tables for row in table]
+        self.record_of = np.empty(len(self.supports), int)
+        self.record_of[np.concatenate(self.records)] = np.repeat(
+            np.arange(len(self.records)), list(map(len, self.records))
+        )
         self.table_of = np.repeat(np.arange(len(tables)), [len(table) for table in self.tables])
         removable = np.array([isinstance(key, tuple) for key in tables])[self.table_of]
         self.removable: list[int] = np.flatnonzero(removable).tolist()

@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from privana.attacks.dp.cells import Detail, parts_of
 from privana.attacks.dp.domain import Domain, Point
 from privana.attacks.dp.events import Goal
-from privana.attacks.dp.mechanism import Lifted, Mechanism
+from privana.attacks.dp.mechanism import Lifted, Mechanism, sharing_noise
 from privana.attacks.dp.neighbours import Neighbours, Pair
+from privana.attacks.dp.outputs import Law
 from privana.budget import Budget
+from privana.engines.comparisons.steps import Step, Steps
 from privana.errors import Declined
 from privana.graph.analysis.exchangeability import alike_columns
+from privana.graph.families import LAPLACE
 from privana.graph.node import Array
+from privana.proofs import Guarantee
 from privana.proofs.fingerprints import Fingerprints
 
 METHOD = "enumeration of the domain"
 _MOST_OUTCOMES = 1 << 18
-_PAIR_SECONDS = 4e-4
+_PAIR_SECONDS = 3e-4
 _WHAT = "enumerating the domain"
 
 
@@ -36,14 +42,11 @@ def _ignores_order(lifted: Lifted) -> bool:
         return False
     noise = [node for node in alike_columns(roots, (count,)) if node not in lifted.sources]
     plain = Fingerprints(roots, lifted.sources).of
-    record = np.empty(len(lifted.domain.low), int)
-    for i, row in enumerate(r for j, r in enumerate(lifted.domain.records) if j != lifted.absent):
-        record[row] = i
 
     def unchanged(order: Array, moved: Sequence[object]) -> bool:
         places = {node: order for node in noise if node in moved}
         for node, index in lifted.sources.items():
-            own = np.argsort(record[index], kind="stable").reshape(count, -1)
+            own = np.argsort(lifted.domain.record_of[index], kind="stable").reshape(count, -1)
             places[node] = np.empty(node.size, int)
             places[node][own] = own[order]
         prints = Fingerprints(roots, lifted.sources, places).of
@@ -63,66 +66,127 @@ def _symmetric(mechanism: Mechanism, relation: str) -> bool:
     )
 
 
-def _values(domain: Domain, index: Array) -> list[tuple[float, ...]]:
-    return list(itertools.product(*(np.arange(domain.low[i], domain.high[i] + 1).tolist() for i in index)))
+def _blocks(lifted: Lifted) -> list[list[int]]:
+    """Groups of records such that no slot, and no slots that share noise, read from two."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    domain = lifted.domain
+    steps = Steps([node for slot in lifted.slots.values() for node in slot.nodes] + list(lifted.sources))
+    ends: dict[Any, list[Step]] = {i: [] for i in range(len(domain.records))}
+    for node, index in lifted.sources.items():
+        for step, record in zip(steps.of(node).flat, domain.record_of[index].tolist()):
+            ends[record].append(step)
+    ends |= {at: [s for node in slot.nodes for s in steps.of(node).flat] for at, slot in lifted.slots.items()}
+    sets = DisjointSet(ends)
+    for link in sharing_noise(ends):
+        sets.merge(*link)
+    return [block for group in sets.subsets() if (block := sorted(i for i in group if isinstance(i, int)))]
 
 
-def _pairs(neighbours: Neighbours, symmetric: bool, budget: Budget) -> Iterator[Pair]:
-    domain, relation = neighbours.domain, neighbours.relation
-    sizes = [math.prod(domain.supports[i].count for i in record) for record in domain.records]
-    if not max(sizes) < 1e6:
-        raise Declined("the domain is too large to enumerate")
-    kinds, count = int(sizes[0]), len(sizes)
-    logs = math.log(math.comb(kinds + count - 1, count)) if symmetric else sum(map(math.log, sizes))
-    each = min(count, kinds) * (kinds if relation == "replace_one" else 2) if symmetric else count
-    budget.foresee(math.exp(min(logs, 99)) * each * _PAIR_SECONDS / 2, _WHAT)
-    if relation == "all_by_1":
-        budget.foresee(math.exp(min(logs + len(domain.low) * math.log(2), 99)) * 2e-5, _WHAT)
-    values = [_values(domain, record) for record in domain.records[: 1 if symmetric else None]]
-    order = np.concatenate(domain.records)
-
-    def point(rows: Sequence[Sequence[float]]) -> Array:
-        at = np.empty(len(order))
-        at[order] = list(itertools.chain(*rows))
-        return at
-
-    def name(at: Array, absent: int | None = None) -> bytes:
-        if not symmetric:
-            return (
-                repr(absent).encode()
-                + np.delete(at, [] if absent is None else domain.records[absent]).tobytes()
-            )
-        rows = np.delete(at[domain.tables[0]], [] if absent is None else [absent], 0)
-        return bytes(rows[np.lexsort(rows.T)].tobytes())
-
-    def reached(at: Array, i: int, single: bool) -> Array:
-        return domain.supports[i].within_one(at[i], single)
-
-    seen: set[frozenset[bytes]] = set()
+def _points(domain: Domain, block: Sequence[int], symmetric: bool) -> Iterator[Array]:
+    """Every value of some records, or only those in rising order. The others keep their least."""
+    values = [_values(domain, record) for record in block[: 1 if symmetric else None]]
+    index = np.concatenate([domain.records[record] for record in block])
     for rows in (
-        itertools.combinations_with_replacement(values[0], count) if symmetric else itertools.product(*values)
+        itertools.combinations_with_replacement(values[0], len(block))
+        if symmetric
+        else itertools.product(*values)
     ):
-        at, own = point(rows), name(point(rows))
-        records = {row: i for i, row in enumerate(rows)}.values() if symmetric else range(count)
-        others: Iterator[Point]
+        at = domain.low.copy()
+        at[index] = np.concatenate(rows)
+        yield at
+
+
+def _values(domain: Domain, record: int) -> list[tuple[float, ...]]:
+    ranges = (np.arange(domain.low[i], domain.high[i] + 1).tolist() for i in domain.records[record])
+    return list(itertools.product(*ranges))
+
+
+def _around(domain: Domain, relation: str, at: Array, records: Iterable[int]) -> Iterator[Point]:
+    """Every neighbour of a point in which one of some records differs, or any may."""
+    if relation == "all_by_1":
+        choices = ([x, *support.within_one(x, False)] for x, support in zip(at, domain.supports))
+        yield from (Point(np.array(new, float)) for new in itertools.product(*choices))
+        return
+    for record in records:
+        index = domain.records[record]
         if relation == "add_remove":
-            others = (Point(at, i) for i in records if i in domain.removable)
-        elif relation == "replace_one":
-            changed = (
-                [*rows[:i], new, *rows[i + 1 :]] for i in records for new in values[i * (not symmetric)]
-            )
-            others = (Point(point(some)) for some in changed)
-        elif relation == "one_by_1":
-            moves = ((i, new) for r in records for i in domain.records[r] for new in reached(at, i, True))
-            others = (Point(np.where(np.arange(len(at)) == i, new, at)) for i, new in moves)
+            yield from [Point(at, record)] * (record in domain.removable)
+            continue
+        moves: list[tuple[Any, Any]]
+        if relation == "replace_one":
+            moves = [(index, row) for row in _values(domain, record)]
         else:
-            choices = ([at[i], *reached(at, i, False)] for i in range(len(at)))
-            others = (Point(np.array(new, float)) for new in itertools.product(*choices))
-        for other in others:
-            budget.charge(2e-5 + 2e-7 * len(at), _WHAT)
-            if len(both := frozenset((own, name(*other)))) == 2 and both not in seen:
-                seen.add(both)
-                yield Point(at), other
+            moves = [(i, new) for i in index for new in domain.supports[i].within_one(at[i], True)]
+        for where, new in moves:
+            (moved := at.copy())[where] = new
+            yield Point(moved)
+
+
+def _pairs(mechanism: Mechanism, relation: str, budget: Budget) -> Iterator[Pair]:
+    """Pairs that stand for all."""
+    domain, symmetric = mechanism.domain, _symmetric(mechanism, relation)
+    blocks = [list(range(len(domain.records)))]
+    if not symmetric and relation in ("replace_one", "one_by_1"):
+        with contextlib.suppress(Declined):
+            blocks = _blocks(mechanism.whole)
+    kinds = [min(math.prod(domain.supports[i].count for i in record), 1e9) for record in domain.records]
+    seconds = 0.0
+    for block in blocks:
+        count, most = len(block), max(kinds[record] for record in block)
+        logs = sum(math.log(kinds[record]) for record in block)
+        if symmetric:
+            logs, count = (
+                math.lgamma(most + count) - math.lgamma(most) - math.lgamma(count + 1),
+                min(count, int(most)),
+            )
+        each = math.log(count * (most / 2 if relation == "replace_one" else 1))
+        each = len(domain.low) * math.log(2) - 3 if relation == "all_by_1" else each
+        seconds += math.exp(min(logs + max(each, 0), 99)) * _PAIR_SECONDS
+    budget.foresee(seconds, _WHAT)
+
+    def name(point: Point) -> object:
+        if not symmetric:
+            return point.key
+        rows = np.delete(point.at[domain.tables[0]], [] if point.absent is None else [point.absent], 0)
+        return rows[np.lexsort(rows.T)].tobytes()
+
+    for block in blocks:
+        seen: set[frozenset[object]] = set()
+        for at in _points(domain, block, symmetric):
+            own = name(Point(at))
+            unlike = (
+                np.unique(at[domain.tables[0]], axis=0, return_index=True)[1].tolist() if symmetric else block
+            )
+            for other in _around(domain, relation, at, unlike):
+                budget.charge(2e-5 + 2e-7 * len(at), _WHAT)
+                if len(both := frozenset((own, name(other)))) == 2 and both not in seen:
+                    seen.add(both)
+                    yield Point(at), other
+
+
+def _at_kinks(laws: Sequence[Law], budget: Budget) -> Array:
+    """The log densities of two mixtures of Laplace laws of one scale, at their peaks.
+
+    Between two peaks their ratio is monotone, and beyond the last it is constant, so its extremes are there.
+    """
+    kinds = {kind for law in laws for kind in law.branches}
+    mixtures: list[list[tuple[float, float]]] = [[], []]
+    scales = set()
+    for law, mixture in zip(laws, mixtures):
+        for branch in itertools.chain(*law.branches.values()):
+            if len(kinds) > 1 or branch.limits or [len(number.terms) for number in branch.numbers] != [1]:
+                raise Declined("the output is continuous")
+            ((draw, coefficient),), constant = branch.numbers[0]
+            noise = law.draws[draw]
+            scales.add(abs(coefficient) * noise.scale if noise.family is LAPLACE else None)
+            mixture.append((branch.log, constant + coefficient * noise.centre))
+    if len(scales) > 1 or (scale := scales.pop()) is None:
+        raise Declined("the output is continuous")
+    peaks = np.unique([peak for mixture in mixtures for _, peak in mixture])
+    budget.charge(1e-4 + 1e-7 * len(peaks) ** 2, _WHAT)
+    terms = (logs - abs(peaks[:, None] - own) / scale for logs, own in map(np.transpose, mixtures))
+    return np.array([np.logaddexp.reduce(own, axis=1) for own in terms])
 
 
 def _least_epsilon(logs: Array, delta: float) -> float:
@@ -141,22 +205,31 @@ class Enumeration:
         if not mechanism.whole.traced:
             raise Declined("the code is a black box")
         self._cases: dict[tuple[bytes, ...], tuple[Pair, list[Array], float]] = {}
-        for pair in _pairs(neighbours, _symmetric(mechanism, neighbours.relation), budget):
-            parts = []
+        self._densities = False
+        """Whether some tables hold densities, which give only the greatest loss."""
+        for pair in _pairs(mechanism, neighbours.relation, budget):
+            tables, cut = [], 0.0
             for group, *laws in mechanism.laws(pair, budget):
+                cut += max(law.cut for law in laws)
                 if any(None in numbers for law in laws for _, numbers in law.branches):
-                    raise Declined("the output is continuous")
-                parts += parts_of(group, laws, Detail(1, 1, 1.0), budget)
-            tables = [part.logs for part in parts]
-            if not all(part.known for part in parts):
-                raise Declined("the chance of some output is not known")
+                    tables.append(_at_kinks(laws, budget))
+                    self._densities = True
+                    continue
+                (part,) = parts_of(group, laws, Detail(1, 1, 1.0), budget)
+                if not part.known:
+                    raise Declined("the chance of some output is not known")
+                tables.append(part.logs)
             name = tuple(sorted(table[:, np.lexsort(table)].round(13).tobytes() for table in tables))
-            self._cases.setdefault(name, (pair, tables, sum(part.cut for part in parts)))
+            self._cases.setdefault((*name, repr(cut).encode()), (pair, tables, cut))
         if mechanism.may_raise:
             raise Declined("the function may raise")
 
     def worst(self, goal: Goal) -> tuple[float, Pair]:
         """What holds for every pair, and a pair for which nothing less does."""
+        if self._densities and not goal.pure:
+            epsilon, pair = self.worst(Goal())
+            alone = Guarantee(aligned=epsilon)
+            return alone.epsilon(goal.delta) if goal.epsilon is None else alone.delta(goal.epsilon), pair
         with np.errstate(all="ignore"):
             found = [
                 (max(_bound([table[::way] for table in tables], cut, goal) for way in (1, -1)), pair)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from privana.graph.plan import Plan
 from privana.inference.unverified import analyse_closely
 from privana.lifting.real_code import RealCall
 from privana.lifting.state.sandbox import Sandbox, real_calls
+
+K = TypeVar("K")
 
 
 class Lifted:
@@ -61,6 +64,18 @@ class Lifted:
         return dict(slots_of(self.output.layout, self.output.nodes, self.output.nodes))
 
 
+def sharing_noise(ends: Mapping[K, Sequence[Step]]) -> Iterator[tuple[K, K]]:
+    """Pairs of names whose steps read the same draw, enough to connect all that do."""
+    owners: dict[Step, K] = {}
+    for name, stack in ((name, list(steps)) for name, steps in ends.items()):
+        while stack:
+            if (step := stack.pop()) in owners:
+                yield owners[step], name
+            elif step.op not in ("const", "known"):
+                owners[step] = name
+                stack += step.args
+
+
 class Reading:
     """One graph's output, as the slots at some addresses."""
 
@@ -74,18 +89,8 @@ class Reading:
         except Declined:
             self.ends = {}
 
-    def links(self) -> Iterator[tuple[Address, Address]]:
-        """Pairs of slots that share noise, enough to connect all that do."""
-        if not self.steps:
-            yield from zip(self.slots, list(self.slots)[1:])
-        owners: dict[Step, Address] = {}
-        for address, stack in ((address, list(ends)) for address, ends in self.ends.items()):
-            while stack:
-                if (step := stack.pop()) in owners:
-                    yield owners[step], address
-                elif step.op not in ("const", "known"):
-                    owners[step] = address
-                    stack += step.args
+    def links(self) -> Iterable[tuple[Address, Address]]:
+        return sharing_noise(self.ends) if self.steps else itertools.pairwise(self.slots)
 
     def component(self, addresses: Sequence[Address]) -> Component:
         read = below(step for address in addresses for step in self.ends.get(address, ()))

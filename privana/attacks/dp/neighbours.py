@@ -238,7 +238,8 @@ class Neighbours:
             return self._given_with_absent(pair, error)
         a, b = domain.point(pair[0]), domain.point(pair[1])
         moved = a.at != b.at
-        if not sum(moved[unit].any() for unit in self.units) == 1 and self.relation != "all_by_1":
+        changed = sum(moved[unit].any() for unit in self.units)
+        if not changed or (changed > 1 and self.relation != "all_by_1"):
             raise error
         for i in np.flatnonzero(moved) if self.by_one else ():
             support, single = domain.supports[i], self.relation == "one_by_1"

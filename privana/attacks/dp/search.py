@@ -183,13 +183,10 @@ def _straddling(lifted: Lifted, neighbours: Neighbours) -> Iterator[Pair]:
     seen = verdicts(levels)
     ranged = np.array([not support.table for support in domain.supports])
     whole = np.array([support.whole for support in domain.supports])
-    place = np.empty(len(ranged))
-    for i, record in enumerate(domain.records):
-        place[record] = i
 
     def between(a: Array, b: Array, t: float) -> Array:
         """The records go from ``a`` to ``b`` one after another, as ``t`` goes up to their number."""
-        share = np.clip(t - place, 0, 1)
+        share = np.clip(t - domain.record_of, 0, 1)
         moving = np.where(whole, np.rint(a + share * (b - a)), a + share * (b - a))
         return np.where(share == 1, b, np.where(ranged, np.clip(moving, domain.low, domain.high), a))
 
