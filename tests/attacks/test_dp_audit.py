@@ -16,7 +16,7 @@ rng = np.random.default_rng()
 
 
 def audit(function, prior, relation="replace_one", delta=0.0, **options):
-    options = {"method": "exact", "random_seed": 0, "cores": 1, "time_limit": 600} | options
+    options = {"method": "exact", "random_seed": 0, "cores": 1} | options
     return pv.audit_dp(pv.Program(dataset=[prior], function=function), relation, delta, **options)
 
 
@@ -203,7 +203,7 @@ def test_vectors_of_one_length_are_the_columns_of_one_table():
         function=lambda a, b, scale: a.sum() + b.sum() + rng.laplace(0, scale),
     )
     for relation, truth in {"replace_one": 1, "add_remove": 1, "one_by_1": 0.5, "all_by_1": 3}.items():
-        found = pv.audit_dp(program, relation, method="exact", time_limit=600)
+        found = pv.audit_dp(program, relation, method="exact")
         assert found.epsilon.interval == pytest.approx((truth, truth))
         assert found.pair[0]["scale"] == 2
 

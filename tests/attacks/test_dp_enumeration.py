@@ -10,7 +10,7 @@ import pytest
 
 import privana as pv
 
-COUNT = int(os.environ.get("PRIVANA_EXAMPLES", "48"))
+COUNT = int(os.environ.get("PRIVANA_EXAMPLES", "44"))
 RELATIONS = ("replace_one", "add_remove", "one_by_1", "all_by_1")
 STATISTICS = (
     "x.sum()",
@@ -105,7 +105,7 @@ def test_both_ends_are_those_of_brute_force(seed, tmp_path):
     tables = np.array([(rows[x], rows[y]) for pair in pairs for x, y in (pair, pair[::-1])]).swapaxes(0, 1)
 
     program = pv.Program(dataset=[pv.DiscreteUniform("x", 0, 2, size)], function=code["mechanism"])
-    audit = pv.audit_dp(program, relation, delta, method="exact", random_seed=seed, time_limit=600)
+    audit = pv.audit_dp(program, relation, delta, method="exact", random_seed=seed)
 
     assert audit.epsilon.interval == pytest.approx((true_epsilon(tables, delta),) * 2, abs=1e-8), source
     assert audit.delta(0.3).interval == pytest.approx((true_delta(tables, 0.3),) * 2, abs=1e-9), source

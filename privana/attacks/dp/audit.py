@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import math
@@ -43,11 +42,11 @@ def checked_number(name: str, value: Any, limit: float) -> float:
     return float(value)
 
 
-def between(low: float, high: float, trivial: float, method: str) -> Estimate:
+def between(low: float, high: float, trivial: float, method: str, drawn: bool) -> Estimate:
     """The estimate whose lower end is witnessed, and whose upper end is proven or trivial."""
-    if low == high or math.isclose(low, high, rel_tol=_SAME, abs_tol=1e-15):
-        return Estimate.exactly(high, method)
     low = min(low, high)
+    if not high or (math.isclose(low, high, rel_tol=_SAME) and not drawn):
+        return Estimate.exactly(high, method)
     return Estimate(low, 0.0, (low, high), False, method, "lower" if high >= trivial else None)
 
 
@@ -123,19 +122,23 @@ class _Auditor:
             for pair in self.given or self._best:
                 seeker.attempt(pair)
             if not self.given:
-                seeker.run(high)
+                seeker.survey(high)
         if seeker.tried and seeker.refined().test.shown < high * (1 - _SAME):
-            with contextlib.suppress(Declined):
+            try:
                 value, pair = self._enumerated(goal, budget)
                 high, proof = min((high, proof), (value, enumeration.METHOD), key=lambda end: end[0])
                 if not self.given:
                     seeker.attempt(pair)
+            except Declined:
+                if not self.given:
+                    seeker.climb(high)
         witness, method = self._witness(seeker, goal, budget)
         low = goal.of(witness)
-        slack = 1e-6 if method == search.METHOD else 0.2  # a bound from draws is now and then too high
+        drawn = method != search.METHOD
+        slack = 0.2 if drawn else 1e-6  # a bound from draws is now and then too high
         if seeker.refuted or low > high + slack * (high + 0.1):
             high, proof = trivial, "none, as the real function contradicts what was read from its graph"
-        return between(low, high, trivial, f"lower end: {method}; upper end: {proof}"), witness
+        return between(low, high, trivial, f"lower end: {method}; upper end: {proof}", drawn), witness
 
     def _witness(self, seeker: search.Search, goal: Goal, budget: Budget) -> tuple[Witness, str]:
         """By exact chances, or else from draws. One witness from draws serves every goal."""

@@ -193,7 +193,8 @@ def _least_epsilon(logs: Array, delta: float) -> float:
     """Of one direction. The worst event is made of the outcomes with the greatest losses."""
     logs = logs[:, logs[0] > -np.inf]
     likely, unlikely = np.logaddexp.accumulate(logs[:, np.argsort(logs[1] - logs[0])], axis=1)
-    return float(Goal(delta).shown(likely, unlikely).max(initial=0.0))
+    epsilon = float(Goal(delta).shown(likely, unlikely).max(initial=0.0))
+    return epsilon if epsilon > 1e-14 else 0.0
 
 
 class Enumeration:

@@ -92,13 +92,13 @@ def slots_of(
     """The smallest parts that every output has. They leave out only what tells nothing."""
     if counts := _counts(layout, nodes, roots):
         yield from (((*at, name), Slot(Tensor((), build.INT), (count,))) for name, count in counts.items())
-    elif isinstance(layout, Items):
+    elif isinstance(layout, Items) and layout.items:
         for i, (item, own) in enumerate(zip(layout.items, split(layout.items, nodes))):
             yield from slots_of(item, own, roots, (*at, i))
-    elif isinstance(layout, Tensor | Labelled) and len(layout.shape) > 0 and nodes[0].size <= _MOST_SLOTS:
+    elif isinstance(layout, Tensor | Labelled) and layout.shape and 0 < nodes[0].size <= _MOST_SLOTS:
         for i, index in enumerate(np.ndindex(layout.shape)):
             yield (*at, *index), Slot(replace(layout, shape=()), (build.gather(nodes[0], i),))
-    elif isinstance(layout, Keyed):
+    elif isinstance(layout, Keyed) and layout.keys:
         leaves = split(layout.items, nodes[len(layout.keys) :])
         for name, item, flag, own in zip(layout.keys, layout.items, nodes, leaves):
             if flag.op == "const" and flag.param:

@@ -97,13 +97,14 @@ class Search:
     def straddling(self) -> Iterable[Pair]:
         return _straddling(self.mechanism.whole, self.neighbours) if self.mechanism.whole.traced else []
 
-    def run(self, ceiling: float) -> None:
-        """Try the likely pairs, and then climb from the best. No pair can pass the ``ceiling``."""
+    def survey(self, ceiling: float) -> None:
+        """Try the likely pairs. No pair can pass the ``ceiling``."""
         candidates = self.neighbours.candidates(self.straddling())
         for pair in self._stage(itertools.islice(candidates, _MOST_PAIRS), ceiling):
             self.attempt(pair)
-        if not self.tried:
-            return
+
+    def climb(self, ceiling: float) -> None:
+        """Change the best pair a little at a time, and keep what shows no less."""
         rng, here = np.random.default_rng(self.seed), self.best
         patience = left = min(100 + 30 * len(self.neighbours.domain.supports), _MOST_PAIRS)
         for pair in self._stage((self.neighbours.near(here.pair, rng) for _ in range(5000)), ceiling):
