@@ -1,6 +1,8 @@
 from . import networks as networks
 from . import tables as tables
 from .attacks.dp.audit import audit_dp as audit_dp
+from .attacks.reconstruction.bounds import bounds as bounds
+from .attacks.reconstruction.datasets import reconstruct as reconstruct
 from .errors import ImpossibleObservation as ImpossibleObservation
 from .errors import InferenceError as InferenceError
 from .errors import PrivanaError as PrivanaError

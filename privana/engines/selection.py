@@ -26,6 +26,7 @@ from privana.engines.pymc.steps import PyMCSteps
 from privana.engines.request import Effort, Request
 from privana.engines.sampling import Sampling
 from privana.engines.smc import PopulationMCMC
+from privana.engines.solver import Solver
 from privana.engines.surrogate import AffineSurrogate
 from privana.errors import Declined, ImpossibleObservation
 from privana.graph import build
@@ -47,6 +48,7 @@ ENGINES: tuple[Engine, ...] = (
     PointMasses(),
     SeenAtoms(),
     Forward(),
+    Solver(),
     CountsMCMC(MANY),
     Nuts(early=True),
     RejectionSampling(),

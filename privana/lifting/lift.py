@@ -63,6 +63,8 @@ class Lifted:
     equalities: tuple[Node, ...] = ()
     """Each ``==`` and ``!=`` that the code applied to numbers."""
     witness: Witness | None = None
+    replay: Unverified | None = None
+    """Runs the real code on given draws. A black box needs none."""
 
 
 def lift_call(
@@ -162,7 +164,7 @@ def _trace(call: RealCall, sandbox: Sandbox, trace: Dispatcher, setting: Setting
             raise Untraceable("library code that it calls draws noise of its own")
         generators.seed(0)
         try:
-            unverified = verify(call, arguments, value, trace, setting, generators, state)
+            replay, *unverified = verify(call, arguments, value, trace, setting, generators, state)
         finally:
             changed = state.restore(thorough=True)
         if changed:
@@ -178,7 +180,15 @@ def _trace(call: RealCall, sandbox: Sandbox, trace: Dispatcher, setting: Setting
         STATED_LAW: bool(trace.mechanisms),
     }
     assumptions = tuple(words for words, holds in assumed.items() if holds)
-    return Lifted(value, notes, _noise_notes(drawn), assumptions, unverified, tuple(trace.equalities))
+    return Lifted(
+        value,
+        notes,
+        _noise_notes(drawn),
+        assumptions,
+        tuple(unverified),
+        tuple(trace.equalities),
+        replay=replay,
+    )
 
 
 def _where(place: Place | None) -> str:

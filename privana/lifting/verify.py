@@ -111,6 +111,16 @@ class Replay:
         return self._check.replaced(site, (function, args, kwargs), drawn, len(self.noise[site]))
 
 
+class Disagreement(Untraceable):
+    """The graph and the real function gave different results."""
+
+    def __init__(self, traced: Any, real: Any):
+        super().__init__(
+            f"on a trial it returns {reprlib.repr(real)}, but the graph gives {reprlib.repr(traced)}"
+        )
+        self.real = real
+
+
 @dataclass(frozen=True)
 class Unverified:
     """A branch, or a possible failure, that no trial met."""
@@ -225,7 +235,10 @@ def verify(
     generators: Generators,
     state: Snapshot,
 ) -> tuple[Unverified, ...]:
-    """Raise ``Untraceable`` on a mismatch, and the user's error if the function raises on a usual draw."""
+    """Raise ``Untraceable`` on a mismatch, and the user's error if the function raises on a usual draw.
+
+    The first of the results stands for any draw at all, so that the code can be tried on others later.
+    """
     if picks_a_zero(result.nodes):
         raise Untraceable("the result may be 0.0 or -0.0, as a tie between the two is broken")
     inputs = [node for value in arguments for node in value.nodes]
@@ -265,9 +278,7 @@ def verify(
             raise call.failure(leaves, error) from error
         else:
             if not agree(traced := decoded(result), real) and not _same_text(result, traced, real):
-                raise Untraceable(
-                    f"on a trial it returns {reprlib.repr(real)}, but the graph gives {reprlib.repr(traced)}"
-                )
+                raise Disagreement(traced, real)
         finally:
             times.append(time.perf_counter() - started)
             state.restore()
@@ -300,7 +311,11 @@ def verify(
         tried.add(drawn)
         unmet = {risk: about for risk, about in unmet.items() if not batch[risk][row]}
     replay.laws.run()
-    return *failures, *(
-        Unverified(risk, compared, later_trial, raises, f" on line {place.line}" if place else "")
-        for risk, (place, raises) in unmet.items()
+    return (
+        Unverified(build.TRUE, compared, later_trial),
+        *failures,
+        *(
+            Unverified(risk, compared, later_trial, raises, f" on line {place.line}" if place else "")
+            for risk, (place, raises) in unmet.items()
+        ),
     )

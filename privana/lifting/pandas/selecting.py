@@ -48,13 +48,28 @@ def _drop(
             tracer().fault(build.both(index.axis.flags, build.negate(table.rows.flags)))
         return table.keep(build.negate(index.axis.flags))
     if table.rows.labels.nlevels > 1:
-        raise Untraceable("it drops labels from an index of several levels")
+        return _drop_levelled(table, index, errors)
     index = index if is_traced(index) else as_list(index)
     if errors == "raise":
         wanted, there = listed(index)
         known = membership(wanted, Series.of(table.rows, table.rows.level()), None).node
         tracer().fault(build.both(build.negate(known), there or build.TRUE))
     return table.keep(build.negate(membership(table.rows.level(), index, None).node))
+
+
+def _drop_levelled(table: Table, labels: Any, errors: str) -> Table:
+    """Fixed labels, from an index of several levels."""
+    rows = table.rows
+    if is_traced(labels) or not rows.labels.is_unique:
+        raise Untraceable("it drops random or repeated labels from an index of several levels")
+    slots = pd.Series(np.arange(rows.size), rows.labels)
+    kept = np.ones(rows.size, bool)
+    for label in labels if isinstance(labels, list | pd.Index) else [labels]:
+        gone = ~slots.isin(slots.drop([label], errors=errors)).to_numpy()
+        if errors == "raise" and rows.mask is not None:
+            tracer().fault(build.negate(build.reduce("any", build.gather(rows.flags, np.flatnonzero(gone)))))
+        kept &= ~gone
+    return table.keep(build.const(kept))
 
 
 @method("pop", of=[DataFrame])

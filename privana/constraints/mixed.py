@@ -1,0 +1,102 @@
+"""A model with real or unbounded variables, solved by HiGHS as a linear or mixed-integer program."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import optimize, sparse
+
+from privana.constraints.model import Linear, Model, Outcome
+
+_INFEASIBLE = 2
+_MARGINS = (0.0, 1e-9, 1e-7, 1e-4)
+"""How far inside its rows a solution is moved, as a share of their size."""
+
+
+class Mixed:
+    """Products are left out, and so is a guarded row whose variables have no limits."""
+
+    def __init__(self, model: Model):
+        self._model = model
+
+    def _rows(self, fixed: NDArray[Any] | None, margin: float) -> Any:
+        """The rows, with guards as big-M terms. With the whole numbers ``fixed``, they lose their slack."""
+        model = self._model
+        rows: list[tuple[dict[int, float], float, float]] = []
+        for row, guard in model.rows:
+            low, high = row.low - row.slack, row.high + row.slack
+            if fixed is not None:
+                if all(model.whole[i] for i in row.weights) or (guard and fixed[guard[0]] != guard[1]):
+                    continue
+                size = max([abs(end) for end in (row.low, row.high) if math.isfinite(end)] + [1.0])
+                inward = min(margin * size, (row.high - row.low) / 2)
+                inward = (row.high - row.low) / 2 if row.high - row.low < 1e-10 * size else inward
+                rows.append((row.weights, row.low + inward, max(row.high - inward, row.low + inward)))
+            elif guard is None:
+                rows.append((row.weights, low, high))
+            else:
+                for sign, end, far in zip((1, -1), (low, high), model.reach(row.weights)):
+                    if 0 < (gap := sign * (end - far)) < math.inf:
+                        weights = {i: sign * weight for i, weight in row.weights.items()}
+                        weights[guard[0]] = weights.get(guard[0], 0.0) + (-gap if guard[1] else gap)
+                        rows.append((weights, sign * end - gap * guard[1], math.inf))
+        starts = np.cumsum([0, *(len(row[0]) for row in rows)])
+        entries = [x for row in rows for x in row[0].values()], [i for row in rows for i in row[0]]
+        matrix = sparse.csr_array(
+            (np.array(entries[0], float), np.array(entries[1], np.int32), starts.astype(np.int32)),
+            (len(rows), len(model.whole)),
+        )
+        return optimize.LinearConstraint(matrix, [row[1] for row in rows], [row[2] for row in rows])
+
+    def _cost(self, objective: Linear | None) -> tuple[NDArray[Any], float]:
+        """Scaled up, since the solver takes a small cost for none."""
+        cost = np.zeros(len(self._model.whole))
+        if objective:
+            cost[list(objective.weights)] = list(objective.weights.values())
+        scale = float(np.abs(cost[cost != 0]).min()) if cost.any() else 1.0
+        return -cost / scale, scale
+
+    def solve(
+        self, flags: list[int], seconds: float, objective: Linear | None = None, most: int = 1
+    ) -> Outcome:
+        """As ``CpSat.solve``, but the solutions are one point, and the same moved further and further in."""
+        model, end = self._model, time.monotonic() + min(seconds, 1e9)
+        lower, upper, whole = (
+            np.array(model.lower, float),
+            np.array(model.upper, float),
+            np.array(model.whole),
+        )
+        lower[flags] = 1
+        (cost, scale), rows = self._cost(objective), self._rows(None, 0.0)
+        sizes = np.abs(rows.A.data[rows.A.data != 0])
+        trusted = not sizes.size or (sizes.min() > 1e-8 and sizes.max() < 1e12)  # it drops the rest
+
+        def run(rows: Any, integrality: Any, presolve: bool = True) -> Any:
+            options = {
+                "time_limit": max(end - time.monotonic(), 0.01),
+                "mip_rel_gap": 0,
+                "presolve": presolve,
+            }
+            limits = optimize.Bounds(lower, upper)
+            return optimize.milp(
+                cost, constraints=rows, integrality=integrality, bounds=limits, options=options
+            )
+
+        # Presolve has been known to lose solutions of rows as narrow as its tolerance.
+        result = run(rows, whole, presolve=False)
+        if result.x is None:
+            return Outcome([], trusted and result.status == _INFEASIBLE and "nfeasible" in result.message)
+        proven = result.mip_dual_bound if whole.any() else result.fun if result.status == 0 else None
+        bound = math.inf
+        if objective and trusted and proven is not None:
+            bound = objective.constant + objective.error - proven * scale
+        point = np.where(whole, np.round(result.x), result.x)
+        lower[whole] = upper[whole] = point[whole]
+        moved = (run(self._rows(point, margin), None).x for margin in _MARGINS if not whole.all())
+        points = (np.clip(x, lower, upper) + 0.0 for x in itertools.chain(moved, [point]) if x is not None)
+        return Outcome(points, bound < math.inf and result.status == 0, bound)
