@@ -222,10 +222,10 @@ class Encoding:
         """The value, held in one variable if it is exact."""
         if term not in self._singles:
             value = self._singles[term] = self.value(term)
-            if len(value.weights) > 1 and term.step and not (value.error or term.wild) and term.size < INF:
-                if (own := self._fresh(term)) is not FREE:
-                    self._singles[term] = own
-                    self.model.require(self.model.between(_less(value, own), 0, 0))
+            exact = term.step and not (value.error or term.wild) and term.size < INF
+            if len(value.weights) > 1 and exact and (own := self._fresh(term)) is not FREE:
+                self._singles[term] = own
+                self.model.require(self.model.between(_less(value, own), 0, 0))
         return self._singles[term]
 
     def _fresh(self, term: Term, bits: int = 24) -> Linear:
@@ -256,20 +256,21 @@ class Encoding:
         if op == "multiply":
             found = self._product(*map(self._single, term.args))
             return found if term.step else found._replace(error=found.error + 1e-15 * min(term.size, 1e15))
-        if op == "rank" and not term.is_bit and all(x.op in ("local", "const") for x in term.args[0].args):
-            if all(x.op == "const" or variables.is_counted(x) for x in term.args[0].args):
-                return self._counted_rank(*term.args)
-        if (op == "unknown" and not term.is_bit) or (
-            own := self._fresh(term, 32 if op == "divide" and term.args[0].op == "multiply" else 24)
-        ) is FREE:
+        if op == "rank" and not term.is_bit and all(map(self._is_tallied, term.args[0].args)):
+            return self._counted_rank(*term.args)
+        finer = op == "divide" and term.args[0].op == "multiply"  # in a variance, most of it cancels
+        if (op == "unknown" and not term.is_bit) or (own := self._fresh(term, 32 if finer else 24)) is FREE:
             return FREE
         if term.is_bit:
             for bit in (0, 1):
-                model.require(self.may(term, bit, bit), (*own.weights, bool(bit)))  # type: ignore[arg-type]
+                model.require(self.may(term, bit, bit), (next(iter(own.weights)), bool(bit)))
         else:
             outside = self._odd(term.args[0] if op == "floor" else term)
             model.require(any_of([outside, self._link(term, own)]))
         return own
+
+    def _is_tallied(self, term: Term) -> bool:
+        return term.op == "const" or (term.op == "local" and self._variables.is_counted(term))
 
     def _gap(self, x: Term, own: Linear, low: float, high: float) -> Formula:
         return all_of([self.finite(x), self.model.between(_less(self.value(x), own), low, high)])

@@ -108,10 +108,10 @@ def interchangeable(
     found: list[list[int]] = []
     for some in candidates.values():
         # One swap and one rotation generate every order.
-        if len(some) > 2 and keeps({some[0]: some[1], some[1]: some[0]}):
-            if keeps(dict(zip(some, some[1:] + some[:1]))):
-                found.append(some)
-                continue
+        swap, rotation = dict(zip(some[:2], some[1::-1])), dict(zip(some, some[1:] + some[:1]))
+        if len(some) > 2 and keeps(swap) and keeps(rotation):
+            found.append(some)
+            continue
         sets: list[list[int]] = []
         for record in some:
             home = next((own for own in sets if keeps({own[0]: record, record: own[0]})), None)
