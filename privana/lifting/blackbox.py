@@ -98,6 +98,8 @@ class Job:
         before = list(map(_copied, arguments)) if guarded else []
         try:
             result = self.call.on(arguments)
+        except LayoutMismatch:
+            raise
         except Exception as error:
             if self.retry:
                 raise LayoutMismatch(self.retry, ()) from None
@@ -152,11 +154,12 @@ def black_box(
     *,
     reached: Node | None = None,
     by_keyword: bool = False,
+    may_be_noisy: bool | None = None,
 ) -> tuple[Value, Node]:
     """The result of calling real code in each draw, and the black-box node that does it.
 
     With ``reached``, this is one call inside traced code. It runs only where that holds, and must leave
-    its arguments as they were.
+    its arguments as they were. ``may_be_noisy`` takes the place of what the code's names suggest.
     """
     layouts = tuple(value.layout for value in arguments.values())
     found = Reach(function, sandbox.package)
@@ -190,7 +193,8 @@ def black_box(
     sandbox.check_seeds([*found.generators, *moved, *found.default_generators], setting.secret_seeds)
     unseen = GLOBALS[0] not in generators.all and not found.libraries.isdisjoint(("sklearn", "statsmodels"))
     past = setting.counterexamples.get(setting.site, [])
-    noisy = found.may_be_noisy or bool(moved) or unseen or not repeats
+    noisy = found.may_be_noisy if may_be_noisy is None else may_be_noisy
+    noisy |= bool(moved) or unseen or not repeats
     noisy |= any(not counterexample.results for counterexample in past)
     examples += [result for counterexample in past for result in counterexample.results]
     layout = Opaque() if len(past) > 4 else layout_of(examples, labels=len(past) < 3)
@@ -224,6 +228,8 @@ def _try(
         start = time.perf_counter()
         try:
             examples.append(export(call.on(arguments)))
+        except LayoutMismatch:
+            raise
         except Exception as error:
             if relevant or (last is None and row is rows[-1][0]):
                 raise call.failure(row, error) from error
@@ -252,6 +258,8 @@ def _counted(call: RealCall, row: list[Any]) -> tuple[Any, int]:
         sys.setprofile(count)
     try:
         return call.on(arguments), steps[0] // 2
+    except LayoutMismatch:
+        raise
     except Exception as error:
         raise call.failure(row, error) from error
     finally:

@@ -16,6 +16,7 @@ from privana.lifting.blackbox import black_box
 from privana.lifting.callables import name_of
 from privana.lifting.dispatch import Dispatcher
 from privana.lifting.guesses import guarded
+from privana.lifting.late_noise import split
 from privana.lifting.noise.generators import Drawn
 from privana.lifting.proxies.convert import freeze, thaw
 from privana.lifting.proxies.tracer import Place, Untraceable
@@ -133,6 +134,11 @@ def _lift(call: RealCall, sandbox: Sandbox, setting: Setting, taken: Collection[
             break
         refused[site] = cause
     assert cause is not None
+    if not (disproofs or sandbox.alerts):
+        trace = Dispatcher(sandbox, setting, {}, taken)
+        with contextlib.suppress(Untraceable):
+            if played := split(call, sandbox, setting, trace, cause):
+                return _trace(call, sandbox, trace, setting, played)
     name = call.text or name_of(call.function)
     try:
         value, box = black_box(
@@ -144,14 +150,17 @@ def _lift(call: RealCall, sandbox: Sandbox, setting: Setting, taken: Collection[
     return Lifted(value, (note,), (), (SECRET_STATE,) if note.noisy else ())
 
 
-def _trace(call: RealCall, sandbox: Sandbox, trace: Dispatcher, setting: Setting) -> Lifted:
+def _trace(
+    call: RealCall, sandbox: Sandbox, trace: Dispatcher, setting: Setting, stand_in: Any = None
+) -> Lifted:
+    """``stand_in`` is traced in place of the function, and is verified against it."""
     arguments, generators, state = list(sandbox.arguments.values()), sandbox.generators, sandbox.snapshot
     with real_calls(generators) as states:
         try:
             with trace.active():
                 thawed = [thaw(value) for value in arguments]
                 named = dict(zip(call.names, thawed)) if call.by_keyword else {}
-                result = trace.call(call.function, *(() if call.by_keyword else thawed), **named)
+                result = trace.call(stand_in or call.function, *(() if call.by_keyword else thawed), **named)
                 value = freeze(result)
         except (Untraceable, Exception) as error:
             raise trace.explained(error) from None

@@ -19,7 +19,7 @@ from privana.lifting.syntax.source import Definition, definition_of, recompile
 
 Hook = Callable[..., Any]
 """``hook(site, function, *args, **kwargs)``."""
-_HOOK = "_privana_hook"
+HOOK = "_privana_hook"
 _BUILTINS = ["len", "sum", "min", "max", "any", "all", "sorted", "int", "float", "bool"]
 
 
@@ -31,7 +31,7 @@ class _Rewriter(ast.NodeTransformer):
         site: Any = site_of(self.file, node)
         self.generic_visit(node)
         hooked = ast.Call(
-            ast.Name(_HOOK, ast.Load()), [ast.Constant(site), node.func, *node.args], node.keywords
+            ast.Name(HOOK, ast.Load()), [ast.Constant(site), node.func, *node.args], node.keywords
         )
         return ast.copy_location(hooked, node)
 
@@ -69,7 +69,7 @@ def _watch(value: Any, hook: Hook) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _hooked(definition: Definition, code: types.CodeType) -> types.CodeType:
-    return recompile(_Rewriter(code.co_filename).visit(copy.deepcopy(definition)), code, (_HOOK,))
+    return recompile(_Rewriter(code.co_filename).visit(copy.deepcopy(definition)), code, (HOOK,))
 
 
 def intercepted(function: types.FunctionType, hook: Hook) -> Callable[..., Any]:
@@ -78,7 +78,7 @@ def intercepted(function: types.FunctionType, hook: Hook) -> Callable[..., Any]:
     cells = dict(zip(code.co_freevars, function.__closure__ or ()))
     if definition := definition_of(function):
         code = _hooked(definition, code)
-        cells[_HOOK] = types.CellType(hook)
+        cells[HOOK] = types.CellType(hook)
     else:
         space = {name: _Watched(getattr(builtins, name), hook) for name in _BUILTINS}
         space |= {
