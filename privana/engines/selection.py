@@ -27,7 +27,8 @@ from privana.engines.request import Effort, Request
 from privana.engines.sampling import Sampling
 from privana.engines.smc import PopulationMCMC
 from privana.engines.solver import Solver
-from privana.engines.surrogate import AffineSurrogate
+from privana.engines.surrogates.affine import AffineSurrogate
+from privana.engines.surrogates.counts import CountsSurrogate
 from privana.errors import Declined, ImpossibleObservation
 from privana.graph import build
 from privana.graph.node import ancestors
@@ -44,6 +45,7 @@ ENGINES: tuple[Engine, ...] = (
     Counts(FEW),
     GaussianMixture(),
     Comparisons(),
+    CountsSurrogate(),
     AffineSurrogate(),
     PointMasses(),
     SeenAtoms(),

@@ -16,7 +16,7 @@ from privana.estimators.problem import Estimator, Problem
 from privana.estimators.samples import (
     draw,
 )
-from privana.estimators.surrogates import Surrogate, additive, exchangeable, stepwise
+from privana.estimators.surrogates import Surrogate, additive, exchangeable, stepwise, tabular
 from privana.graph.node import ancestors
 from privana.measures.bracket import Bracket
 
@@ -39,25 +39,28 @@ class SimplerProgram(Estimator):
         source, question, goal = problem.source, problem.question, problem.goal
         boxes = [node for node in ancestors(question.outputs) if node.op == "blackbox"]
         seconds, _ = source.cost(question.targets).seconds, source.conditions
-        if any(box.param.noisy for box in boxes) or source.pilot(question.targets, 0.25) < 200:
-            raise Declined(
-                "the black box draws noise of its own, or is too slow to check a surrogate against"
-            )
+        if source.pilot(question.targets, 0.25) < 200:
+            raise Declined("the black box is too slow to check a surrogate against")
         if not boxes and (problem.noise or not goal.information or seconds <= SLOW):
             raise Declined("the program itself is quick to run")
-        bands = stepwise(source, question, ancestors([*question.secret, *boxes]), seconds)
+        try:
+            return self._on(problem, tabular(source, question))
+        except Declined as declined:
+            reason = f"it does not act as a sum over records, a linear map or a step function ({declined})"
+        quiet = not any(box.param.noisy for box in boxes)  # a scan would take its noise for steps
+        bands = stepwise(source, question, ancestors([*question.secret, *boxes]), seconds) if quiet else None
         bands = bands and bands.if_plausible(source)
         if total := additive(source, question, bands.question if bands else question, seconds):
             with contextlib.suppress(Declined):
-                return _checked(
-                    problem,
-                    total,
-                    self.measure(Problem(source, total.question, goal.tightened(1 - MARGIN_SHARE))),
-                )
+                return self._on(problem, total)
         if bands and goal.information and bands.question.secret != question.secret:
             rest = replace(problem, question=bands.question, goal=goal.tightened(0.8), skip=self)
             return _checked(problem, bands, self.measure(rest))
-        raise Declined("it does not act as a sum over records, a linear map or a step function")
+        raise Declined(reason)
+
+    def _on(self, problem: Problem, surrogate: Surrogate) -> Bracket:
+        simpler = Problem(problem.source, surrogate.question, problem.goal.tightened(1 - MARGIN_SHARE))
+        return _checked(problem, surrogate, self.measure(simpler))
 
 
 class AlikeRecords(Estimator):

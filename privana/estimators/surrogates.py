@@ -13,7 +13,9 @@ from functools import partial
 
 import numpy as np
 
-from privana.engines.surrogate import affine_fit
+from privana.engines.surrogates.affine import affine_fit
+from privana.engines.surrogates.counts import CountTables, only_box
+from privana.errors import Declined
 from privana.estimate import proportion_interval
 from privana.estimators.problem import Question
 from privana.estimators.samples import (
@@ -43,6 +45,7 @@ from privana.graph.patterns import fixed_law
 from privana.graph.plan import Plan
 from privana.graph.rewriting import origins
 from privana.inference.source import Source
+from privana.values.inferred import varying_leaves
 
 MOST_FEATURES = 400
 MOST_BANDS = 24
@@ -179,6 +182,24 @@ def additive(source: Source, question: Question, banded: Question, seconds: floa
         if found.if_plausible(source):
             return found
     return None
+
+
+def tabular(source: Source, question: Question) -> Surrogate:
+    """The whole result of a box as tables over the counts of each kind of record."""
+    box, shown = only_box(question.outputs), origins(question.outputs)
+    parts = {node.param for node, mask in shown.items() if node.inputs == (box,) and mask.all()}
+    if len(parts) < max(len(shown), len(varying_leaves(box.param.layout))):
+        raise Declined("the release is not the whole result of the black box")
+    tables = CountTables(box, source.rng, source.budget)
+
+    def agrees(samples: Samples) -> Array:
+        return tables.agrees(samples[tables.result], [samples[node] for node in tables.nodes])
+
+    simpler = replace(question, outputs=tuple(targets_of(tables.nodes)))
+    found = Surrogate(simpler, "a checked surrogate on counts", [tables.result, *tables.nodes], agrees)
+    if not found.if_plausible(source):
+        raise Declined("it departs from the tables that it seemed to compute")
+    return found
 
 
 def _shared_out(numbers: Node, parts: Sequence[Node]) -> dict[Node, Node]:

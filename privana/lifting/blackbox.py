@@ -7,7 +7,7 @@ import math
 import sys
 import time
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -137,7 +137,16 @@ class BlackBox:
         self.name = getattr(job.call.function, "__name__", "function")
         self.noisy, self.layout = job.noisy, job.layout
         self.seconds, self.measured = seconds, measured
+        self.observed: tuple[Sequence[Node], Any] | None = None
+        """If its whole result was observed: conditions that say so, and the value."""
+        self._job, self._found = job, found
         self._workers = Workers(job, found.modules, measured)
+
+    def unread(self, inputs: Sequence[Node]) -> Node:
+        """The same call, as one opaque object of any form. Where the code raises, that is 0."""
+        job = replace(self._job, layout=Opaque(), retry=None)
+        box = BlackBox(job, self._found, self.seconds, self.measured)
+        return build.blackbox(box, [*inputs[:-1], build.FALSE], [((), object), ((), bool)])[0]
 
     def run(
         self, arguments: Sequence[Array], draws: int, rng: np.random.Generator, cores: int

@@ -66,6 +66,8 @@ class Lifted:
     witness: Witness | None = None
     replay: Unverified | None = None
     """Runs the real code on given draws. A black box needs none."""
+    whole: Node | None = None
+    """The black box that is all of the code, if it is one."""
 
 
 def lift_call(
@@ -147,7 +149,7 @@ def _lift(call: RealCall, sandbox: Sandbox, setting: Setting, taken: Collection[
     except Untraceable as error:  # from a stand-in that the failed trace left behind
         raise SpecificationError(f"{name} keeps its arguments between calls: {error.reason}.") from None
     note = _note(f"all of {name}", cause.reason, cause.place, box)
-    return Lifted(value, (note,), (), (SECRET_STATE,) if note.noisy else ())
+    return Lifted(value, (note,), (), (SECRET_STATE,) if note.noisy else (), whole=box)
 
 
 def _trace(

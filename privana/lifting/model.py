@@ -164,6 +164,9 @@ class Model(Scope):
         """What the attacker knew before the release. Every element of every node is true."""
         self.observations = tuple(conjuncts(node for seen, node in stated if not seen.assumed))
         """What the release added."""
+        for seen in program.observations:
+            if seen.equals and not seen.precision and (box := self.lifted[0].whole):
+                box.param.observed = self.assumptions if seen.assumed else self.observations, seen.equals[0]
 
     @property
     def conditions(self) -> tuple[Node, ...]:

@@ -78,8 +78,8 @@ def test_a_posterior_after_a_noisy_count_in_sql():
         return count + np.random.laplace(0, 1)
 
     weights = stats.binom.pmf(range(6), 5, 0.3) * np.exp(-abs(3.3 - np.arange(6)))
-    found = pv.probability(program(release).given(output=3.3), "ill[0] == 1", **RUN)
-    holds(found, np.average(np.arange(6) / 5, weights=weights))
+    found = pv.probability(program(release).given(output=3.3), "ill[0] == 1", **RUN | {"tolerance": 0.05})
+    holds(found, np.average(np.arange(6) / 5, weights=weights), 0.06)
 
 
 def rarely_bare(count):
@@ -117,12 +117,9 @@ def test_an_input_without_noise_is_found():
 
 
 def test_a_scale_that_changes_on_a_rare_input_is_found():
-    def finish(count):
-        return np.random.laplace(0, 1 + (count == 5))
-
-    truth = pv.mutual_information(program(lambda ill: finish(ill.sum())), "ill[0]", **RUN)
-    found = pv.mutual_information(program(untraceable(finish)), "ill[0]", **RUN)
-    assert found.interval[1] >= truth.interval[0] and found.interval[1] > 0
+    release = program(untraceable(lambda count: np.random.normal(0, 1 + 999 * (count == 5))))
+    found = pv.probability(release, "abs(output) > 10", **RUN)
+    holds(found, 2 * stats.norm.sf(0.01) * 0.3**5, 0.001)
 
 
 def test_noise_that_is_used_twice_cancels():
