@@ -28,7 +28,7 @@ from privana.engines.sampling import Sampling
 from privana.engines.smc import PopulationMCMC
 from privana.engines.solver import Solver
 from privana.engines.surrogates.affine import AffineSurrogate
-from privana.engines.surrogates.counts import CountsSurrogate
+from privana.engines.surrogates.posterior import CountsSurrogate
 from privana.errors import Declined, ImpossibleObservation
 from privana.graph import build
 from privana.graph.node import ancestors

@@ -16,7 +16,7 @@ from privana.estimators.problem import Estimator, Problem
 from privana.estimators.samples import (
     draw,
 )
-from privana.estimators.surrogates import Surrogate, additive, exchangeable, stepwise, tabular
+from privana.estimators.surrogates import Surrogate, additive, exchangeable, on_counts, stepwise
 from privana.graph.node import ancestors
 from privana.measures.bracket import Bracket
 
@@ -44,7 +44,7 @@ class SimplerProgram(Estimator):
         if not boxes and (problem.noise or not goal.information or seconds <= SLOW):
             raise Declined("the program itself is quick to run")
         try:
-            return self._on(problem, tabular(source, question))
+            return self._on(problem, on_counts(source, question))
         except Declined as declined:
             reason = f"it does not act as a sum over records, a linear map or a step function ({declined})"
         quiet = not any(box.param.noisy for box in boxes)  # a scan would take its noise for steps

@@ -21,11 +21,13 @@ from privana.engines.counts.sampler import CHAINS
 from privana.engines.counts.sampler import NAME as MCMC
 from privana.engines.counts.translation import Translation
 from privana.errors import Declined, ImpossibleObservation, InferenceError, TooLarge
-from privana.estimate import Z, student
+from privana.estimate import Z, proportion_interval, student
 from privana.estimators import selection
 from privana.estimators.problem import Goal, Problem, Question
 from privana.estimators.records import Leakage, Target
 from privana.estimators.refinement import Look, until_precise
+from privana.estimators.samples import batches, targets_of
+from privana.estimators.surrogates import Surrogate, on_counts
 from privana.graph import build
 from privana.graph.cost import Cost
 from privana.graph.node import Array, Node, ancestors
@@ -118,9 +120,43 @@ def by_counts(source: Source, classes: Classes, others: str, goal: Goal) -> Sequ
         ("auto", "exact", "mcmc") if source.observed else ("auto",)
     ):
         raise Declined("something is assumed, or another method was asked for")
+    roots = source.conditions if source.observed else canonical(source.output)
+    if source.observed or not any(node.op == "blackbox" for node in ancestors(roots)):
+        return _by_counts_of(roots, source, classes, others, goal)
+    surrogate = on_counts(source, Question((), tuple(roots), False))
+    found = _by_counts_of(surrogate.question.outputs, source, classes, others, goal.tightened(0.7))
+    spans = [classes.score.span(len(prior)) for prior in classes.priors]
+    rates = _disagreement(source, classes, surrogate, 10 * max(spans) / goal.half_width(0.0))
+    return [
+        one and one.widened(rate * span, f"{one.method}, on {surrogate.name}")
+        for one, rate, span in zip(found, rates, spans)
+    ]
+
+
+def _disagreement(source: Source, classes: Classes, surrogate: Surrogate, trials: float) -> list[float]:
+    """For each class, a limit on the chance that a surrogate is wrong about a file with the target in it.
+
+    A fresh file counts once for each of its records in the class.
+    """
+    most = source.budget.seconds / 3 / source.cost(surrogate.needs).seconds
+    sums, size = np.zeros((len(classes.shares), 3)), classes.columns[0].size
+    needs = targets_of(surrogate.needs, classes.columns)
+    for drawn in batches(source.changed(grace=True), needs, max(min(trials, most), 300)):
+        wrong = ~surrogate.agrees(drawn)
+        for row, (records, _) in zip(sums, classes.split([drawn[x].ravel() for x in classes.columns])):
+            weights = np.bincount(records // size, minlength=drawn.count)
+            row += weights.sum(), weights @ weights, weights @ wrong
+    return [
+        float(proportion_interval(missed / total, total**2 / squares, 0.9)[1]) if total else 1.0
+        for total, squares, missed in sums
+    ]
+
+
+def _by_counts_of(
+    roots: Sequence[Node], source: Source, classes: Classes, others: str, goal: Goal
+) -> Sequence[Bracket | None]:
     keys = classes.columns[:-1] if others == "keys" else []
     with shallow():
-        roots = source.conditions if source.observed else canonical(source.output)
         release = Release(roots, source.observed, FEW, keys=keys, whole=classes.columns)
         if len(release.kinds.groups) > 1:
             raise Declined("the release does not treat all the records alike")

@@ -14,7 +14,8 @@ from functools import partial
 import numpy as np
 
 from privana.engines.surrogates.affine import affine_fit
-from privana.engines.surrogates.counts import CountTables, only_box
+from privana.engines.surrogates.counts import NAME, CountSums, CountTables, Guess
+from privana.engines.surrogates.kinds import Kinds, only_box
 from privana.errors import Declined
 from privana.estimate import proportion_interval
 from privana.estimators.problem import Question
@@ -43,7 +44,7 @@ from privana.graph.families import CATEGORICAL
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.patterns import fixed_law
 from privana.graph.plan import Plan
-from privana.graph.rewriting import origins
+from privana.graph.rewriting import origins, substitute
 from privana.inference.source import Source
 from privana.values.inferred import varying_leaves
 
@@ -184,21 +185,22 @@ def additive(source: Source, question: Question, banded: Question, seconds: floa
     return None
 
 
-def tabular(source: Source, question: Question) -> Surrogate:
-    """The whole result of a box as tables over the counts of each kind of record."""
+def on_counts(source: Source, question: Question) -> Surrogate:
+    """The whole result of a box as tables, or the numbers that traced code reads from it as sums."""
     box, shown = only_box(question.outputs), origins(question.outputs)
     parts = {node.param for node, mask in shown.items() if node.inputs == (box,) and mask.all()}
-    if len(parts) < max(len(shown), len(varying_leaves(box.param.layout))):
-        raise Declined("the release is not the whole result of the black box")
-    tables = CountTables(box, source.rng, source.budget)
-
-    def agrees(samples: Samples) -> Array:
-        return tables.agrees(samples[tables.result], [samples[node] for node in tables.nodes])
-
-    simpler = replace(question, outputs=tuple(targets_of(tables.nodes)))
-    found = Surrogate(simpler, "a checked surrogate on counts", [tables.result, *tables.nodes], agrees)
+    kinds = Kinds(box, source.rng, source.budget)
+    guess: Guess
+    if len(parts) == len(shown) >= len(varying_leaves(box.param.layout)):
+        guess = CountTables(kinds)
+        outputs = guess.nodes
+    else:
+        guess = CountSums(kinds, box, question.outputs)
+        outputs = substitute(question.outputs, guess.changes)
+    simpler = replace(question, outputs=tuple(targets_of(outputs)))
+    found = Surrogate(simpler, NAME, guess.needs, lambda drawn: guess.agrees([drawn[x] for x in guess.needs]))
     if not found.if_plausible(source):
-        raise Declined("it departs from the tables that it seemed to compute")
+        raise Declined("it departs from what it seemed to compute from the counts")
     return found
 
 

@@ -14,7 +14,8 @@ from scipy import stats
 
 import privana as pv
 from privana.budget import Budget
-from privana.engines.surrogates.counts import CountTables, only_box
+from privana.engines.surrogates.counts import CountTables
+from privana.engines.surrogates.kinds import Kinds, only_box
 from privana.errors import Declined
 from privana.graph.plan import Plan
 from privana.lifting.model import analyse
@@ -67,9 +68,8 @@ def agreement(function):
 
     def work(model):
         rng = np.random.default_rng(0)
-        tables = CountTables(only_box(model.output.nodes), rng, Budget())
-        results, *guesses = Plan([tables.result, *tables.nodes]).run(60, rng)
-        return tables.agrees(results, guesses).mean()
+        tables = CountTables(Kinds(only_box(model.output.nodes), rng, Budget()))
+        return tables.agrees(Plan(tables.needs).run(60, rng)).mean()
 
     return analyse(program(function), work)
 

@@ -1,0 +1,87 @@
+"""The posterior after a black box's release, from a surrogate on the counts of each kind of record."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from privana.engines.decision import Unsupported
+from privana.engines.engine import Engine, Sampler
+from privana.engines.request import Request
+from privana.engines.sampling import Sampling
+from privana.engines.surrogates.counts import NAME, CountSums, CountTables, Guess
+from privana.engines.surrogates.kinds import Kinds, only_box
+from privana.errors import Declined, ImpossibleObservation, InferenceError, ProgramError
+from privana.graph import build
+from privana.graph.node import Array, Node, ancestors
+from privana.graph.patterns import conjuncts
+from privana.graph.plan import Plan
+from privana.graph.rewriting import substitute
+from privana.joint import Draws
+
+NEIGHBOURS = 300
+"""Files a few records from those that give the observation, on which a surrogate is checked too."""
+
+
+class CountsSurrogate(Engine):
+    """Hands the other engines the surrogate, and runs the real code on every draw and on files nearby."""
+
+    name = NAME
+    methods = ("auto", "mcmc")
+
+    def sample(self, task: Sampling) -> Sampler:
+        request = task.request
+        if not any(node.op == "blackbox" for node in ancestors(request.conditions)):
+            raise Unsupported
+        box = only_box(request.conditions)
+        kinds = Kinds(box, task.effort.rng, task.effort.budget)
+        stated, observed = box.param.observed or ((), None)
+        guess: Guess
+        if stated and set(stated) <= set(request.conditions):
+            guess = CountTables(kinds)
+            if (values := guess.values(observed)) is None:
+                raise Declined("the observed value does not have the form of its tables")
+            real = [test for test in request.conditions if box in ancestors([test])]
+            tests = [*map(build.same, guess.nodes, values), *(x for x in request.conditions if x not in real)]
+        else:
+            guess = CountSums(kinds, box, request.conditions)
+            real, tests = [build.same(*guess.needs)], substitute(request.conditions, guess.changes)
+        conditions = tuple(conjuncts(tests))
+        files = replace(task, request=Request(tuple(kinds.inputs), conditions), for_trace=True)
+        _check_nearby(guess, _drawn(files, 4, max(min(NEIGHBOURS, 4_000_000 // kinds.size) // 4, 8)).values)
+        holds = build.both(*(build.overall("all", test) for test in real))
+        simpler = task.of(Request((holds, *request.targets), conditions))
+
+        def checked(chains: int, draws: int) -> Draws:
+            found = _drawn(simpler, chains, draws)
+            if not found.values[0].all():
+                raise Declined("the black box departs from its surrogate")
+            return replace(found, values=found.values[1:], method=f"draws on {NAME}")
+
+        return checked
+
+
+def _drawn(simpler: Sampling, chains: int, draws: int) -> Draws:
+    try:
+        return simpler.draw(chains, draws)
+    except (ImpossibleObservation, InferenceError):  # a surrogate is no proof of a contradiction
+        raise Declined("its surrogate does not give the observed value") from None
+
+
+def _check_nearby(guess: Guess, files: Sequence[Array]) -> None:
+    """Other files may give the observation too, if the real code blurs or hides what the surrogate shows."""
+    columns, inputs, rng = [np.array(column) for column in files], guess.kinds.inputs, guess.kinds.rng
+    count, size = columns[0].shape
+    changed = rng.random((count, size)) < rng.choice([1, 1, 2, 2, 4, 8, size], (count, 1)) / size
+    for column, usual in zip(columns, Plan(inputs).run(count, rng)):
+        values = np.where(rng.random((count, 1)) < 0.5, usual, rng.choice(np.unique(usual), usual.shape))
+        np.copyto(column, values, where=changed)
+    given: dict[Node, Array] = dict(zip(inputs, columns))
+    try:
+        found = Plan(guess.needs, given=inputs).run(count, rng, given, guess.kinds.budget.cores)
+    except ProgramError:
+        raise Declined("the black box raises on an unusual file") from None
+    if not guess.agrees(found).all():
+        raise Declined("the black box departs from its surrogate near the observed value")
