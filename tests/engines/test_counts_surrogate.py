@@ -90,6 +90,25 @@ def test_a_posterior():
     assert abs(found.value - 3 / 4) <= 4 * found.stderr
 
 
+def test_a_posterior_after_noise():
+    count = sqlite("select count(*) from people where area = 'hamlet' and ill")
+    seen = program(lambda people: count(people)[0][0] + np.random.laplace(0, 1)).given(output=2.5)
+    others = np.arange(SIZE)
+    well, ill = (stats.binom.pmf(others, SIZE - 1, 0.04) @ np.exp(-abs(others + x - 2.5)) for x in (0, 1))
+    found = pv.probability(seen, SECRET, **RUN)
+    assert "surrogate on counts" in found.method
+    assert abs(found.value - 0.4 * ill / (0.4 * ill + 0.6 * well)) <= 4 * found.stderr
+
+
+def test_the_risk_to_each_class():
+    twin, found = (
+        pv.risk(program(function), secret="ill", knows=["area"], **RUN).table.sort_index()
+        for function in (lambda people: people.groupby("area")["ill"].agg(["size", "sum"]), sqlite(COUNTS))
+    )
+    assert not found["exact"].any() and (found["high"] - found["low"] < 0.12).all()
+    assert (found["low"] <= twin["high"]).all() and (twin["low"] <= found["high"]).all()
+
+
 @pytest.mark.parametrize(
     "query",
     [

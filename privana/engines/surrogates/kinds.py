@@ -26,8 +26,8 @@ _MOST_COMBINATIONS = 1_000_000
 
 
 def only_box(nodes: Sequence[Node]) -> Node:
-    boxes = [node for node in ancestors(nodes) if node.op == "blackbox"]
-    if len(boxes) != 1 or not isinstance(boxes[0].param, BlackBox):
+    boxes = [node for node in ancestors(nodes) if isinstance(node.param, BlackBox)]
+    if len(boxes) != 1:
         raise Declined("the release is not that of one black box")
     return boxes[0]
 
