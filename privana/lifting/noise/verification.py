@@ -53,8 +53,8 @@ class NoiseCheck:
         if own is None:  # shuffle
             args[0][:] = result
             return None
-        if np.ndim(own) == 2 and np.shape(result) == (own.size,):  # a matrix of random shape is kept flat
-            result = result.reshape(own.shape)
+        if isinstance(own, np.ndarray) and own.ndim == 2 and np.shape(result) == (own.size,):
+            result = result.reshape(own.shape)  # a matrix of random shape is kept flat
         if isinstance(own, np.ndarray) and own.shape != np.shape(result):
             raise Untraceable("the real function draws noise of another shape than the traced one")
         return result
