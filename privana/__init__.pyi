@@ -1,6 +1,7 @@
 from . import networks as networks
 from . import tables as tables
 from .attacks.dp.audit import audit_dp as audit_dp
+from .attacks.membership.query import membership as membership
 from .attacks.reconstruction.bounds import bounds as bounds
 from .attacks.reconstruction.datasets import reconstruct as reconstruct
 from .errors import ImpossibleObservation as ImpossibleObservation

@@ -120,7 +120,7 @@ def _walk(value: Any, found: list[float] | None, written: bool) -> Hashable:
         return "DataFrame", key(value.index, written), key(value.columns, written), columns
     if is_pandas(value, "Index", "Categorical"):
         return walk(cells_of(value))
-    if hasattr(value, "__array__") and not np.isscalar(value):
+    if hasattr(value, "__array__") and not np.isscalar(value) and not isinstance(value, type):
         return walk(np.asarray(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

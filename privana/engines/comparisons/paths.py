@@ -307,7 +307,7 @@ class Walk:
         logs = family.logp(values, *given) + np.zeros(len(values))
         if not abs(np.exp(logs).sum() - 1) < 1e-9:
             raise Declined(f"a {family.name} draw has parameters outside their range")
-        self._work += 10 + len(values)
+        self._work += 10 + len(values) * (1 + len(self._path.values) // 8)  # each fork copies the path
         forks = []
         for value, log in zip(values[logs > -np.inf], logs[logs > -np.inf].tolist()):
             forks.append(path := self._path.copy())

@@ -5,6 +5,7 @@ Noise is any such element, whether the program draws it or it is another record.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -131,6 +132,13 @@ def _spread(node: Node) -> Array:
     return np.asarray((family.call("ppf", 0.75, *parameters) - family.call("ppf", 0.25, *parameters)) / 1.349)
 
 
+@functools.cache
+def _standard(name: str) -> Any:
+    from scipy import stats
+
+    return getattr(stats, name)()
+
+
 def law_of(node: Node, element: int) -> tuple[Any, float]:
     """The element's distribution, and the factor that was taken out of it. Its location tells nothing."""
     from scipy import stats
@@ -138,7 +146,7 @@ def law_of(node: Node, element: int) -> tuple[Any, float]:
     parameters = [float(values[element]) for values in _parameters(node)]
     name, *arguments = node.param.family.scipy(*parameters)
     if node.param.family in (NORMAL, LAPLACE):
-        return getattr(stats, name)(), parameters[1]
+        return _standard(name), parameters[1]
     return getattr(stats, name)(*arguments), 1.0
 
 

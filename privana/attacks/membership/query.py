@@ -1,0 +1,94 @@
+"""``membership``: the best attacker where the release has a known law, and else the best that is found."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Callable, Mapping
+from typing import Any, Unpack
+
+from privana.attacks.membership.caps import capped
+from privana.attacks.membership.laws import best_test
+from privana.attacks.membership.record import placed
+from privana.attacks.membership.result import Membership, Power
+from privana.attacks.membership.simulation import USERS, AttackFailed
+from privana.attacks.membership.trial import tried
+from privana.attacks.membership.worlds import CONTRADICTED, Worlds
+from privana.errors import ImpossibleObservation, ProgramError, SpecificationError
+from privana.inference.settings import Options
+from privana.inference.source import ProgramSource, Source, ask
+from privana.spec.program import Program
+
+
+def membership(
+    program: Program,
+    record: Mapping[Any, Any],
+    attack: Callable[[Any], float] | None = None,
+    **options: Unpack[Options],
+) -> Membership:
+    """How well an attacker who holds a record can tell from the release whether it was in the data.
+
+    Two worlds are compared at even odds. In one the first record is ``record``, and in the other it is a
+    fresh draw. Where the release has a known law the answer is exact or two-sided. Otherwise attackers are
+    trained on simulated releases and scored on fresh ones, which gives a lower bound.
+
+    Parameters
+    ----------
+    program
+        With nothing ``given``: the answer is an average over releases.
+    record
+        A value for each column of a ``Records`` input, or for each vector input by its name. It may lie
+        outside the prior's support. A vector input that is no part of the record takes ``...``.
+    attack
+        From a real output to a score. It is tried beside privana's own attackers.
+    **options
+        ``tolerance`` is the half-width that is wanted of the accuracy.
+
+    Returns
+    -------
+    Membership
+        With ``accuracy``, ``auc``, ``true_positive_rate(0.01)`` and ``plot()``.
+
+    Examples
+    --------
+    >>> import numpy as np, privana as pv
+    >>> program = pv.Program(dataset=[pv.Normal("x", 0, 1, num_elements=10)], function=np.mean)
+    >>> print(f"{pv.membership(program, {'x': 3.0}).accuracy:.3f}")
+    0.687
+    """
+    either = placed(program, record)
+    if attack is not None and not callable(attack):
+        raise SpecificationError(f"attack must be a function of the output; got {reprlib.repr(attack)}.")
+    if any(not seen.assumed for seen in program.observations):
+        raise SpecificationError(
+            "membership averages over every output that the program could give. Ask program.unobserved()."
+        )
+
+    def work(source: Source) -> Membership:
+        assert isinstance(source, ProgramSource)
+        worlds, trial = Worlds(source, either), None
+        power: Power | None = None
+        with source.exact_if_possible():
+            power = best_test(worlds)
+        if power is None or attack:
+            own = source.changed()
+            own.budget = source.budget.part(0.7 if power is None and source.complete else 1.0)
+            trial = tried(Worlds(own, either), attack, alone=power is not None)  # type: ignore[arg-type]
+            power = power or capped(worlds, trial)
+        return Membership(
+            power.accuracy, power.auc, trial.accuracy_of(USERS) if trial and attack else None, power
+        )
+
+    try:
+        return ask(either.program, work, options)
+    except (ProgramError, ImpossibleObservation) as error:
+        if isinstance(error, AttackFailed):
+            raise
+        ask(program, _runs, options)  # if the fault is not the record's, this raises it
+        if isinstance(error, ImpossibleObservation):
+            raise SpecificationError(CONTRADICTED) from error
+        raise SpecificationError(f"The function cannot take this record. {error}") from error
+
+
+def _runs(source: Source) -> None:
+    if nodes := [node for node in (*source.output.nodes, *source.conditions) if node.op != "const"]:
+        list(source.batches(nodes, min(source.pilot(nodes), 200)))

@@ -1,0 +1,223 @@
+"""A program whose first record is, on the toss of a coin, either a given one or a fresh draw."""
+
+from __future__ import annotations
+
+import copy
+import reprlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from privana.errors import SpecificationError
+from privana.graph import build
+from privana.graph.families import BERNOULLI
+from privana.graph.node import Array, Node, ancestors
+from privana.graph.rewriting import origins
+from privana.queries.released import nearest_hint
+from privana.spec.inputs import Input, Joined
+from privana.spec.program import Dataset, Program
+from privana.spec.records import Records
+from privana.values.equality import is_missing, is_number, is_pandas, label_key
+from privana.values.layouts import Frame, Labelled, Tensor, Value, objects
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One column of the data, and the record's entry in it."""
+
+    column: Node
+    entry: Array
+    either: Node
+    """The column, with the entry first if the record is a member."""
+
+
+@dataclass(frozen=True)
+class Placed:
+    """The record is put in before the function is lifted, so that no rule can assume that it is typical."""
+
+    program: Program
+    member: Node
+    cells: tuple[Cell, ...]
+    row: pd.DataFrame
+    """The record as the function would see it. An entry that is a vector has a column for each element."""
+
+
+def placed(program: Program, record: Any) -> Placed:
+    if not isinstance(program, Program):
+        raise SpecificationError(f"membership needs a Program, not {type(program).__name__}.")
+    record = _as_dict(record)
+    places = _places(program, record)
+    layouts = {name: item.value.layout for name, item in program.inputs.items()}
+    leaves = [(name, i) for name, item in program.inputs.items() for i in range(len(item.value.nodes))]
+    nodes = [node for item in program.inputs.values() for node in item.value.nodes]
+    member, cells, shown = build.random(BERNOULLI, "member", [0.5], ()), [], {}
+    depth = {node: i for i, node in enumerate(ancestors(nodes))}
+    # A column may depend on another, which is changed first.
+    for key in sorted(places, key=lambda key: depth[nodes[leaves.index(places[key])]]):
+        name, leaf = places[key]
+        layouts[name], entry, shown[key] = _encoded(layouts[name], leaf, key, record[key])
+        column = nodes[leaves.index(places[key])]
+        first = build.concat([build.truth(member), build.const(np.zeros(column.shape[0] - 1, bool))])
+        first = build.reshape(first, (-1,) + (1,) * (column.ndim - 1))
+        cells.append(Cell(column, entry, build.where(first, build.const(entry), column)))
+        nodes = build.replace(nodes, {column: cells[-1].either})
+    copies = {item: copy.copy(item) for item in program.inputs.values()}
+    for name, item in program.inputs.items():
+        own = tuple(node for node, (owner, _) in zip(nodes, leaves) if owner == name)
+        copies[item].value = Value(layouts[name], own)
+    _check_reached(program, places, copies)
+    changed = copy.copy(program)
+    changed.inputs = {name: copies[item] for name, item in program.inputs.items()}
+    changed.dataset = Dataset([copies[item] for item in program.dataset.input_specs])
+    row = {name: series for key in places for name, series in shown[key].items()}
+    return Placed(changed, member, tuple(cells), pd.DataFrame(row))
+
+
+def _as_dict(record: Any) -> dict[Any, Any]:
+    if is_pandas(record, "DataFrame") and len(record) == 1:
+        record = {name: column.iloc[0] for name, column in record.items()}
+    record = record.to_dict() if is_pandas(record, "Series") else record
+    if not isinstance(record, Mapping) or not record:
+        raise SpecificationError(
+            f"record has a value for each column, as in {{'age': 93, 'ill': 1}}; got {reprlib.repr(record)}."
+        )
+    return dict(record)
+
+
+def _is_vector(item: Input) -> bool:
+    return isinstance(item.value.layout, Tensor | Labelled) and bool(item.value.nodes[0].shape)
+
+
+def _places(program: Program, record: dict[Any, Any]) -> dict[Any, tuple[str, int]]:
+    """For each key that has a value, in the data's order, the input and the leaf that hold it."""
+    owners: dict[Any, list[tuple[str, int]]] = {}
+    for name, item in program.inputs.items():
+        if isinstance(item, Records):
+            for i, column in enumerate(item.source.names.tolist()):
+                owners.setdefault(column, []).append((name, 2 + i))
+        elif _is_vector(item):
+            owners.setdefault(name, []).append((name, 0))
+    for key in record:
+        if key not in owners:
+            raise SpecificationError(
+                f"record names {key!r}, which is no column of a Records input and no vector input."
+                f"{nearest_hint(key, list(owners))} The choices are {reprlib.repr(list(owners))}."
+            )
+    whole = {name for name in program.inputs if all(any(o == name for o, _ in owners[key]) for key in record)}
+    places = {}
+    for key in (key for key in owners if key in record):
+        options = [place for place in owners[key] if place[0] in whole] or owners[key]
+        if len(options) > 1:
+            raise SpecificationError(
+                f"{key!r} is in both {options[0][0]!r} and {options[1][0]!r}. Rename it in one of them."
+            )
+        places[key] = options[0]
+    missing = list(dict.fromkeys(_missing(program, places)))
+    if missing:
+        raise SpecificationError(
+            f"record has no value for {', '.join(map(repr, missing))}. Give one for each column. A vector "
+            "input that is no part of the record, such as noise, takes ... as its value."
+        )
+    for key, (name, _) in places.items():
+        if record[key] is ... and isinstance(program.inputs[name], Records):
+            raise SpecificationError(
+                f"The columns of {name!r} depend on each other, so {key!r} needs a value."
+            )
+    if not (places := {key: place for key, place in places.items() if record[key] is not ...}):
+        raise SpecificationError("record gives no value at all.")
+    return places
+
+
+def _missing(program: Program, places: dict[Any, tuple[str, int]]) -> Iterator[Any]:
+    """The other columns of the same records, and the other random arguments of the same length."""
+    named = {program.inputs[name] for name, _ in places.values()}
+    lengths = {program.inputs[name].value.nodes[leaf].shape[0] for name, leaf in places.values()}
+    names = {item: name for name, item in program.inputs.items()}
+
+    def lacking(item: Input) -> Iterator[Any]:
+        if isinstance(item, Records):
+            if item in named or item.count in lengths:
+                yield from (column for column in item.source.names.tolist() if column not in places)
+        elif isinstance(item, Joined) and item not in named and item.description.startswith("stack"):
+            yield from (name for part in item.parts for name in lacking(part))
+        elif item not in named and _is_vector(item) and item in names:
+            (node,) = item.value.nodes
+            yield from [names[item]] * (node.shape[0] in lengths and node.op != "const")
+
+    for item in dict.fromkeys([*program.dataset.input_specs, *named]):
+        yield from lacking(item)
+
+
+def _check_reached(program: Program, places: dict[Any, tuple[str, int]], copies: dict[Input, Input]) -> None:
+    """The record must reach the function by every way that the first row does."""
+    arguments = program.dataset.input_specs
+    read = set(ancestors(node for item in arguments for node in copies[item].value.nodes))
+    for key, (name, leaf) in places.items():
+        item = program.inputs[name]
+        if copies[item].value.nodes[leaf] not in read:
+            raise SpecificationError(f"The function is not handed {key!r} itself. Name one of its arguments.")
+        if isinstance(item, Joined):
+            first = origins([build.take(item.value.nodes[0], build.const(0))])
+            for other in (other for other in arguments if other is not item):
+                theirs = origins(other.value.nodes)
+                if any((mask & theirs.get(node, False)).any() for node, mask in first.items()):
+                    raise SpecificationError(f"The first of {key!r} is in another argument too. Name that.")
+
+
+def _encoded(layout: Any, leaf: int, key: Any, value: Any) -> tuple[Any, Array, dict[Any, Any]]:
+    """The layout with any new label, the value as its leaf holds it, and the same as columns of one row."""
+    if isinstance(layout, Frame):
+        dtype, columns = layout.dtypes[leaf - 2], list(layout.columns)
+        if isinstance(columns[leaf - 2], Labelled):
+            value = _of_dtype(key, value, dtype)
+        columns[leaf - 2], entry, shown = _encoded(columns[leaf - 2], 0, key, value)
+        return replace(layout, columns=tuple(columns)), entry, {key: shown[key].astype(dtype)}
+    shape = layout.shape[1:]
+    values = np.array(value, object) if shape else objects([value]).reshape(())
+    if values.shape != shape:
+        raise SpecificationError(f"{key!r} needs a value of shape {shape}; got {reprlib.repr(value)}.")
+    if isinstance(layout, Labelled):
+        if not all(map(pd.api.types.is_hashable, values.flat)):
+            raise SpecificationError(f"{key!r} holds labels, and {reprlib.repr(value)} cannot be one.")
+        new = {label_key(x): x for x in values.flat if label_key(x) not in layout.positions}
+        if layout.table.dtype.kind == "U" and not all(
+            isinstance(x, str) or is_missing(x) for x in new.values()
+        ):
+            raise SpecificationError(f"{key!r} holds strings, such as {layout.labels[0]!r}; got {value!r}.")
+        layout = Labelled(layout.shape, (*layout.labels, *new.values()))
+        entry = np.reshape([layout.positions[label_key(x)] for x in values.flat], shape)
+        seen = objects([layout.labels[code] for code in entry.flat])
+    else:
+        entry = np.reshape([_number(key, x, layout.dtype) for x in values.flat], shape).astype(layout.dtype)
+        seen = entry.ravel()
+    names = [f"{key}[{i}]" for i in range(len(seen))] if shape else [key]
+    return layout, entry, {name: pd.Series(seen[i : i + 1], dtype=seen.dtype) for i, name in enumerate(names)}
+
+
+def _of_dtype(key: Any, value: Any, dtype: Any) -> Any:
+    """The value as a column of this type holds it, such as a date for a string."""
+    try:
+        if isinstance(dtype, pd.CategoricalDtype) and pd.isna(value) is not True:
+            return dtype.categories[dtype.categories.get_loc(value)]
+        held = pd.Series(objects([value]), dtype=object).astype(dtype)
+        if pd.isna(value) is True or bool((held == value).all()):
+            return held.tolist()[0]
+    except (TypeError, ValueError, KeyError, pd.errors.InvalidIndexError):
+        pass
+    kinds = f"one of {reprlib.repr(dtype.categories.tolist())}" if dtype == "category" else f"of type {dtype}"
+    raise SpecificationError(f"The column {key!r} cannot hold {reprlib.repr(value)}: its values are {kinds}.")
+
+
+def _number(key: Any, value: Any, dtype: np.dtype[Any]) -> Any:
+    if dtype.kind == "f" and (value is None or is_missing(value)):
+        return np.nan
+    if is_number(value):
+        limits: Any = np.finfo(dtype) if dtype.kind == "f" else None if dtype.kind == "b" else np.iinfo(dtype)
+        low, high = (limits.min, limits.max) if limits else (0, 1)
+        if low <= value <= high and (dtype.kind == "f" or value == int(value)):
+            return value
+    kinds = {"f": "finite numbers", "b": "True or False"}.get(dtype.kind, "whole numbers")
+    raise SpecificationError(f"{key!r} holds {kinds} ({dtype}), so it cannot be {reprlib.repr(value)}.")

@@ -1,0 +1,87 @@
+"""How well the best attacker tells whether a record was in the data."""
+
+from __future__ import annotations
+
+import html
+import reprlib
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+import pandas as pd
+
+from privana.attacks.membership.laws import LOW_RATE
+from privana.errors import SpecificationError
+from privana.estimate import Estimate
+from privana.values.equality import is_number
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Power(Protocol):
+    @property
+    def accuracy(self) -> Estimate: ...
+
+    @property
+    def auc(self) -> Estimate: ...
+
+    def true_positive_rate(self, rate: float) -> Estimate: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Membership:
+    """What ``membership`` found. Each number is that of the best possible attacker."""
+
+    accuracy: Estimate
+    """The chance of a right guess at even odds. A coin reaches 0.5."""
+    auc: Estimate
+    """The chance that a release with the record looks more suspect than one without."""
+    attack: Estimate | None
+    """The accuracy of the user's own attack, as a lower bound on the best."""
+    _power: Power = field(repr=False)
+
+    def true_positive_rate(self, false_positive_rate: float = LOW_RATE) -> Estimate:
+        """The chance of catching a member, for an attacker who accuses this share of non-members."""
+        rate = false_positive_rate
+        if isinstance(rate, bool) or not is_number(rate) or not 0 <= rate <= 1:
+            raise SpecificationError(f"A false-positive rate is from 0 to 1; got {reprlib.repr(rate)}.")
+        return self._power.true_positive_rate(float(rate))
+
+    @property
+    def leaks(self) -> bool:
+        """Whether some attacker is shown to beat a coin. False does not mean that none can."""
+        return self.accuracy.interval[0] > 0.5 + 1e-12
+
+    @property
+    def curve(self) -> pd.DataFrame:
+        """The ``true_positive_rate`` from ``low`` to ``high``, by false-positive rate."""
+        rates = pd.Index(np.geomspace(1e-4, 1, 41), name="false_positive_rate")
+        found = [(one.value, *one.interval) for one in map(self.true_positive_rate, rates)]
+        return pd.DataFrame(found, rates, ["true_positive_rate", "low", "high"])
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """The curve on log axes, where an attacker who is seldom wrong can be seen."""
+        from privana.plots.membership import plot_roc
+
+        return plot_roc(self.curve, self.accuracy.bound == "lower", ax)
+
+    def __repr__(self) -> str:
+        def shown(estimate: Estimate) -> str:
+            low = np.floor(estimate.interval[0] * 1000 + 1e-9) / 1000
+            return f"at least {low:g}" if estimate.bound == "lower" else str(estimate)
+
+        said = [
+            f"The best attacker guesses whether the record was in the data with an accuracy of "
+            f"{shown(self.accuracy)}, where a coin has 0.5.",
+            f"At {LOW_RATE:.0%} false positives, its true-positive rate is "
+            f"{shown(self.true_positive_rate())}.",
+        ]
+        if self.attack is not None:
+            said.append(f"Your attack has an accuracy of about {self.attack.value:.3f}.")
+        if self.accuracy.bound == "lower":
+            said.append("A cleverer attacker may do better, so this cannot show that the release is safe.")
+        return " ".join([*said, f"({'Exact' if self.accuracy.exact else '95%'}, {self.accuracy.method}.)"])
+
+    def _repr_html_(self) -> str:
+        return f"<p>{html.escape(repr(self))}</p>"
