@@ -128,6 +128,8 @@ def distinguish(
             if own.expired:
                 break
         left = sorted(tests, key=lambda i: -tests[i].merit)[:kept]
+        if enough(*tests[left[0]].chances) < count / 4:  # the choice was judged on more than the bound needs
+            break
     test, chances = tests[left[0]], []
     wanted = int(min(enough(*test.chances), MOST_DRAWS))
     for world, share in zip(pairs[left[0]][:: -1 if test.swapped else 1], (0.5, 1.0)):

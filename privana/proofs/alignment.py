@@ -12,7 +12,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -67,22 +67,34 @@ def paths(terms: Terms, outputs: Sequence[Term]) -> Iterator[Path]:
             stack.append((left, [*zip(rest[::2], rest[1::2]), *more]))
 
 
+class _Tests:
+    def __contains__(self, term: Any) -> bool:
+        return not term.noisy or term.tests_noise
+
+
 def next_test(outputs: Sequence[Term]) -> Term | None:
-    """The noisy comparison that a lazy evaluation of the outputs would meet first."""
-    stack, seen = list(outputs)[::-1], set()
-    while stack:
-        if (term := stack.pop()) in seen or not term.noisy:
-            continue
-        seen.add(term)
-        if term.op in (*ORDERINGS, "argmax", "argmin"):
-            return term
-        if term.op == "best":
-            return next((x for x in term.args[1:] if x.op != "const"), term)
-        args = term.args[::-1] if term.op == "take" else term.args
-        if term.op.startswith("logical"):  # whether a step is reached comes before what it finds
-            args = tuple(sorted(args, key=lambda x: x.op in ORDERINGS))
-        stack += args[::-1]
+    """The noisy comparison to settle next. One that turns out not to be needed costs for nothing."""
+    for term in outputs:
+        while term.noisy and not term.tests_noise:
+            choice = (
+                term.args[:1] if term.op == "where" else term.args[1:] if term.op == "take" else term.args
+            )
+            if len(deciding := [x for x in choice if x.noisy]) != 1 or not _weighed(deciding[0]):
+                break
+            term = deciding[0]
+        if weights := _weighed(term):
+            test = max(weights, key=weights.__getitem__)
+            return next((x for x in test.args[1:] if x.op != "const"), test) if test.op == "best" else test
     return None
+
+
+def _weighed(root: Term) -> dict[Term, float]:
+    """The tests under a term. In a loop, the earlier weigh more: there are more and longer ways to them."""
+    terms, weights = under([root], _Tests()), {root: 1.0}
+    for term in reversed(terms):
+        for arg in () if term in _Tests() else term.args:
+            weights[arg] = weights.get(arg, 0.0) + 1.01 * weights[term]
+    return {term: weights[term] for term in terms if term.tests_noise}
 
 
 def _outcomes(test: Term) -> Iterator[tuple[int, list[tuple[Term, Term]]]]:

@@ -61,7 +61,18 @@ class Domain(NamedTuple):
 
 
 class Term:
-    __slots__ = ("args", "dtype", "key", "moved", "noisy", "number", "op", "param")
+    __slots__ = (
+        "args",
+        "dtype",
+        "key",
+        "moved",
+        "noisy",
+        "number",
+        "op",
+        "param",
+        "shows_noise",
+        "tests_noise",
+    )
 
     def __init__(self, op: str, args: tuple[Term, ...], dtype: Any, param: Any, key: Hashable, number: int):
         self.op, self.args, self.dtype, self.param, self.key = op, args, dtype, param, key
@@ -69,6 +80,10 @@ class Term:
         """Greater than those of its operands."""
         self.noisy: bool = op == "noise" or any(arg.noisy for arg in args)
         self.moved: bool = op == "input" or any(arg.moved for arg in args)
+        shown = op == "noise" or any(arg.shows_noise for arg in args)
+        self.tests_noise: bool = shown and op in (*ORDERINGS, "argmax", "argmin", "best")
+        """Whether it compares noisy numbers, and not just what came of earlier comparisons."""
+        self.shows_noise: bool = shown and not self.tests_noise
 
 
 def under(roots: Iterable[Term], stop: Container[Term] = ()) -> list[Term]:

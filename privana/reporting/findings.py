@@ -32,6 +32,8 @@ VERDICTS = {
     "little": "Reveals little",
     "seldom": "Low risk",
     "nothing": "Reveals nothing",
+    "refuted": "Refuted",
+    "proven": "Proven",
 }
 _HEADLINES = {
     "all": "{release} gives away {secret}.",

@@ -21,6 +21,7 @@ MEANINGS: dict[str, tuple[str, Unit]] = {
     "bayes_vulnerability": ("Chance that the best guess is right", percent),
     "mutual_information": ("Information revealed, in bits", number),
     "epsilon": ("Largest shift in the odds, as a natural logarithm", number),
+    "dp_epsilon": ("Epsilon: the largest shift in any outcome's chance, as a natural logarithm", number),
     "unique": ("Chance that exactly one record matches", percent),
     "expected": ("Expected number of matches", number),
     "reidentification": ("Chance that a pick among the matches is right", percent),

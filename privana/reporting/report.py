@@ -18,13 +18,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from privana.attacks.dp.audit import DPAudit
 from privana.errors import SpecificationError
 from privana.inference.settings import Options, Settings
 from privana.inference.source import ProgramSource, Source, ask
 from privana.lifting.lift import Lifted
 from privana.queries.leakage.question import Secret, posed
 from privana.queries.ranking import Ranking
-from privana.reporting import findings, hiding, ranks, redaction, schedule, study
+from privana.reporting import findings, hiding, privacy, ranks, redaction, schedule, study
 from privana.reporting.findings import Finding
 from privana.reporting.measures import Measure, measures
 from privana.reporting.schedule import Refusal, Task
@@ -49,6 +50,8 @@ class Report:
     time_limit: float
     risk: Ranking | Refusal | None = None
     """Who is most at risk, if that was asked. Nothing is withheld here."""
+    dp: DPAudit | Refusal | None = None
+    """The audit of differential privacy, if that was asked. Its witness is not on the page."""
 
     @property
     def secrets(self) -> dict[str, dict[str, Any]]:
@@ -57,7 +60,8 @@ class Report:
 
     @property
     def measures(self) -> list[Measure]:
-        return list(measures(self.subjects, self.anonymity, study.is_observed(self.program)))
+        found = measures(self.subjects, self.anonymity, study.is_observed(self.program))
+        return [*found, *privacy.measures(self.dp)]
 
     @property
     def table(self) -> pd.DataFrame:
@@ -98,6 +102,7 @@ def report(
     keys: Any = None,
     sensitive: Any = None,
     risk: Mapping[str, Any] | None = None,
+    dp: Mapping[str, Any] | None = None,
     of: Expression | None = None,
     orient: str | None = None,
     title: str | None = None,
@@ -111,6 +116,7 @@ def report(
     ``match`` asks for ``uniqueness``, ``keys`` for ``k_anonymity``, and ``sensitive`` with ``keys`` for
     ``l_diversity``. ``risk`` holds that query's arguments, as in ``{"secret": "ill", "knows": ["area"]}``.
     Without it, the classes are ranked if a secret is one column of a record that is in ``known``.
+    ``dp`` audits a claim of differential privacy, as in ``{"epsilon": 1.0, "neighbours": "add_remove"}``.
     ``time_limit`` is for all the queries together. What it cuts short is said to be so.
     """
     started = time.monotonic()
@@ -119,10 +125,11 @@ def report(
     if sensitive is not None and keys is None:
         raise SpecificationError("sensitive needs keys: the columns by which the attacker finds a group.")
     named = _named(secrets)
-    if not named and match is None and keys is None and risk is None:
+    if not named and match is None and keys is None and risk is None and dp is None:
         raise SpecificationError(
             "Name a secret, such as 'ill[0]', or ask about records with match= or keys=."
         )
+    claim = None if dp is None else privacy.checked(dp)
     settings = Settings.of({"time_limit": time_limit, "random_seed": random_seed, "cores": cores})
     options: Options = {"random_seed": settings.seed, "cores": settings.cores}
     asked = {"match": match, "keys": keys, "sensitive": sensitive, "of": of, "orient": orient}
@@ -137,6 +144,7 @@ def report(
             turns.append((1, Task(1, query, subject.answers, "common_values")))
     ranked: dict[str, Any] = {}
     turns += ranks.tasks(program, risk, named.values(), ranked, options)
+    turns += [(1, privacy.task(program, claim, ranked, options))] if claim else []
     tasks = [task for _, task in sorted(turns, key=lambda turn: turn[0])]
     schedule.run(tasks, settings.time_limit, started + settings.time_limit)
 
@@ -145,6 +153,7 @@ def report(
         found += [findings.of_this_release(subject)] if study.is_observed(program) else []
         found.append(findings.on_average(subject))
     found += hiding.findings_of(anonymity, asked, discreet=bool(redaction.records_of(program)))
+    found += [privacy.finding(ranked["dp"], claim)] if claim else []
     function = getattr(program.function, "__name__", "<lambda>")
     title = title or "Privacy report" + ("" if function == "<lambda>" else f" on {function}()")
     return Report(
@@ -157,6 +166,7 @@ def report(
         settings.seed,
         settings.time_limit,
         ranked.get("risk"),
+        ranked.get("dp"),
     )
 
 

@@ -8,7 +8,7 @@ import math
 import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from privana.attacks.dp.draws import witness_from_draws
 from privana.attacks.dp.events import Goal
 from privana.attacks.dp.mechanism import Mechanism
 from privana.attacks.dp.neighbours import Neighbours, Pair, checked_relation
+from privana.attacks.dp.picture import plot_audit
 from privana.attacks.dp.witness import Witness
 from privana.budget import Budget
 from privana.engines.engine import EXACT
@@ -27,9 +28,12 @@ from privana.estimate import Estimate
 from privana.inference.progress import interruptible
 from privana.inference.settings import Options, Settings
 from privana.lifting.model import analyse
-from privana.proofs import prove
+from privana.proofs import Guarantee, prove
 from privana.spec.program import Program
 from privana.values.equality import is_number
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _SAME = 1e-9
 """Two ends that are this close are one number."""
@@ -60,6 +64,8 @@ class DPAudit:
     neighbours: str
     at_delta: float
     _delta: Callable[[float], Estimate] = field(repr=False)
+    _program: Program = field(repr=False)
+    _guarantee: Guarantee = field(repr=False)
 
     @property
     def pair(self) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -79,6 +85,25 @@ class DPAudit:
     def delta(self, epsilon: float) -> Estimate:
         """The least delta that holds at this epsilon."""
         return self._delta(checked_number("epsilon", epsilon, math.inf))
+
+    def plot(self, claim: float | None = None, axes: Sequence[Axes] | None = None) -> tuple[Axes, Axes]:
+        """The pair's two output laws with the event, and an attack beside what is allowed.
+
+        Parameters
+        ----------
+        claim
+            The epsilon that is claimed, at the audit's delta. An attack above its line breaks it.
+        axes
+            Two axes to draw on. By default a figure is made.
+
+        Returns
+        -------
+        tuple
+            The two axes.
+        """
+        claimed = None if claim is None else (checked_number("claim", claim, math.inf), self.at_delta)
+        proven = self.epsilon.interval[1], self.at_delta
+        return plot_audit(self._program, self.witness, self._guarantee, claimed, proven, axes)
 
 
 class _Auditor:
@@ -218,4 +243,4 @@ def audit_dp(
     def delta_at(value: float) -> Estimate:
         return auditor.ends(Goal(epsilon=value), Budget(settings.time_limit, settings.cores))[0]
 
-    return DPAudit(epsilon, witness, neighbours, goal.delta, delta_at)
+    return DPAudit(epsilon, witness, neighbours, goal.delta, delta_at, program, auditor.guarantee)
