@@ -123,9 +123,13 @@ def _lift(call: RealCall, sandbox: Sandbox, setting: Setting, taken: Collection[
     for _ in range(0 if cause else MAX_ATTEMPTS):
         trace = Dispatcher(sandbox, setting, refused, taken)
         try:
-            return _trace(call, sandbox, trace, setting)
+            lifted = _trace(call, sandbox, trace, setting)
         except Untraceable as error:
             cause = error
+        else:
+            box = next((box for box in trace.boxes if box.node.param.noisy and box.site in refused), None)
+            late = box and _with_late_noise(call, sandbox, setting, taken, refused[box.site])
+            return late if late and _noise_count(late) > _noise_count(lifted) else lifted
         if trace.randomness.clock:
             raise SpecificationError(
                 f"The function seeds a generator from {trace.randomness.clock}(), which an attacker can "
@@ -136,11 +140,8 @@ def _lift(call: RealCall, sandbox: Sandbox, setting: Setting, taken: Collection[
             break
         refused[site] = cause
     assert cause is not None
-    if not (disproofs or sandbox.alerts):
-        trace = Dispatcher(sandbox, setting, {}, taken)
-        with contextlib.suppress(Untraceable):
-            if played := split(call, sandbox, setting, trace, cause):
-                return _trace(call, sandbox, trace, setting, played)
+    if not (disproofs or sandbox.alerts) and (late := _with_late_noise(call, sandbox, setting, taken, cause)):
+        return late
     name = call.text or name_of(call.function)
     try:
         value, box = black_box(
@@ -150,6 +151,20 @@ def _lift(call: RealCall, sandbox: Sandbox, setting: Setting, taken: Collection[
         raise SpecificationError(f"{name} keeps its arguments between calls: {error.reason}.") from None
     note = _note(f"all of {name}", cause.reason, cause.place, box)
     return Lifted(value, (note,), (), (SECRET_STATE,) if note.noisy else (), whole=box)
+
+
+def _noise_count(lifted: Lifted) -> int:
+    return sum(note.count for note in lifted.noise)
+
+
+def _with_late_noise(
+    call: RealCall, sandbox: Sandbox, setting: Setting, taken: Collection[str], cause: Untraceable
+) -> Lifted | None:
+    trace = Dispatcher(sandbox, setting, {}, taken)
+    with contextlib.suppress(Untraceable):
+        if played := split(call, sandbox, setting, trace, cause):
+            return _trace(call, sandbox, trace, setting, played)
+    return None
 
 
 def _trace(

@@ -69,6 +69,11 @@ def test_epsilon_gets_an_upper_end():
     holds(pv.epsilon(program(untraceable(lambda count: count + RNG.laplace(0, 2))), "ill[0]"), 0.5, 1e-6)
 
 
+def test_noise_in_a_helper_that_cannot_be_traced():
+    helper = untraceable(lambda count: count + RNG.laplace(0, 2))
+    holds(pv.epsilon(program(lambda ill: 2 * helper(ill[:3]) + 1), "ill[0]"), 0.5, 1e-6)
+
+
 def test_a_posterior_after_a_noisy_count_in_sql():
     def release(ill):
         with sqlite3.connect(":memory:") as connection:
