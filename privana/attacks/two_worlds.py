@@ -23,6 +23,7 @@ MISS = 0.005
 MOST_DRAWS = 30_000_000
 _USUAL = 0.9
 """An event this likely in both worlds is not chosen. On few draws it would beat all that tell more."""
+_FEWEST = 5000
 _LEARNING_DRAWS = (30_000, 200_000, 1_000_000)
 """The most from each world, in each round of the choice."""
 
@@ -119,10 +120,13 @@ def distinguish(
             break
         own, drawn, tests = budget.part(share), {}, {}
         seconds = 0.7 * own.left / len({world for i in left for world in pairs[i]})
+        longest = max(seconds, own.left / 10)
         for i in left:
             for world in pairs[i]:
                 if world not in drawn:
                     drawn[world] = world.outputs(count, seconds, int(rng.integers(2**62)))
+                    # Fewer pairs are tried, where otherwise none would get enough draws to stand out.
+                    seconds = min(seconds * max(min(count, _FEWEST) / len(drawn[world]), 1) ** 0.5, longest)
             tests[i] = best_test(drawn[pairs[i][0]], drawn[pairs[i][1]], merit)
             drawn = dict(list(drawn.items())[-16:])
             if own.expired:

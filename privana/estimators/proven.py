@@ -73,8 +73,9 @@ def _proven(source: Source, question: Question) -> Bracket:
     read, lone = [*question.secret, *source.conditions], None
     if any(node.op == "blackbox" for node in ancestors([*read, *question.outputs])):
         raise Declined("some of the code cannot be traced")
+    read += [node for node in ancestors(read) if node.op == "random" and not fixed_law(node)]
     reached = Dependence(read).upstream(dict.fromkeys(read, True))
-    changed = {x: mask | (not fixed_law(x)) for x, mask in reached.items() if x.op == "random" and mask.any()}
+    changed = {x: mask for x, mask in reached.items() if x.op == "random" and mask.any()}
     if not source.conditions and (own := independent_sources(question.secret)):
         lone = _values(own) if sum(mask.sum() for mask in changed.values()) == 1 else None
     priors = ancestors(

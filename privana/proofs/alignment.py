@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from fractions import Fraction
 from typing import Any, TypeAlias
 
@@ -31,8 +31,8 @@ _RISING_ONLY = (f.EXPONENTIAL, f.GEOMETRIC, f.GUMBEL)
 """Their density falls by at most the shift over the scale, but only upwards."""
 
 
-def independent_parts(outputs: Sequence[Term]) -> list[list[Term]]:
-    """The outputs, in groups that share no noise and no draw that is paid for."""
+def independent_parts(outputs: Sequence[Term], coins: Container[Term] = ()) -> list[list[Term]]:
+    """The outputs, in groups that share no noise, no draw that is paid for, and none of some coins."""
     leader: dict[Term, Term] = {}
 
     def found(term: Term) -> Term:
@@ -43,7 +43,7 @@ def independent_parts(outputs: Sequence[Term]) -> list[list[Term]]:
 
     for term in under(outputs):
         random = [found(arg) for arg in term.args if arg in leader]
-        if random or term.op in ("noise", "draw"):
+        if random or term.op in ("noise", "draw") or term in coins:
             leader.update(dict.fromkeys([term, *random], random[0] if random else term))
     parts: dict[Term | None, list[Term]] = {}
     for term in outputs:

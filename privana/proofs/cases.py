@@ -31,19 +31,19 @@ class Cases:
     def span(self, term: Term) -> Span:
         """Of a term, in each cell."""
         if term not in self.spans:
-            _fill(self.spans, under([term], self.spans), self.budget)
+            fill(self.spans, under([term], self.spans), self.budget)
         return self.spans[term]
 
     def sides(self, term: Term) -> tuple[Span, Span]:
         """Of a term, in each case's two runs."""
         span = self.span(term)
         first, second = (
-            Span(*(x[cell] if x.size > 1 else x for x in span)) for cell in (self.first, self.second)
+            Span(*(x[at] if x.size > 1 else x for x in span)) for at in (self.first, self.second)
         )
         return first, second
 
 
-def _fill(spans: dict[Term, Span], terms: Sequence[Term], budget: Budget) -> None:
+def fill(spans: dict[Term, Span], terms: Sequence[Term], budget: Budget) -> None:
     for term in terms:
         if term not in spans:
             spans[term] = span = span_of(term, spans)
@@ -59,7 +59,7 @@ def cases_of(outputs: Sequence[Term], presence: Term | None, budget: Budget) -> 
     """
     terms = under(outputs)
     inputs = [term for term in terms if term.op == "input" and term is not presence]
-    local, most = _local(terms, inputs), MOST_KINDS * (1 if presence is None else 5)
+    local, most = local_terms(terms, inputs), MOST_KINDS * (1 if presence is None else 5)
     spans, count = (
         _kinds(terms, outputs, local, inputs, most, budget) if 0 < len(inputs) <= _MOST_INPUTS else ({}, 1)
     )
@@ -73,17 +73,22 @@ def cases_of(outputs: Sequence[Term], presence: Term | None, budget: Budget) -> 
         yield Cases(spans, cells, cells + count, budget)
         yield Cases(spans, cells + count, cells, budget)
         return
-    near = np.ones((count, count), bool)
-    for term in inputs if count > 1 else ():
-        low, high, _ = np.broadcast_arrays(*spans[term], cells)[:3]
-        near &= ~(np.maximum(low[:, None] - high, low - high[:, None]) > term.param.step)
-    first, second = np.nonzero(near)
+    first, second = np.nonzero(near({term: spans[term] for term in inputs if count > 1}, count))
     size = max(_VALUES // max(sum(term.moved for term in terms), 1), 1)
     for start in range(0, len(first), size):
         yield Cases(spans, first[start : start + size], second[start : start + size], budget)
 
 
-def _local(terms: Sequence[Term], inputs: Sequence[Term]) -> list[Term]:
+def near(inputs: dict[Term, Span], count: int) -> Array:
+    """For each two cells, whether the inputs can move from one to the other."""
+    found = np.ones((count, count), bool)
+    for term, span in inputs.items():
+        low, high = (np.broadcast_to(end, count) for end in span[:2])
+        found &= ~(np.maximum(low[:, None] - high, low - high[:, None]) > term.param.step)
+    return found
+
+
+def local_terms(terms: Sequence[Term], inputs: Sequence[Term]) -> list[Term]:
     """The terms that these inputs decide alone."""
     found = dict.fromkeys(inputs)
     for term in terms:
@@ -101,13 +106,13 @@ def _kinds(
     budget: Budget,
 ) -> tuple[dict[Term, Span], int]:
     """The spans of the local terms in each kind of cell that the rest of the program can tell apart."""
-    pieces = [_pieces(term, _local(local, [term]), budget) for term in inputs]
+    pieces = [pieces_of(term, local_terms(local, [term]), budget) for term in inputs]
     while math.prod(len(low) for low, _ in pieces) > MOST_CELLS:
         widest = max(range(len(pieces)), key=lambda i: len(pieces[i][0]))
         pieces[widest] = pieces[widest][0][:1], pieces[widest][1][-1:]
     grid = np.indices([len(low) for low, _ in pieces]).reshape(len(pieces), -1)
-    spans = {term: _cell(term, low[i], high[i]) for term, (low, high), i in zip(inputs, pieces, grid)}
-    _fill(spans, local, budget)
+    spans = {term: cell(term, low[i], high[i]) for term, (low, high), i in zip(inputs, pieces, grid)}
+    fill(spans, local, budget)
     read = {*outputs, *(arg for term in terms if term not in spans for arg in term.args)}
     read.update(arg for term in list(read) if term.op == "row" for arg in term.args)
     read.update(term for term in inputs if term.param.step < math.inf)
@@ -127,7 +132,7 @@ def _kinds(
     return {term: _merged(span, order, starts) for term, span in spans.items()}, len(starts)
 
 
-def _cell(term: Term, low: Array, high: Array) -> Span:
+def cell(term: Term, low: Array, high: Array) -> Span:
     whole = term.dtype.kind != "f"
     return Span(low, high, (low == high) & (np.abs(low) < 2**53 if whole else np.isfinite(low) & (low != 0)))
 
@@ -144,7 +149,7 @@ def _merged(span: Span, order: Array, starts: Array) -> Span:
     return Span(np.where(endless, np.nan, ends[0]), np.where(endless, np.nan, ends[1]), exact)
 
 
-def _pieces(term: Term, local: list[Term], budget: Budget) -> tuple[Array, Array]:
+def pieces_of(term: Term, local: list[Term], budget: Budget) -> tuple[Array, Array]:
     """Intervals that cover one input's domain: its values, or else the stretches between its thresholds."""
     low, high = (np.array([end], float) for end in term.param[:2])
     whole = term.dtype.kind != "f"
@@ -154,8 +159,8 @@ def _pieces(term: Term, local: list[Term], budget: Budget) -> tuple[Array, Array
     tests = [x for x in local if x.dtype.kind == "b" or x.op == "bucket"]
     steps = under(tests)
     while tests and not (whole and 2**53 <= max(-low[0], high[-1]) < math.inf):
-        spans = {term: _cell(term, low, high)}
-        _fill(spans, steps, budget)
+        spans = {term: cell(term, low, high)}
+        fill(spans, steps, budget)
         settled = np.logical_and.reduce(np.broadcast_arrays(low == low, *(spans[x].exact for x in tests)))
         first, last = _ordinal(np.maximum(low, -1e15)), _ordinal(np.minimum(high, 1e15))
         split = ~settled & (first < last)

@@ -27,11 +27,13 @@ class Guarantee:
     compositions: tuple[Composition, ...] | None = None
     """By sensitivity: for any neighbours, one of these is no more private than the mechanism."""
     aligned: float = math.inf
-    """An epsilon at a delta of 0, by aligning the noise."""
+    """An epsilon at a delta of 0, by another way."""
     reason: str = ""
     """Why there is no proof, if there is none."""
     rate: float = 1.0
     """The chance that a record is read at all. The rest is what holds if it is."""
+    way: str = "alignment of the noise"
+    """By which ``aligned`` was reached."""
 
     @property
     def _composed(self) -> float:
@@ -45,7 +47,7 @@ class Guarantee:
     def method(self) -> str:
         if not self.proven:
             return "no proof"
-        way = "alignment of the noise" if self.aligned < self._composed * (1 - 1e-9) else "sensitivity"
+        way = self.way if self.aligned < self._composed * (1 - 1e-9) else "sensitivity"
         return way + " and sampling" * (self.rate < 1)
 
     def _proofs(self) -> list[Sequence[Composition]]:
@@ -69,8 +71,9 @@ def _amplified(epsilon: float, rate: float) -> float:
 def worst_of(guarantees: Iterable[Guarantee]) -> Guarantee:
     """What holds wherever one of these does."""
     compositions: set[Composition] | None = set()
-    aligned = rate = 0.0
+    aligned, rate, way = 0.0, 0.0, Guarantee.way
     for one in guarantees:
+        way = way if one.compositions else one.way
         aligned = max(aligned, own := min(one.aligned, one._composed))
         rate = max(rate, one.rate if own else 0.0)
         compositions = (
@@ -79,7 +82,7 @@ def worst_of(guarantees: Iterable[Guarantee]) -> Guarantee:
         if compositions is None and aligned == math.inf:
             return Guarantee(reason=one.reason or "no one proof covers every record")
     if compositions is None:
-        return Guarantee(None, aligned, rate=rate or 1.0)
+        return Guarantee(None, aligned, rate=rate or 1.0, way=way)
     width = max((max(len(one.laplace), len(one.pure)) for one in compositions), default=0)
     rows = [[*_padded(one.laplace, width), *_padded(one.pure, width), one.gaussian] for one in compositions]
     return Guarantee(_covering(np.array(rows or [[0.0]]), width), aligned, rate=rate or 1.0)

@@ -20,11 +20,12 @@ from privana.inference.unverified import analyse_closely
 from privana.lifting.model import Model
 from privana.proofs.changes import Changes
 from privana.proofs.guarantee import Guarantee, guarantee_of, worst_of
+from privana.proofs.randomisers import local_epsilon
 from privana.proofs.rewrites import plainer
 from privana.proofs.runs import Run, merged
 from privana.proofs.sampling import Coin, coins, unshuffled
 from privana.proofs.tails import attained
-from privana.proofs.terms import Domain, Term, Terms
+from privana.proofs.terms import Domain, Term, Terms, under
 from privana.spec.program import Program
 from privana.values.canonical import visible
 from privana.values.equality import key
@@ -140,24 +141,38 @@ def _for_change(
         terms, changed = Terms(budget), changes.changed(unit)
         if coin:
             changed[coin.node] = build.positions(coin.node.shape) == coin.element
-        outputs = run.terms(terms, changed, changes.stepped, coin=coin and values and (coin.node, values))
+        outputs = run.terms(terms, changed, changes.stepped, coins={coin.node: values} if coin else {})
         if shorter is None:
             return terms, [term for term in outputs if term.moved or term.noisy], None
         return terms, *merged(terms, outputs, shorter.terms(terms, changed, like=outputs))
 
     terms, outputs, presence = posed()
     plain = guarantee_of(terms, outputs, presence)
+    if not plain.proven and shorter is None and (tossed := run.coins_met(outputs)):
+        with contextlib.suppress(Declined), np.errstate(all="ignore"):
+            shown = run.terms(
+                terms, changes.changed(unit) | tossed, changes.stepped, coins=dict.fromkeys(tossed)
+            )
+            places: dict[Any, tuple[Node, int]] = {
+                int(run.prints.names[x].flat[i]): (x, i)
+                for x in tossed
+                for i in np.flatnonzero(tossed[x]).tolist()
+            }
+            found = {x: places[x.key] for x in under(shown) if x.op == "input" and x.key in places}
+            if (epsilon := local_epsilon(shown, found, budget)) < math.inf:
+                return Guarantee(aligned=epsilon, way="the chances of each record's answers")
     for coin in coins(outputs) if sampled and plain.epsilon() else ():
+        if coin.node not in run.prints.names or coin.node in changes.unit_of or not 0 < coin.rate < 1:
+            continue
         name = run.prints.names[coin.node].flat[coin.element]
-        shared = shorter and any(name in names for names in shorter.prints.names.values())
-        if shared or coin.node in changes.unit_of or not 0 < coin.rate < 1:
+        if shorter and any(name in names for names in shorter.prints.names.values()):
             continue
         with contextlib.suppress(Declined):
             if guarantee_of(*posed(coin, coin.off)).epsilon() == 0:
                 free = Domain(*bounds(coin.node), math.inf)
-                found = dataclasses.replace(guarantee_of(*posed(coin, free)), rate=coin.rate)
-                if found.proven and found.epsilon(1e-9) <= plain.epsilon(1e-9):
-                    return found
+                best = dataclasses.replace(guarantee_of(*posed(coin, free)), rate=coin.rate)
+                if best.proven and best.epsilon(1e-9) <= plain.epsilon(1e-9):
+                    return best
     return plain
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -11,15 +12,17 @@ import numpy as np
 from privana.errors import Declined
 from privana.graph.analysis.bounds import bounds
 from privana.graph.analysis.dependence import Dependence
-from privana.graph.build import BOOL
-from privana.graph.families import CATEGORICAL
+from privana.graph.build import BOOL, positions
+from privana.graph.families import BERNOULLI, CATEGORICAL, DISCRETE_UNIFORM, UNIFORM
 from privana.graph.node import Node
 from privana.graph.patterns import fixed_law
 from privana.graph.rewriting import Masks
 from privana.proofs.fingerprints import UNORDERED, Fingerprints
-from privana.proofs.terms import Domain, Expansion, Term, Terms, shiftable, under
+from privana.proofs.terms import Domain, Expansion, Term, Terms, fixed_operands, shiftable, under
 
 _ELEMENT_SECONDS = 1e-7
+_COINS = (BERNOULLI, CATEGORICAL, DISCRETE_UNIFORM, UNIFORM)
+_MOST_COINS = 256
 _TOTALS = ("reduce", "bincount", "map")
 
 
@@ -40,12 +43,12 @@ class Run:
         changed: Masks,
         stepped: Collection[Node] = (),
         like: Sequence[Term] = (),
-        coin: tuple[Node, Domain] | None = None,
+        coins: Mapping[Node, Domain | None] = {},
     ) -> list[Term]:
         """A term for each element of the outputs, when some elements of the inputs may change.
 
         A run without a record is spelled out as far as the terms that it is ``like``, which have it.
-        A ``coin`` is a changed element of noise, with the values that it may take.
+        The changed elements of the ``coins`` are inputs too, over this domain or else their own.
         """
         terms.budget.charge(self._seconds, "following each record")
         totals = [x for x in under(like) if x.moved and x.op in (*UNORDERED, "add", "subtract")]
@@ -56,17 +59,26 @@ class Run:
         reached |= {node: reached[node] & (plain[node] | ~mask) for node, mask in rests.items()}
         reached |= {node: changed.get(node, np.asarray(False)) for node in self._inputs if node in reached}
         live = {node: mask & self._needed[node] for node, mask in reached.items()}
-        expansion = Expansion(terms, self.prints, live, partial(self._domain, stepped, coin))
+        expansion = Expansion(terms, self.prints, live, partial(self._domain, stepped, coins))
         terms.budget.charge(1e-6 * sum(node.size for node in self.outputs), "following each output")
         return [expansion.at(node, i) for node in self.outputs for i in range(node.size)]
 
+    def coins_met(self, outputs: Sequence[Term]) -> Masks:
+        """The plain coins and dice behind what the changed inputs are combined with."""
+        found: Masks = {}
+        for node, i in itertools.islice(fixed_operands(outputs), _MOST_COINS):
+            behind = self._dependence.upstream({node: positions(node.shape) == i})
+            random = {x: behind[x] for x in self.prints.names if x in behind and behind[x].any()}
+            plain = all(fixed_law(x) and x.param.family in _COINS and x not in self._inputs for x in random)
+            if plain and sum(mask.sum() for mask in random.values()) <= 8:
+                found |= {x: mask | found.get(x, False) for x, mask in random.items()}
+        return found
+
     def _domain(
-        self, stepped: Collection[Node], coin: tuple[Node, Domain] | None, node: Node, i: int
+        self, stepped: Collection[Node], coins: Mapping[Node, Domain | None], node: Node, i: int
     ) -> Domain | None:
-        if coin and node is coin[0]:
-            return coin[1]
-        if node not in self._inputs:
-            return None
+        if coins.get(node) or (node not in self._inputs and node not in coins):
+            return coins.get(node)
         low, high = bounds(node)
         if fixed_law(node) and node.param.family is not CATEGORICAL:
             low, high = node.param.family.support(

@@ -12,7 +12,7 @@ from privana.graph.families import BERNOULLI, CATEGORICAL, UNIFORM
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.patterns import fixed_law
 from privana.graph.rewriting import operand_at, substitute
-from privana.proofs.terms import ORDERINGS, Domain, Term, under
+from privana.proofs.terms import ORDERINGS, Domain, Term, fixed_operands
 
 
 class Coin(NamedTuple):
@@ -28,9 +28,7 @@ class Coin(NamedTuple):
 
 def coins(outputs: Sequence[Term]) -> Iterator[Coin]:
     """Those that the changed record meets."""
-    met = [x for term in under(outputs) if term.moved for x in term.args if x.op == "fixed" and x.param[2]]
-    for term in list(dict.fromkeys(met))[:4]:
-        node, i = term.param[2]
+    for node, i in fixed_operands(outputs)[:4]:
         while (
             node.applies("cast", "logical_not", "equal", "not_equal") and node.inputs[0].shape == node.shape
         ):

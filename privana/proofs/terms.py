@@ -97,6 +97,12 @@ def under(roots: Iterable[Term], stop: Container[Term] = ()) -> list[Term]:
     return sorted(found, key=lambda term: term.number)
 
 
+def fixed_operands(outputs: Sequence[Term]) -> list[tuple[Node, int]]:
+    """The elements of the graph that the changed inputs are combined with."""
+    met = (x for term in under(outputs) if term.moved for x in term.args if x.op == "fixed")
+    return [term.param[2] for term in dict.fromkeys(met) if term.param[2]]
+
+
 def evaluated(op: str, param: Any, dtype: Any, operands: Sequence[Array]) -> Array | None:
     """What the real operation gives on a batch of known operands."""
     with np.errstate(all="ignore"):

@@ -185,3 +185,43 @@ def test_no_alignment_is_below_the_enumerated_epsilon(seed, tmp_path):
         kinds,
         scales,
     )  # noise that counts twice is shifted by halves
+
+
+COINED = """
+x[m].sum() + z; (x * m).sum() + z; x[o[:1]].sum() + z; x[o[:2]].sum() + z; x[o][0] - x[o][1] + z
+x[~m].sum() + z; np.where(m, x, 2 - x).sum(); tuple(((x > 0) ^ m).tolist()); int((x[0] > 1) ^ m[0])
+((x == 1) ^ m).sum() + z; x[m].sum() + x[0] + z; x[m].sum() + m.sum() + z; x[o[0]] + x[-1] + z
+np.where(m, x, o).max(); m.sum(); o[0]; m[-1]; (x[o] * m).sum() + z; max(x[m].sum(), 1) + z
+np.where(m, x > 0, o > 0).sum(); (x[o[0]] > 0) ^ m[0]
+"""
+
+
+@pytest.mark.parametrize("seed", range(EXAMPLES // 2))
+def test_no_credit_for_coins_or_samples_passes_the_enumerated_privacy(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    relation, text = RELATIONS[seed % 3], ", ".join(rng.choice(choices(COINED), 1 + (rng.random() < 0.4)))
+    coins = rng.choice(["np.random.rand(len(x)) < 0.25", "np.random.binomial(1, 0.25, len(x)) == 1"])
+    code = loaded(
+        f"def result(x, m, o, z):\n    return ({text},)\ndef release(x):\n    return result(x, {coins}, "
+        f"np.random.permutation(len(x)), {DRAWS['geometric'].format(scale=0.5)})\n",
+        tmp_path,
+        seed,
+    )
+    program = pv.Program(dataset=[pv.DiscreteUniform("x", 0, 2, num_elements=3)], function=code["release"])
+    found = prove(program, relation, Budget())
+    pairs = neighbours([0, 2] if seed % 2 and relation != "one_by_1" else [0, 1], 3, relation) * found.proven
+    laws = {x: defaultdict(float) for x in itertools.chain(*pairs)}
+    for x, chances in laws.items():
+        masks, orders = (
+            itertools.product([False, True], repeat=len(x)),
+            list(itertools.permutations(range(len(x)))),
+        )
+        for m, o, z in itertools.product(masks, orders if "o" in text else orders[:1], range(-12, 13)):
+            chance = 0.25 ** sum(m) * 0.75 ** (len(x) - sum(m)) * math.tanh(1) * math.exp(-2 * abs(z))
+            chances[code["result"](*map(np.array, (x, m, o)), z)] += chance / (
+                len(orders) if "o" in text else 1
+            )
+    for epsilon in (0.0, 0.4, min(found.epsilon(0.0), 6)):
+        for a, b in pairs + [pair[::-1] for pair in pairs]:
+            excess = sum(max(p - math.exp(epsilon) * laws[b].get(y, 0), 0) for y, p in laws[a].items())
+            assert excess <= found.delta(epsilon) + 1e-7, (text, relation, epsilon, a, b)

@@ -72,6 +72,15 @@ def order_shown(x):
     return x[order[:2]].sum() + noise(1), order[0]
 
 
+def die_or_truth(x):
+    return [np.digitize(v, [0.2, 0.4, 0.6]) if rng.random() < 0.5 else rng.integers(4) for v in x]
+
+
+def coins_counted(x):
+    lies = rng.binomial(1, 0.25, len(x))
+    return (x > 0.5) ^ lies, lies.sum()
+
+
 def shared_noise(x):
     return x[:2] + noise(1)
 
@@ -122,6 +131,13 @@ def test_tables_of_records(function, replaced, removed):
         (lambda x: x.sum() + noise(1) if x.sum() > 2 else None, "replace_one", math.inf),
         (lambda x: (x.sum() + noise(1), (x[0] - 0.5) * 0.0), "replace_one", math.inf),
         (lambda x: rng.binomial(1, np.where(x > 0.5, 0.75, 0.25)), "replace_one", math.log(3)),
+        (lambda x: np.where(rng.random(8) < 0.75, x > 0.5, x <= 0.5).sum(), "replace_one", math.log(3)),
+        (lambda x: (x > 0.5) ^ rng.binomial(1, 0.2, 8), "all_by_1", 8 * math.log(4)),
+        (lambda x: (x > 0.5) ^ rng.binomial(1, 0.2), "replace_one", math.inf),
+        (lambda x: np.where(rng.random(8) < 0.5, x, rng.random(8)), "replace_one", math.inf),
+        (lambda x: np.where(rng.random(8) < 0.5, x > 0.5, True), "replace_one", math.inf),
+        (die_or_truth, "replace_one", math.log(5)),
+        (coins_counted, "replace_one", math.inf),
         (shared_noise, "replace_one", math.inf),
         (fails_rarely, "replace_one", math.inf),
         (softmax, "replace_one", 1),

@@ -38,7 +38,9 @@ def world_of(program: Program, inputs: Mapping[str, Any], budget: Budget) -> Pro
 
 def epsilon_shown(delta: float) -> Merit:
     def merit(likely: Array, unlikely: Array) -> Array:
-        return np.asarray(np.log(np.maximum(likely - delta, 1e-12) / unlikely))
+        # An event that shows nothing yet ranks last, by how near it comes in standard errors.
+        nearly = (likely - unlikely) / np.sqrt(unlikely * (1 - likely)) - 100
+        return np.where(likely > unlikely, np.log(np.maximum(likely - delta, 1e-12) / unlikely), nearly)
 
     return merit
 
