@@ -293,8 +293,9 @@ def _from_groups(score: Score, prior: Array, rows: Array, method: str, beliefs: 
     without = measure(np.maximum(rows.sum(axis=0) - rows, 0.0) if beliefs else rows.sum(axis=0) - rows)
     error = math.sqrt((len(rows) - 1) * without.var()) * student(seen) / Z
     # The score of a noisy belief is too high by up to about its error, and a state may have been missed.
-    missed = RULE_OF_THREE / (seen * 8) * (most - least)
-    missed = max(missed - 2 * error, 0.0)
+    # The rows' weights vary as counts of the records met do, which for a rare class are few.
+    met = min(8.0 * seen, weights.sum() ** 2 / max(len(rows) * weights.var(), 1e-300))
+    missed = max(RULE_OF_THREE / met * max(most - least, score.span(len(prior))) - error, 0.0)
     return Bracket(value, value - error * beliefs - missed, value + missed, method, error).within(least, most)
 
 
