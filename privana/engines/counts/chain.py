@@ -34,6 +34,8 @@ _KEPT = 64
 """States of each chain."""
 _APART = 0.5
 """The share of a count's variance that may lie between the chains."""
+_MOST_LONE, _LONE_APART = 32, 0.15
+"""The same for records on their own, which questions are about."""
 
 
 class Chains:
@@ -54,11 +56,15 @@ class Chains:
         self._factorials = np.r_[special.gammaln(np.arange(kinds.sizes.max() + 1) + 1), np.inf]
         self._log_rates = np.log(kinds.rates)[:, None]
         self.counts = np.ascontiguousarray(kinds.draw(chains, rng).T)
+        lone = np.flatnonzero(kinds.sizes == 1).tolist()
+        self._lone = [kinds.span(group) for group in lone[:_MOST_LONE]]
+        for span in self._lone:  # from starts that are spread out, one that is frozen shows as such
+            width = span.stop - span.start
+            self.counts[span] = np.arange(width)[:, None] == rng.integers(width, size=chains)
         self._weights = self._energy.weights.astype(float)
         self._refresh()
         self._price, self._rounds = 1.0, list[Round]()
-        lone = np.flatnonzero(kinds.sizes == 1).tolist()
-        self._guests = [found for g in lone[:31] + lone[31:][-1:] if (found := self._host(g))]
+        self._guests = [found for g in lone[:_MOST_LONE] + lone[_MOST_LONE:][-1:] if (found := self._host(g))]
         for _, twins in self._guests:  # a lone record is the likely subject, and mixes only as these do
             self._moves.favour[twins] = max(kinds.count / (30 * len(twins) * len(self._guests)), 1.0)
 
@@ -216,6 +222,10 @@ class Chains:
         still = (states == states[:, :1]).all(axis=(0, 1))
         if np.count_nonzero(still & (states[:, 0] != states[0, 0]).any(axis=0)) >= 4:  # the kinds of one swap
             return "they are frozen at different counts"
+        for span in self._lone:
+            values = np.concatenate([states[..., span], states[..., span] @ self._weights[span]], axis=2)
+            if (values.mean(axis=1).var(axis=0) > _LONE_APART * values.var(axis=(0, 1)) + 1e-3).any():
+                return "they disagree about a record that hardly any other is like"
         for values in (states.astype(float), states @ self._weights):
             variance = values.var(axis=(0, 1))
             # Among many kinds, some rare one keeps a record for long in one chain by chance.

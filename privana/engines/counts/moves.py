@@ -92,7 +92,11 @@ class Moves:
                 0, len(pairs) - 1
             )
             candidates.append(np.concatenate([pairs[first], pairs[second]], axis=2))
-        return [self._round(rng.permutation(moves), usual) for moves in np.concatenate(candidates, axis=1)]
+        moves = np.stack([rng.permutation(moves) for moves in np.concatenate(candidates, axis=1)])
+        # A lone record is the likely subject, and may have nobody like it to be exchanged with.
+        if len(own := self._pairs[kinds.sizes[kinds.group[self._pairs[:, 0]]] == 1]):
+            moves[::3, 0] = np.c_[own, np.full_like(own, -1)][picked(own, (1, len(moves[::3])))[0][0]]
+        return [self._round(one, usual) for one in moves]
 
     def _round(self, moves: Array, usual: Array) -> Round:
         signs = _SIGNS * (moves >= 0)

@@ -164,3 +164,49 @@ def test_rounded_means_without_sizes():
     truth = both * n / size @ fits[1, :, 1] / (both @ fits[1, :, 0])
     asked = "(p['ill'][0] == 1) & (p['age'][0] == 11)"
     assert pv.probability(means.given(output=seen), asked, method="exact").value == pytest.approx(truth)
+
+
+def rare_target(noise):
+    """Three tables, in each of which the target is in a rare column. Nobody else is in all three."""
+    size, rare = 1200, np.array([[0.02, 0.005], [0.01, 0.02], [0.01, 0.004]])
+    kinds = pd.DataFrame(itertools.product([0, 1], *[range(5)] * 3), columns=["ill", *"abc"])
+    laws = np.stack([rare, *[(1 - rare) / 4] * 4], axis=2)
+    weights = np.where(kinds["ill"], 0.2, 0.8)
+    weights = weights * np.prod([law[kinds["ill"], kinds[x]] for law, x in zip(laws, "abc")], axis=0)
+    seen = np.array([[[6, 240, 240, 237, 237], [9, 58, 58, 58, 57]]] * 3)
+
+    def tables(p):
+        counts = np.stack([np.bincount(p["ill"] * 5 + p[x], minlength=10).reshape(2, 5) for x in "abc"])
+        return counts + np.random.normal(0, noise, (3, 2, 5)) if noise else counts
+
+    def chance(law, seen, own, ill):
+        """Of one row of a table, for each number of others in it."""
+        n, total, mean = np.arange(size), np.ones(1), size * [0.8, 0.2][ill]
+        for j in range(5):
+            fit = stats.norm.pdf(seen[j], n + (own and j == 0), noise or 1e-3)
+            total = np.convolve(total, stats.poisson.pmf(n, mean * law[j]) * fit)[:size]
+        return total / np.maximum(stats.poisson.pmf(n, mean), 1e-200)
+
+    odds = np.zeros(2)
+    for s in (0, 1):
+        rows = [chance(x[1], y[1], s, 1) * chance(x[0], y[0], 1 - s, 0)[::-1] for x, y in zip(laws, seen)]
+        odds[s] = stats.binom.pmf(np.arange(size), size - 1, 0.2) @ np.prod(rows, axis=0)
+    odds *= [0.8, 0.2] * rare.prod(axis=0)
+    people = pv.Records("p", kinds, size, weights=weights, known={0: dict.fromkeys("abc", 0)})
+    observed = pv.Program(dataset=[people], function=tables).given(output=seen * 1.0 if noise else seen)
+    return observed, odds[1] / odds.sum()
+
+
+def test_a_target_whom_nobody_is_like_moves_under_noise():
+    observed, truth = rare_target(4.0)
+    found = pv.probability(observed, SECRET, random_seed=1, time_limit=300)
+    assert abs(found.value - truth) < 4 * found.stderr < 0.06
+
+
+def test_a_target_whom_nobody_is_like_is_not_left_at_its_prior():
+    observed, truth = rare_target(0)
+    try:
+        found = pv.probability(observed, SECRET, random_seed=1, time_limit=4)
+    except pv.InferenceError:
+        return
+    holds(found, truth, 1.0)
