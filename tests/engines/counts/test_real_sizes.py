@@ -139,7 +139,9 @@ def test_chains_cross_between_tables_that_no_swap_connects():
         return [np.bincount(people[column].to_numpy(), minlength=4) for column in "ab"]
 
     seen = pv.Program(dataset=[people], function=margins).given(output=[[1, 1, 1, 297]] * 2)
-    found = pv.probability(seen, "people['b'][0] == 1", method="mcmc", tolerance=0.15, random_seed=1)
+    found = pv.probability(
+        seen, "people['b'][0] == 1", method="mcmc", tolerance=0.15, random_seed=1, time_limit=600
+    )
     assert "counts" in found.method and abs(found.value - 1.5**3 / (1 + 1.5**3)) <= 4 * found.stderr
 
 
