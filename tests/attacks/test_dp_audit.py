@@ -108,6 +108,14 @@ def rounded_to_a_signed_zero(x):
     return np.round(0.1 * x[0] - 0.05) + (rng.random() < 0.5) * -0.0
 
 
+def trimmed_mean(x):
+    return stats.trim_mean(x, 0.2) + rng.laplace()
+
+
+def one_rare_person(x):
+    return ((x.a * 7 + x.b * 3) % 1999 == 1234).sum() + rng.laplace()
+
+
 class CountAndSum:
     def __call__(self, x):
         return {"count": len(x) + rng.laplace(0, 2), "sum": np.clip(x, 0, 5).sum() + rng.laplace(0, 10)}
@@ -134,6 +142,13 @@ class CountAndSum:
         (keys_that_occur, pv.Records("x", PEOPLE, 5), "replace_one", INF),
         (any_label, pv.Categorical("x", [0.2, 0.3, 0.5], list("abc")), "replace_one", math.log(4)),
         (rounded_to_a_signed_zero, bits(1), "replace_one", INF),
+        (trimmed_mean, reals(5), "replace_one", 1 / 3),
+        (one_rare_person, pv.Records("x", pd.DataFrame({"a": range(1999), "b": 1}), 50), "add_remove", 1),
+        (lambda x: np.exp(-((x - 37.1) ** 2)).sum() + rng.laplace(), reals(50, 0, 100), "replace_one", 1),
+        (lambda x: x.sum() + rng.laplace(0, 1e7), reals(2), "replace_one", 1e-7),
+        (lambda x: x[0] + rng.laplace(), reals(1, 1e12, 1e12 + 10), "one_by_1", 1),
+        (lambda x: x.sum() + rng.uniform(-0.7, 0.7), reals(3, 0.1, 0.3), "replace_one", INF),
+        (lambda x: bool(800 * x[0] + rng.laplace() > 2000), bits(1), "replace_one", 800),
         (CountAndSum(), pv.Normal("x", 0, 1, 20), "add_remove", 1),
     ],
 )
@@ -190,6 +205,32 @@ def test_an_infinite_epsilon_in_a_tail_is_followed_past_20(function):
 def test_an_endless_domain_is_searched_past_the_programs_own_numbers():
     found = audit(lambda x: np.clip(x, 0, 1e6).sum() + rng.laplace(0, 5e5), pv.Normal("x", 0, 1, 3))
     assert found.epsilon.interval[0] == pytest.approx(2)
+
+
+def test_a_chance_too_small_to_tell_from_rounding_is_not_taken_for_none():
+    found = audit(lambda x: rng.random() < (1e-15 if x[0] else 1e-30), bits(1))
+    assert math.log(1e15) in found.epsilon
+
+
+def test_supports_that_differ_only_by_rounding_show_nothing():
+    found = audit(lambda x: (0.1 + 0.2 if x[0] else 0.3) + rng.exponential(), bits(1))
+    assert found.epsilon.interval[0] < 1e-5
+
+
+def test_a_choice_by_running_totals_is_exact_though_they_fall_short_of_one():
+    def choose(x):
+        weights = np.exp(np.bincount(x, minlength=3) / 2)
+        u, total = rng.random(), 0
+        for option, weight in enumerate(weights / weights.sum()):
+            if u < (total := total + weight):
+                return option
+        return 2
+
+    found = audit(choose, pv.DiscreteUniform("x", 0, 2, 6))
+    assert found.epsilon.exact
+    assert found.epsilon.value == pytest.approx(
+        0.5 + math.log((math.e**3 + 2) / (math.e**2.5 + math.e**0.5 + 1))
+    )
 
 
 def test_values_that_the_prior_rules_out_are_not_in_the_domain():

@@ -19,6 +19,7 @@ from privana.attacks.dp.events import Goal
 from privana.attacks.dp.mechanism import Mechanism
 from privana.attacks.dp.neighbours import Neighbours, Pair, checked_relation
 from privana.attacks.dp.picture import plot_audit
+from privana.attacks.dp.thresholds import extremes
 from privana.attacks.dp.witness import Witness
 from privana.budget import Budget
 from privana.engines.engine import EXACT
@@ -116,7 +117,9 @@ class _Auditor:
             domain = Domain(program, _reach(program, relation, pair, budget))
         self.given = [] if pair is None else [Neighbours(domain, relation).given(pair)]
         self.mechanism = Mechanism(domain, budget)
-        self.neighbours = Neighbours(domain, relation, self.mechanism.thresholds)
+        self.neighbours = Neighbours(
+            domain, relation, self.mechanism.thresholds, extremes(self.mechanism.whole)
+        )
         for point in itertools.chain(*self.given or itertools.islice(self.neighbours.candidates(), 8)):
             if budget.left > 0.9 * budget.seconds:  # a function that raises often does so at these
                 self.mechanism.run(point, 1, settings.seed, budget)
@@ -175,7 +178,7 @@ class _Auditor:
             if self.settings.method == "exact":
                 raise inexact(declined) from None
         if self._drawn is None:
-            likely = itertools.islice(self.neighbours.candidates(seeker.straddling()), _DRAWN_PAIRS)
+            likely = itertools.islice(seeker.candidates(), _DRAWN_PAIRS)
             options: Options = {"random_seed": self.settings.seed, "tolerance": self.settings.tolerance}
             pairs = self.neighbours.inputs(self.given or likely)
             self._drawn = witness_from_draws(self.program, pairs, goal.delta, options, budget)

@@ -18,7 +18,7 @@ from privana.attacks.dp.outputs import Address, Branch, Kind, Law
 from privana.budget import Budget
 from privana.engines.comparisons.integrals import Limit, log_chances
 from privana.engines.comparisons.paths import Linear, combined, parts
-from privana.graph.families import NORMAL
+from privana.graph.families import NORMAL, UNIFORM
 from privana.graph.node import Array
 
 Measure: TypeAlias = tuple[tuple[int, float], ...]
@@ -116,7 +116,7 @@ def _edges(
 ) -> tuple[Array, bool]:
     """About so many edges, at the kinks and out into the tails, and whether the second input lies higher."""
     kinks: list[list[float]] = [[], []]
-    scales, atoms = [], []
+    scales, ends = [], []
     for law, own in zip(laws, kinks):
         for branch in law.branches.get(kind, ()):
             terms, constant = _measured(branch, measure)
@@ -125,7 +125,7 @@ def _edges(
             for way in (1, -1) if draws else ():
                 own.append(constant + sum(c * (d.high if way * c > 0 else d.low) for c, d in draws))
             scales += [math.hypot(*(c * draw.scale for c, draw in draws))] * bool(draws)
-            atoms += [constant] * (not draws)
+            ends += own[-2:] if draws else [constant]
     finite = [[at for at in own if math.isfinite(at)] or [0.0] for own in kinks]
     places = np.unique([at for own in kinks for at in own if math.isfinite(at)])
     low, high, scale = places[0], places[-1], max(scales, default=0.0)
@@ -136,11 +136,13 @@ def _edges(
         out = np.r_[np.arange(0, 8, 1 / steps), np.geomspace(8, detail.reach, int(2 * steps) + 1), 0.25]
         between = (high - low) / min(scales, default=math.inf) * steps
         inner = np.r_[inner, np.linspace(low, high, int(min(max(between, 2 * steps), count / 3)) + 2)]
-    inner = np.r_[inner, (places[1:] + places[:-1]) / 2] if atoms else inner
+    inner = inner if scales else np.r_[inner, (places[1:] + places[:-1]) / 2]
     edges = np.unique(np.r_[inner, low - scale * out, high + scale * out])
-    grain = 1e-9 * max(abs(low), abs(high), 1e-3 * scale, 1.0 if atoms else 0.0)
-    for atom in set(atoms):  # a number without noise is still rounded, so it must not lie on an edge
-        edges = edges[abs(edges - atom) > grain]
+    grain = 1e-12 * max(abs(low), abs(high), scale or 1.0)
+    for end in filter(math.isfinite, set(ends)):  # rounding could put the end of a support on either side
+        near = abs(edges - end) <= 100 * grain
+        beside = [end - 200 * grain, end + 200 * grain] * bool(scales and near.any())
+        edges = np.sort(np.r_[edges[~near], beside])
     edges = edges[np.diff(edges, prepend=-np.inf) > grain]
     return np.r_[-np.inf, edges, np.inf], np.mean(finite[1]) > np.mean(finite[0])
 
@@ -169,8 +171,17 @@ def _regions(branch: Branch, grid: Grid) -> Iterator[tuple[int, list[Limit]]]:
             yield number, [*branch.limits, *(limit for limit in limits if limit[0])]
 
 
+def _doubt(law: Law, branch: Branch) -> float | None:
+    """The most log chance of a branch that only rounding may have made, as a total of 1 - 1e-16 does."""
+    for terms, low, high in branch.limits:
+        draw = law.draws[terms[0][0]]
+        if len(terms) == 1 and terms[0][1] == 1 and draw.family is UNIFORM and draw.is_sliver(low, high):
+            return branch.log + math.log((min(high, draw.high) - max(low, draw.low)) / draw.scale)
+    return None
+
+
 def _chances(law: Law, grids: dict[Kind, Grid], count: int, budget: Budget) -> Array:
-    logs = np.full(count, -np.inf)
+    logs, doubts = np.full((2, count), -np.inf)
     listed: list[tuple[int, float, Sequence[Limit]]] = []
     for kind, branches in law.branches.items():
         grid = grids[kind]
@@ -180,7 +191,10 @@ def _chances(law: Law, grids: dict[Kind, Grid], count: int, budget: Budget) -> A
             continue
         for branch in branches:
             terms, constant = _measured(branch, grid.measures[0]) if len(grid.measures) == 1 else ((), 0.0)
-            if len(terms) == 1 and not branch.limits and (draw := law.draws[terms[0][0]]).precise:
+            if (doubt := _doubt(law, branch)) is not None:
+                run = slice(first, first + len(grid.cells))
+                doubts[run] = np.logaddexp(doubts[run], doubt)
+            elif len(terms) == 1 and not branch.limits and (draw := law.draws[terms[0][0]]).precise:
                 ends = (grid.edges[0] - constant) / terms[0][1]  # all the cells of one draw at once
                 own = draw.log_between(np.minimum(ends[:-1], ends[1:]), np.maximum(ends[:-1], ends[1:]))
                 run = slice(first, first + len(own))
@@ -191,8 +205,9 @@ def _chances(law: Law, grids: dict[Kind, Grid], count: int, budget: Budget) -> A
     if listed:
         numbers, weights, regions = zip(*listed)
         np.logaddexp.at(logs, list(numbers), log_chances(regions, law.draws, budget) + weights)
+    logs[doubts > logs + math.log(1e-10)] = np.nan
     law.chances.update({kind: logs[grids[kind].cells[()]] for kind in law.branches if None not in kind[1]})
-    return logs
+    return np.asarray(logs)
 
 
 def parts_of(addresses: Sequence[Address], laws: Sequence[Law], detail: Detail, budget: Budget) -> list[Part]:

@@ -7,6 +7,7 @@ record by itself.
 from __future__ import annotations
 
 import copy
+import hashlib
 import math
 import reprlib
 from collections.abc import Mapping, Sequence
@@ -37,7 +38,7 @@ class Point(NamedTuple):
 
     @property
     def key(self) -> tuple[bytes, int | None]:
-        return self.at.tobytes(), self.absent
+        return hashlib.blake2b(self.at.tobytes(), digest_size=16).digest(), self.absent
 
 
 class Domain:

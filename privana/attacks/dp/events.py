@@ -56,7 +56,7 @@ def _best(goal: Goal, logs: Array, cut: float) -> tuple[float, int, tuple[float,
     """Of the first cells: the most that some show, how many is the most that show that, and their chances."""
     likely, unlikely = np.logaddexp.accumulate(logs, axis=1)
     shown = goal.shown(likely + math.log1p(-cut), np.logaddexp(unlikely, np.log(cut)))
-    slack = 1e-11 * abs(shown.max()) if abs(shown.max()) < np.inf else 0.0
+    slack = 1e-11 * abs(shown.max()) + 1e-14 * goal.pure if abs(shown.max()) < np.inf else 0.0
     last = int(np.flatnonzero(shown >= shown.max() - slack)[-1])
     return float(shown[last]), last + 1, (min(float(likely[last]), 0.0), min(float(unlikely[last]), 0.0))
 

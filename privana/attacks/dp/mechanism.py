@@ -16,7 +16,7 @@ from privana.attacks.dp.outputs import Address, Component, Law, Slot, slots_of, 
 from privana.budget import Budget
 from privana.engines.comparisons.steps import Step, Steps, below
 from privana.errors import Declined, InferenceError, OutOfTime, TooLarge
-from privana.graph.node import Array, Node
+from privana.graph.node import Array, Node, ancestors
 from privana.graph.plan import Plan
 from privana.inference.unverified import analyse_closely
 from privana.lifting.real_code import RealCall
@@ -47,6 +47,26 @@ class Lifted:
         except InferenceError:
             model, self.may_raise = lifted(math.inf), True
         self.output, self.traced = model.output, not model.lifted[0].black_boxes
+        self.noisy: set[Node] = set()
+        self.nodes = ancestors(self.output.nodes, stop=self.sources)
+        for node in self.nodes:
+            if node not in self.sources and (node.stochastic or not self.noisy.isdisjoint(node.inputs)):
+                self.noisy.add(node)
+        boxes = [node for node in self.nodes if node.op == "blackbox"]
+        self.seconds = sum(box.param.seconds for box in boxes)
+        self.readable = self.traced or (
+            bool(self.noisy)
+            and self.noisy.isdisjoint(boxes)
+            and all(node.dtype != object for node in self.nodes if node.op != "blackbox")
+        )
+        """Whether all its noise is in the graph. A black box may work out a statistic before it."""
+
+    def evaluated(self, plan: Plan, points: Array) -> Array:
+        """Some nodes that no noise reaches, with a row for each point."""
+        given = {node: points[:, index] for node, index in self.sources.items()}
+        found = plan.run(len(points), np.random.default_rng(0), given)
+        joined: Array = np.hstack([values.reshape(len(points), -1) for values in found]).astype(float)
+        return joined
 
     def inputs(self, point: Point) -> dict[Node, Array]:
         at = point.at
@@ -144,7 +164,7 @@ class Mechanism:
         """The groups of slots that are independent in each graph, and each graph's reading of them."""
         from scipy.cluster.hierarchy import DisjointSet
 
-        if not all(graph.traced for graph in graphs):
+        if not all(graph.readable for graph in graphs):
             raise Declined("the code is a black box")
         alike = len({tuple(graph.slots) for graph in graphs}) == 1
         readings = [
@@ -176,7 +196,9 @@ class Mechanism:
             rough = not reading.steps or (abs(numbers) >= 2.0**53).any()
             names = [repr(point.key).encode() if rough else numbers[c.reads].tobytes() for c in components]
             sides.append([(c, name, inputs, known) for c, name in zip(components, names)])
-            budget.charge(1e-4 + 2e-6 * len(known) + 2e-8 * len(point.at), "reading the inputs")
+            budget.charge(
+                1e-4 + 2e-6 * len(known) + 2e-8 * len(point.at) + graph.seconds, "reading the inputs"
+            )
         return [
             (group, a[0].law(*a[1:], budget), b[0].law(*b[1:], budget))
             for group, a, b in zip(groups, *sides)

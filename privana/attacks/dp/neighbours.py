@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import math
 import reprlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -45,16 +45,24 @@ def checked_relation(relation: Any) -> str:
 
 
 class Neighbours:
-    """A relation on a domain. ``thresholds`` are the program's own numbers, where worst pairs lie."""
+    """A relation on a domain. Its worst pairs lie at the program's own ``thresholds`` and ``extremes``."""
 
-    def __init__(self, domain: Domain, relation: str, thresholds: Sequence[float] = ()):
+    def __init__(
+        self,
+        domain: Domain,
+        relation: str,
+        thresholds: Sequence[float] = (),
+        extremes: Mapping[Support, Sequence[float]] = {},
+    ):
         self.domain, self.relation, self.thresholds = (
             domain,
             checked_relation(relation),
             list(thresholds)[:12],
         )
         self.by_one = relation.endswith("by_1")
-        self.landmarks = {support: self._landmarks(support) for support in set(domain.supports)}
+        self.landmarks = {
+            support: self._landmarks(support, extremes.get(support, ())) for support in set(domain.supports)
+        }
         """The values worth trying in each support, the most promising first."""
         self.units: Sequence[Array] = domain.records
         """The coordinates that may change together."""
@@ -70,9 +78,9 @@ class Neighbours:
                 + ("It needs a vector or Records." if relation == "add_remove" else "Try 'replace_one'.")
             )
 
-    def _landmarks(self, support: Support) -> list[float]:
+    def _landmarks(self, support: Support, extremes: Sequence[float]) -> list[float]:
         low, high = support.low, support.high
-        marks: list[float] = [low, high]
+        marks: list[float] = [low, high, *extremes]
         if support.table:
             for column in np.nan_to_num(support.places).T:
                 marks += [column.argmin(), column.argmax()]
@@ -207,6 +215,17 @@ class Neighbours:
         a, b, absent = pair[0].at.copy(), pair[1].at.copy(), pair[0].absent
         absent = pair[1].absent if absent is None else absent
         moved = np.flatnonzero(a != b) if absent is None else self.domain.records[absent]
+        supports, borders = (
+            self.domain.supports,
+            np.flatnonzero(np.diff(a).astype(bool) | np.diff(b).astype(bool)),
+        )
+        if (
+            self.relation == "all_by_1" and len(borders) and rng.random() < 0.5
+        ):  # a run of like elements grows
+            i, j = rng.permutation(rng.choice(borders) + np.arange(2)).tolist()
+            if supports[i] is supports[j]:
+                a[i], b[i] = a[j], b[j]
+                return Point(a), Point(b)
         i = int(rng.choice(moved) if len(moved) and rng.random() < 0.4 else rng.integers(len(a)))
         support = self.domain.supports[i]
         marks = self.landmarks[support]

@@ -201,7 +201,7 @@ class Component:
         fixed = {node: build.const(value) for node, value in inputs.items()}
         targets = build.replace([*cut, *filter(None, signs)], fixed)
         try:
-            table = Selection("auto", budget).exactly(
+            table = Selection("exact", budget).exactly(
                 "", Request(tuple(targets)), lambda engine: engine.joint
             )
         except PrivanaError as error:

@@ -12,16 +12,15 @@ import numpy as np
 
 from privana.attacks.dp.cells import Detail, parts_of
 from privana.attacks.dp.events import Goal, Test, best_test
-from privana.attacks.dp.mechanism import Lifted, Mechanism
+from privana.attacks.dp.mechanism import Mechanism
 from privana.attacks.dp.neighbours import Neighbours, Pair
+from privana.attacks.dp.thresholds import straddling
 from privana.attacks.dp.witness import Witness
 from privana.attacks.dp.wording import Event
 from privana.budget import Budget
 from privana.errors import Declined
 from privana.estimate import Estimate, proportion_interval
-from privana.graph.node import Array, Node, ancestors
-from privana.graph.operations import COMPARISONS, STEPS
-from privana.graph.plan import Plan
+from privana.lifting.real_code import LayoutMismatch
 
 METHOD = "exact chances"
 PLENTY = 20.0
@@ -38,12 +37,17 @@ class Found(NamedTuple):
     test: Test
 
 
+def _merit(found: Found) -> tuple[float, float]:
+    """Of those that show as much, the best has the likeliest event."""
+    return float(f"{found.test.shown:.10g}"), found.test.logs[0]
+
+
 class Search:
     def __init__(self, mechanism: Mechanism, neighbours: Neighbours, goal: Goal, seed: int, budget: Budget):
         self.mechanism, self.neighbours, self.goal, self.seed = mechanism, neighbours, goal, seed
         self.budget = budget.allowing(math.inf)
-        self.tried: list[Found] = []
-        self.declined = 0
+        self.tried = self.declined = 0
+        self._best: Found | None = None
         self.reason = "the time limit passed"
         self.refuted = False
         """Whether the real function was seen to differ from its graph."""
@@ -55,6 +59,8 @@ class Search:
         try:
             laws = self.mechanism.laws(pair, budget)
             parts = [part for group, *both in laws for part in parts_of(group, both, detail, budget)]
+        except LayoutMismatch:
+            raise Declined("a black box gave a result of another form") from None
         finally:
             self.budget.spent += budget.spent + 1e-3
         test, flipped = best_test(parts, self.goal)
@@ -68,19 +74,20 @@ class Search:
         for point in pair if self.mechanism.may_raise else ():
             self.mechanism.run(point, 1, self.seed, self.budget)
         try:
-            self.tried.append(self.at(pair, _ROUGH))
+            found = self.at(pair, _ROUGH)
         except Declined as declined:
             self.declined += 1
             self.reason = str(declined)
             return None
-        return self.tried[-1]
+        self.tried += 1
+        self._best = max(self._best or found, found, key=_merit)
+        return found
 
     @property
     def best(self) -> Found:
-        """Of those that are as good, the one whose event is likeliest."""
-        if not self.tried:
+        if self._best is None:
             raise Declined(self.reason)
-        return max(self.tried, key=lambda found: (float(f"{found.test.shown:.10g}"), found.test.logs[0]))
+        return self._best
 
     def _stage(self, pairs: Iterable[Pair], ceiling: float) -> Iterator[Pair]:
         """The pairs, for as long as they are worth their cost."""
@@ -88,19 +95,18 @@ class Search:
         for count, pair in enumerate(pairs):
             tired = self.budget.spent - start > _EFFORT * min(clock.seconds, 600)
             tired = tired and (count >= _LEAST_PAIRS or not self.tried)
-            hopeless = self.declined > 4 + len(self.tried) * 4
-            reached = self.tried and max(found.test.shown for found in self.tried) >= ceiling * (1 - 1e-3)
+            hopeless = self.declined > 4 + self.tried * 4
+            reached = self.tried and self.best.test.shown >= ceiling * (1 - 1e-3)
             if tired or hopeless or reached or (count and clock.expired):
                 return
             yield pair
 
-    def straddling(self) -> Iterable[Pair]:
-        return _straddling(self.mechanism.whole, self.neighbours) if self.mechanism.whole.traced else []
+    def candidates(self) -> Iterator[Pair]:
+        return self.neighbours.candidates(straddling(self.mechanism.whole, self.neighbours, self.budget))
 
     def survey(self, ceiling: float) -> None:
         """Try the likely pairs. No pair can pass the ``ceiling``."""
-        candidates = self.neighbours.candidates(self.straddling())
-        for pair in self._stage(itertools.islice(candidates, _MOST_PAIRS), ceiling):
+        for pair in self._stage(itertools.islice(self.candidates(), _MOST_PAIRS), ceiling):
             self.attempt(pair)
 
     def climb(self, ceiling: float) -> None:
@@ -153,50 +159,3 @@ def _chance(log: float, cut: float) -> Estimate:
     if cut <= 1e-9 * value:
         return Estimate.exactly(value, METHOD)
     return Estimate(value, cut / 2, (value * (1 - cut), min(value + cut, 1.0)), False, METHOD)
-
-
-def _tests_of(lifted: Lifted) -> list[Node]:
-    """The program's own tests of a statistic of its inputs, before any noise is added."""
-    noisy: set[Node] = set()
-    tests = []
-    for node in ancestors(lifted.output.nodes, stop=lifted.sources):
-        if (node.op == "random" and node not in lifted.sources) or not noisy.isdisjoint(node.inputs):
-            noisy.add(node)
-        elif node.op == "bucket" or node.applies(*COMPARISONS, *STEPS, "argmax", "argmin", "any", "all"):
-            tests.append(node)
-    return [node for node in tests if node.size <= 32][-32:]
-
-
-def _straddling(lifted: Lifted, neighbours: Neighbours) -> Iterator[Pair]:
-    """Pairs on the two sides of each such test, found by bisection between inputs that it tells apart."""
-    if not (tests := _tests_of(lifted)):
-        return
-    plan, domain = Plan(tests, lifted.sources), neighbours.domain
-
-    def verdicts(points: Array) -> Array:
-        given = {node: points[:, index] for node, index in lifted.sources.items()}
-        found = plan.run(len(points), np.random.default_rng(0), given)
-        joined: Array = np.hstack([values.reshape(len(points), -1) for values in found]).astype(float)
-        return np.where(np.isnan(joined), np.inf, joined)
-
-    ranks = min(max(map(len, neighbours.landmarks.values())), 96, max(1_000_000 // len(domain.low), 2))
-    levels = np.array([neighbours.level(rank) for rank in range(ranks)])
-    seen = verdicts(levels)
-    ranged = np.array([not support.table for support in domain.supports])
-    whole = np.array([support.whole for support in domain.supports])
-
-    def between(a: Array, b: Array, t: float) -> Array:
-        """The records go from ``a`` to ``b`` one after another, as ``t`` goes up to their number."""
-        share = np.clip(t - domain.record_of, 0, 1)
-        moving = np.where(whole, np.rint(a + share * (b - a)), a + share * (b - a))
-        return np.where(share == 1, b, np.where(ranged, np.clip(moving, domain.low, domain.high), a))
-
-    for column in np.flatnonzero((seen != seen[0]).any(0))[::-1][:24]:
-        other = int(np.argmax(seen[:, column] != seen[0, column]))
-        for start, end in ((0, other), (other, 0)):
-            a, b, low, high = levels[start], levels[end], 0.0, float(len(domain.records))
-            while high - low > 2.0**-24:
-                middle = (low + high) / 2
-                same = verdicts(between(a, b, middle)[None])[0, column] == seen[start, column]
-                low, high = (middle, high) if same else (low, middle)
-            yield from neighbours.across(between(a, b, low), between(a, b, high), int(low))

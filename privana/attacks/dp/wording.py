@@ -129,8 +129,8 @@ def _sum(measure: Measure, names: Sequence[str]) -> str:
 
 def _within(name: str, low: float, high: float) -> str:
     if low == -np.inf:
-        return f"{name} <= {high:.9g}" if high < np.inf else ""
-    return f"{name} > {low:.9g}" if high == np.inf else f"{low:.9g} < {name} <= {high:.9g}"
+        return f"{name} <= {high:.13g}" if high < np.inf else ""
+    return f"{name} > {low:.13g}" if high == np.inf else f"{low:.13g} < {name} <= {high:.13g}"
 
 
 def _boxes(cells: Sequence[tuple[int, ...]]) -> list[tuple[tuple[int, int], ...]]:

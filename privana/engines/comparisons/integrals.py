@@ -242,6 +242,10 @@ def _integrated(law: Continuous, trees: Sequence[Tree], budget: Budget) -> Array
     return np.where(settled & (top > -1e8), np.log(total) + top, np.nan)
 
 
+def _has_sliver(tree: Tree) -> bool:
+    return tree.law.is_sliver(tree.low, tree.high) or any(_has_sliver(child) for _, child in tree.children)
+
+
 def log_chances(regions: Sequence[Sequence[Limit]], laws: Sequence[Continuous], budget: Budget) -> Array:
     """The log chance of each region. It is minus infinity only if there is none, and NaN if unknown."""
     budget.charge(sum(2e-5 + 1e-5 * len(limits) for limits in regions), _WHAT)
@@ -258,6 +262,7 @@ def log_chances(regions: Sequence[Sequence[Limit]], laws: Sequence[Continuous], 
             ends = np.array([(tree.low, tree.high) for tree in trees]).T
             found = _integrated(law, trees, budget) if nested else law.log_between(*ends)
             logs[[numbers[tree] for tree in trees]] = found
+    logs[[number for tree, number in numbers.items() if _has_sliver(tree)]] = np.nan
     if not all(law.precise for law in laws):
         logs[(logs < FLOOR + 50) & (logs > -np.inf)] = np.nan
     index = np.array(list(itertools.zip_longest(*forests, fillvalue=-1)) or [(-1,) * len(regions)], int)

@@ -16,7 +16,7 @@ from privana.graph.node import Array
 FLOOR = -700.0
 """Below this, the logs that SciPy gives may have underflowed."""
 _SLIVER = 1e-13
-"""An interval this narrow beside its ends is one number, reached by two orders of arithmetic."""
+"""An interval this narrow may be one number, reached by two orders of arithmetic."""
 
 
 def _laplace(z: Array) -> Array:
@@ -95,12 +95,28 @@ class Continuous:
             return self._tail(low + np.zeros(high.shape), True)
         if (low == -math.inf).all():
             return self._tail(high + np.zeros(low.shape), False)
-        upper = log_difference(self._tail(low, True), self._tail(high, True))
-        lower = log_difference(self._tail(high, False), self._tail(low, False))
-        logs = np.where(low > self.centre + self.scale / 2, upper, lower)
+        upper = low > self.centre + self.scale / 2
+        larger = np.where(upper, self._tail(low, True), self._tail(high, False))
+        smaller = np.where(upper, self._tail(high, True), self._tail(low, False))
+        logs = log_difference(larger, smaller)
+        if (narrow := (larger - smaller < 1e-3) & (low < high)).any():  # the difference has lost its digits
+            logs[narrow] = self._narrow(*(np.broadcast_to(end, logs.shape)[narrow] for end in (low, high)))
         if not self.precise:
             logs = np.maximum(logs, FLOOR)
         return np.where(self.empty(low, high), -np.inf, logs)
+
+    def _narrow(self, low: Array, high: Array) -> Array:
+        """By the two-point Gauss rule, on each side of the peak."""
+        starts = np.array([low, np.clip(self.centre, low, high)])
+        widths = np.array([starts[1], high]) - starts
+        nodes = starts + widths * (0.5 + np.array([-1, 1])[:, None, None] / math.sqrt(12))
+        logs = np.where(widths > 0, self.log_density(nodes) + np.log(widths / 2), -np.inf)
+        return np.asarray(np.logaddexp.reduce(logs.reshape(4, -1)))
+
+    def is_sliver(self, low: float, high: float) -> bool:
+        """Whether an interval is too narrow to say if it is empty."""
+        low, high = max(low, self.low), min(high, self.high)
+        return 0 < high - low <= _SLIVER * max(min(abs(low), abs(high), 1e300), self.scale)
 
     def empty(self, low: Any, high: Any) -> Any:
         return high - low <= _SLIVER * np.maximum(

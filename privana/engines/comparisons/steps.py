@@ -48,10 +48,10 @@ class Steps:
         self._count, self._of = 0, dict[Node, Array]()
         noisy: set[Node] = set()
         for node in (nodes := ancestors(roots, stop=given)):
-            if node.op in ("blackbox", "input") and node not in given:
-                raise Declined("the code is a black box")
-            if node not in given and (node.op == "random" or not noisy.isdisjoint(node.inputs)):
+            if node not in given and (node.stochastic or not noisy.isdisjoint(node.inputs)):
                 noisy.add(node)
+            if node.op == "input" or (node.dtype == object and (node in noisy or node.op != "blackbox")):
+                raise Declined("the code is a black box")
         if sum(node.size + sum(x.size for x in node.inputs) * (node.op != "gather") for node in noisy) > (
             _MOST_STEPS
         ):
