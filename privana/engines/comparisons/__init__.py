@@ -20,6 +20,7 @@ from privana.engines.request import Request
 from privana.errors import Declined, ImpossibleObservation
 from privana.estimate import Estimate
 from privana.factors.sparse import group
+from privana.graph.analysis.continuity import has_density
 from privana.graph.kernels import close, snap
 from privana.graph.node import Array, ancestors
 from privana.graph.plan import Plan
@@ -34,6 +35,8 @@ class Comparisons(Engine):
     methods = EXACT
 
     def joint(self, request: Request, budget: Budget) -> Table:
+        if not request.conditions and any(map(has_density, request.targets)):
+            raise Unsupported
         paths, logs, _ = _weighed(request, budget)
         start = sum(condition.size for condition in request.conditions)
         rows = [path.results[start:] for path in paths]

@@ -221,6 +221,8 @@ class Walk:
             return step.param.take(values[0], mode="clip")
         if op == "bucket":
             return np.searchsorted(step.param[0], values[0], step.param[1])
+        if op == "sum":  # in the graph's order, on which a threshold that is met exactly depends
+            return np.cumsum(values)[-1]
         return MAPS[op](*values) if op in MAPS else REDUCTIONS[op](np.array(values))
 
     def _compared(self, step: Step) -> bool | None:
