@@ -23,7 +23,7 @@ import privana.lifting.numpy  # noqa: F401
 from privana.errors import PrivanaError, TooLarge
 from privana.lifting.callables import changed_by, is_own, is_pure, name_of, owner_of, unwrapped
 from privana.lifting.fallback import Fallback
-from privana.lifting.mechanisms import law_of, only_builds, opendp
+from privana.lifting.mechanisms import diffprivlib, law_of, only_builds, opendp
 from privana.lifting.misspellings import Misspellings
 from privana.lifting.noise.generators import Entangled, Randomness
 from privana.lifting.noise.samplers import Frozen, is_scipy_distribution
@@ -132,6 +132,8 @@ class Dispatcher(Host):
             [x for x in (*args, *kwargs.values()) if not isinstance(x, Closure)]
         ):
             return function(*args, **kwargs)
+        if "utility" in kwargs and (made := diffprivlib.with_random_utility(function, kwargs)):
+            return made
         hashable = package != "opendp" and isinstance(function, Hashable)  # its objects only claim to be
         rule = RULES.get(function) if hashable else None
         if rule and function in ALWAYS:

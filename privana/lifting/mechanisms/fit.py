@@ -21,10 +21,11 @@ from privana.graph.node import Array
 from privana.lifting.callables import name_of, owner_of
 from privana.lifting.mechanisms import laws
 from privana.lifting.proxies.tracer import Untraceable
+from privana.lifting.state.objects import is_table
 from privana.spec.stated_laws import stated_law
 from privana.values.equality import dissect, is_number, key
 
-DRAWS = 2_000
+DRAWS = 4_000
 """Real numbers drawn at each call site, at first. Each doubtful round triples them."""
 ROUNDS = 4
 MOST_CASES = 64
@@ -82,7 +83,7 @@ class Case:
 
 
 def _copied(value: Any) -> Any:
-    return copy.copy(value) if isinstance(value, list | dict | np.ndarray) else value
+    return copy.copy(value) if isinstance(value, list | dict | np.ndarray) or is_table(value) else value
 
 
 def _scores(table: Array) -> Array:
@@ -116,7 +117,7 @@ def _fits(cases: Sequence[Case], budget: Budget) -> bool:
     for case in cases:
         case.draw(1, budget)
     width = max(len(cases[0].results[0][0][1]), 1)
-    draws = DRAWS / 20 if all(case.is_chain for case in cases) else max(DRAWS / width, 100)
+    draws = DRAWS / 40 if all(case.is_chain for case in cases) else max(DRAWS / width, 100)
     count = max(draws / len(cases), _FEWEST / (8 if cases[0].is_chain else min(width, 4)))
     for step in range(ROUNDS):
         for case in cases:
@@ -138,8 +139,11 @@ class LawCheck:
         """Raises if the real mechanism does."""
         name = site, case.owner, key([*case.args, *case.kwargs.values()])
         if name not in self._met:
-            case.call(case.real)
             case.args, case.kwargs = case.call(lambda *args, **kwargs: (args, kwargs))
+            args, kwargs = case.call(lambda *args, **kwargs: (args, kwargs))
+            case.real(*args, **kwargs)
+            if key([*args, *kwargs.values()]) != name[2]:
+                raise _failure(site, f"{name_of(case.real)} changes its arguments, which its law cannot say")
             self._met[name] = case
             self._untested[site, case.is_chain].append(case)
 

@@ -15,6 +15,8 @@ from privana.lifting.mechanisms.ranges import discrete_gaussian_table, saturated
 Step = Callable[[Any], Any]
 WIDE_GAUSSIAN = 100.0
 """From this scale, a discrete Gaussian is a rounded Normal to about eleven digits."""
+NARROW_LAPLACE = 0.04
+"""Below this scale, the chance of no discrete noise is too near 1 for a float to hold the rest."""
 
 
 def laplace(scale: float, size: Any) -> Any:
@@ -69,6 +71,11 @@ def noisy_max(gumbel: bool, scale: float, negate: bool, scores: Any) -> int:
 
 def randomise(law: Step, value: Any) -> Any:
     return law(value)
+
+
+def select(gumbel: bool, scale: float, scores: Any, candidates: Any) -> Any:
+    best = noisy_max(gumbel, scale, False, scores)
+    return candidates[best] if candidates else best
 
 
 def in_turn(steps: Sequence[Step], value: Any) -> Any:

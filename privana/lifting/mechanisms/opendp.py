@@ -103,6 +103,8 @@ def law_of(function: Any) -> partial[Any] | None:
     kind, limits = _numbers(carrier := measurement.input_carrier_type)
     if kind is None or (given.get("k") is not None and given["k"] > _FINE_GRID):
         return None
+    if pure and kind is int and 0 < given["scale"] < laws.NARROW_LAPLACE:
+        return None
     vector, bounds = str(carrier).startswith("Vec"), given.get("bounds")
     law = partial(laws.plus_noise, _NOISE[pure, kind], given["scale"], kind, bounds or limits, vector)
     return partial(laws.in_turn, [partial(laws.clamp, *bounds), law]) if bounds else law

@@ -171,6 +171,20 @@ def test_diffprivlib_in_the_function(diffprivlib):
     exactly(pv.epsilon(program(answer, BIT), "ill"), 2.0)
 
 
+@pytest.mark.parametrize(
+    "name, truth", [("Exponential", special.expit(-1)), ("PermuteAndFlip", 0.5 / math.e)]
+)
+def test_diffprivlib_selects_by_scores_of_the_data(diffprivlib, name, truth):
+    selector = getattr(diffprivlib, name)
+
+    def release(ill):
+        scores = [int(ill), int(ill) + 2]
+        return selector(epsilon=1, sensitivity=1, utility=scores, candidates=["low", "high"]).randomise()
+
+    found = pv.probability(program(release, BIT), "output == 'low'", **RUN)
+    assert "black box" not in found.method and abs(found.value - truth) <= 4 * found.stderr + 1e-6
+
+
 def test_diffprivlib_with_a_known_seed_hides_nothing(diffprivlib):
     def release(ill):
         return diffprivlib.Laplace(epsilon=1, sensitivity=1, random_state=7).randomise(ill)
@@ -195,6 +209,19 @@ def test_a_stated_law():
         return respond(bit, chance), respond(bit, chance)
 
     exactly(pv.epsilon(program(lambda ill: twice(ill, 0.25), BIT), "ill"), 2 * math.log(3))
+
+
+def test_a_mechanism_that_changes_its_argument_is_run():
+    @pv.has_law(lambda x: x + np.random.laplace(size=2))
+    def wiping(x):
+        noisy, x[:] = x + np.random.default_rng().laplace(size=2), 0
+        return noisy
+
+    def release(ill):
+        wiping(some := ill[:2].copy())
+        return some
+
+    assert pv.probability(program(release), "output[0] == 1", **RUN, time_limit=1).value == 0
 
 
 SECURE = random.SystemRandom()
