@@ -115,6 +115,7 @@ def test_the_risk_to_each_class():
         "select area, ill, count(*) from people group by 1, 2 order by 3 desc, 1, 2",
         "select area, round(100 * avg(ill), 1) from people group by 1 having count(*) > 2",
         "select area, case when count(*) >= 4 then sum(ill) else '<4' end from people group by 1",
+        "select area, 5 * round(count(*) / 5.0), 100 * sum(ill) / count(*) from people group by 1",
         "select count(*), avg(ill) from people where area = 'hamlet'",
         "select area, count(*) from people where ill group by 1 union select 'all', count(*) from people",
     ],

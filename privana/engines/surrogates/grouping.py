@@ -7,6 +7,7 @@ A row, or a cell, is shown once enough records are in it.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -23,7 +24,8 @@ Tally = Callable[[Array], Node]
 """From a weight for each group and kind, to each group's total over the records."""
 Example = tuple[Array, list[Row]]
 """The count of each kind, and the rows that the real code gave."""
-_ROUNDINGS = [None, *((digits, even) for digits in range(5) for even in (False, True))]
+_STEPS = (1, 0.1, 0.01, 0.001, 0.0001, 5, 10, 3)
+_ROUNDINGS = [None, *itertools.product(_STEPS, ("half up", "half even", "down"))]
 _MOST_CELLS = 4_000_000
 _NO_FIT = "its cells are not sums or means over groups of records"
 
@@ -67,17 +69,21 @@ class Column:
     """What stands in place of a number."""
     least: int = 1
     mean: bool = False
-    rounding: tuple[int, bool] | None = None
-    """The digits that are kept, and whether a half goes to the even side."""
+    rounding: tuple[float, str] | None = None
+    """To multiples of what, and which way."""
 
     def values(self, tally: Tally) -> Node:
         value = tally(self.weights)
         if self.mean:
             value = build.apply("divide", value, build.apply("maximum", tally(self.members.astype(int)), 1))
         if self.rounding:
-            scaled = build.apply("multiply", value, scale := 10.0 ** self.rounding[0])
-            half_up = build.apply("floor", build.apply("add", scaled, 0.5 + 1e-9))
-            value = build.apply("divide", build.apply("rint", scaled) if self.rounding[1] else half_up, scale)
+            step, way = self.rounding
+            scaled = (
+                build.apply("divide", value, step) if step > 1 else build.apply("multiply", value, 1 / step)
+            )
+            lifted = build.apply("add", scaled, 1e-9 + (way == "half up") / 2)
+            whole = build.apply("rint", scaled) if way == "half even" else build.apply("floor", lifted)
+            value = build.apply("multiply", whole, step)
         return value
 
 
@@ -181,6 +187,8 @@ class Grouping:
             alone, best = column.weights, (np.inf, column.weights, False, _ROUNDINGS[0])
             for column.mean, column.rounding in ((m, r) for r in _ROUNDINGS for m in (False, True)):
                 weights = alone if column.mean else alone / self._records
+                banded = column.rounding and column.rounding[0] > 1 and not column.mean
+                weights = np.rint(weights) if banded else weights  # the files of one kind were rounded too
                 whole = (weights == np.rint(weights)).all()
                 column.weights = weights.astype(int) if whole else weights
                 plan = Plan([column.values(by_counts(hole))], given=[hole])
