@@ -31,6 +31,8 @@ ROUNDS = 4
 MOST_CASES = 64
 _FEWEST = 32
 """Draws of one case."""
+_BRIEF = 3.0
+"""A test of fewer seconds is made however late it is."""
 _MOST_COLUMNS = 500
 _DOUBT, _REJECT = 1.0, 16.0
 """How far a statistic's log bound must pass the log of the number of statistics."""
@@ -149,11 +151,12 @@ class LawCheck:
 
     def run(self) -> None:
         untested, self._untested = self._untested, defaultdict(list)
+        budget = self._budget if self._budget.left > _BRIEF else Budget(_BRIEF)
         for (site, _), cases in untested.items():
             order = np.random.default_rng(0).permutation(len(cases))[:MOST_CASES]
             name = name_of(cases[0].real)
             try:
-                if _fits([cases[i] for i in order], self._budget):
+                if _fits([cases[i] for i in order], budget):
                     continue
             except OutOfTime:
                 raise
