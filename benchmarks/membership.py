@@ -20,8 +20,8 @@ from sklearn.tree import DecisionTreeClassifier
 import privana as pv
 from benchmarks.timing import print_table
 
-SIZE, SECONDS, SEEDS = 300, 8.0, 2
-RECORD = {"height": 1.2, "weight": -0.8, "ill": 1}
+SIZE, SECONDS, SEEDS = 300, 12.0, 1
+RECORD = {"height": 2.2, "weight": -1.6, "ill": 1}
 POINT = np.array([list(RECORD.values())])
 DATASET = [
     pv.Normal("height", 0, 1, num_elements=SIZE),
@@ -122,7 +122,7 @@ def calibration_seconds():
 
 if __name__ == "__main__":
     print("Calibration on an exact measure: {:.2f} CPU s for {} values.\n".format(*calibration_seconds()))
-    pv.membership(pv.Program(dataset=DATASET, function=tree), RECORD, tolerance=0.05)  # imports
+    pv.membership(pv.Program(dataset=DATASET, function=tree), RECORD, tolerance=0.1, cores=1)  # imports
     print_table(
         ["Release", "CPU s", "privana", "Shadow attack", "Shadow attack, twice the time"],
         (

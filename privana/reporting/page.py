@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 import privana
-from privana.reporting import findings, hiding, ranks, redaction, wording
+from privana.reporting import decisions, findings, hiding, ranks, redaction, wording
 from privana.reporting.measures import MEANINGS
 from privana.reporting.schedule import Refusal
 from privana.reporting.study import Subject, is_observed
@@ -86,6 +86,8 @@ def render(report: Report) -> str:
             (subject, redaction.shown_rows(subject), _densities(subject)) for subject in report.subjects
         ],
         ranks=ranks.shown(program, report.risk),
+        decisions=decisions,
+        picture_of=lambda found: _picture(found.plot),
         counts=list(_counts(report)),
         measures=measures,
         meanings=MEANINGS,

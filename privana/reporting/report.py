@@ -19,13 +19,16 @@ import numpy as np
 import pandas as pd
 
 from privana.attacks.dp.audit import DPAudit
+from privana.attacks.membership.result import Membership
 from privana.errors import SpecificationError
 from privana.inference.settings import Options, Settings
 from privana.inference.source import ProgramSource, Source, ask
 from privana.lifting.lift import Lifted
+from privana.queries.choice import Calibration
 from privana.queries.leakage.question import Secret, posed
 from privana.queries.ranking import Ranking
 from privana.reporting import findings, hiding, privacy, ranks, redaction, schedule, study
+from privana.reporting import decisions, findings, hiding, ranks, redaction, schedule, study
 from privana.reporting.findings import Finding
 from privana.reporting.measures import Measure, measures
 from privana.reporting.schedule import Refusal, Task
@@ -52,6 +55,8 @@ class Report:
     """Who is most at risk, if that was asked. Nothing is withheld here."""
     dp: DPAudit | Refusal | None = None
     """The audit of differential privacy, if that was asked. Its witness is not on the page."""
+    membership: Membership | Refusal | None = None
+    calibration: Calibration | None = None
 
     @property
     def secrets(self) -> dict[str, dict[str, Any]]:
@@ -91,7 +96,14 @@ class Report:
             textwrap.fill(repr(finding), 100, initial_indent="- ", subsequent_indent="  ")
             for finding in self.findings
         )
-        return "\n".join([self.title, *items, "The numbers are in .table, and .save(path) writes the page."])
+        chosen = (
+            []
+            if self.calibration is None
+            else [textwrap.fill(f"- {self.calibration}", 100, subsequent_indent="  ")]
+        )
+        return "\n".join(
+            [self.title, *items, *chosen, "The numbers are in .table, and .save(path) writes the page."]
+        )
 
 
 def report(
@@ -103,6 +115,8 @@ def report(
     sensitive: Any = None,
     risk: Mapping[str, Any] | None = None,
     dp: Mapping[str, Any] | None = None,
+    membership: Mapping[Any, Any] | Membership | None = None,
+    calibration: Calibration | None = None,
     of: Expression | None = None,
     orient: str | None = None,
     title: str | None = None,
@@ -117,6 +131,7 @@ def report(
     ``l_diversity``. ``risk`` holds that query's arguments, as in ``{"secret": "ill", "knows": ["area"]}``.
     Without it, the classes are ranked if a secret is one column of a record that is in ``known``.
     ``dp`` audits a claim of differential privacy, as in ``{"epsilon": 1.0, "neighbours": "add_remove"}``.
+    ``membership`` is a record for that query, or its result, and ``calibration`` a result of ``calibrate``.
     ``time_limit`` is for all the queries together. What it cuts short is said to be so.
     """
     started = time.monotonic()
@@ -126,6 +141,7 @@ def report(
         raise SpecificationError("sensitive needs keys: the columns by which the attacker finds a group.")
     named = _named(secrets)
     if not named and match is None and keys is None and risk is None and dp is None:
+    if not named and all(x is None for x in (match, keys, risk, membership, calibration)):
         raise SpecificationError(
             "Name a secret, such as 'ill[0]', or ask about records with match= or keys=."
         )
@@ -145,6 +161,7 @@ def report(
     ranked: dict[str, Any] = {}
     turns += ranks.tasks(program, risk, named.values(), ranked, options)
     turns += [(1, privacy.task(program, claim, ranked, options))] if claim else []
+    turns += decisions.tasks(program, membership, calibration, ranked, options)
     tasks = [task for _, task in sorted(turns, key=lambda turn: turn[0])]
     schedule.run(tasks, settings.time_limit, started + settings.time_limit)
 
@@ -154,6 +171,7 @@ def report(
         found.append(findings.on_average(subject))
     found += hiding.findings_of(anonymity, asked, discreet=bool(redaction.records_of(program)))
     found += [privacy.finding(ranked["dp"], claim)] if claim else []
+    found += [] if membership is None else [decisions.finding_of(ranked["membership"])]
     function = getattr(program.function, "__name__", "<lambda>")
     title = title or "Privacy report" + ("" if function == "<lambda>" else f" on {function}()")
     return Report(
@@ -167,6 +185,8 @@ def report(
         settings.time_limit,
         ranked.get("risk"),
         ranked.get("dp"),
+        ranked["membership"],
+        calibration,
     )
 
 

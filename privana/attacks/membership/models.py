@@ -186,7 +186,8 @@ def asked(model: Any, query: Query) -> Clues:
         yield f"{words} near the record", rings.mean(axis=1) - answers[0, :2]
         yield f"{words} at other points", rings[-1]
     if _is_tree(model):
-        yield from _leaf(model.tree_, np.asarray(first, np.float32)[0])
+        wrong = query.method == "predict_proba" and target is not None and answers[0, 0] < 0.5
+        yield from _leaf(model.tree_, np.asarray(first, np.float32)[0], bool(wrong))
     elif trees := [one.tree_ for one in getattr(model, "estimators_", ())[:20] if _is_tree(one)]:
         point = np.ascontiguousarray(first, np.float32)
         if all(tree.n_features == point.shape[1] for tree in trees):
@@ -204,7 +205,7 @@ def asked(model: Any, query: Query) -> Clues:
                 yield (f"the rows that the model keeps ({name})", part), clue
 
 
-def _leaf(tree: Any, point: Array) -> Clues:
+def _leaf(tree: Any, point: Array, wrong: bool) -> Clues:
     """A tree cuts halfway between two rows, so a row that it fitted has a leaf of its own around it."""
     node, depth, gaps = 0, 0, np.full((2, len(point)), np.inf)
     left, right, features, thresholds = tree.children_left, tree.children_right, tree.feature, tree.threshold
@@ -215,3 +216,6 @@ def _leaf(tree: Any, point: Array) -> Clues:
         node, depth = (right if side else left)[node], depth + 1
     yield "the size and depth of the record's leaf", [np.log(tree.n_node_samples[node]), depth]
     yield "the distance to the sides of the record's leaf", np.log(gaps[:, :12] + 1e-12)
+    if len(sides := np.log(np.sort(gaps[np.isfinite(gaps)]) + 1e-12)):
+        near = [sides[0], sides[:2].mean(), sides.mean(), sides.mean() - depth / 4]
+        yield "a right answer from a tight leaf", np.full(4, np.nan) if wrong else np.negative(near)

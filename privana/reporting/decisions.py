@@ -1,0 +1,64 @@
+"""The report's parts on membership and on the choice of protection. The record itself is never shown."""
+
+from __future__ import annotations
+
+import reprlib
+from typing import Any
+
+from privana.attacks.membership.laws import LOW_RATE
+from privana.attacks.membership.query import membership
+from privana.attacks.membership.record import placed
+from privana.attacks.membership.result import Membership
+from privana.errors import SpecificationError
+from privana.inference.settings import Options
+from privana.queries.choice import Calibration
+from privana.reporting.findings import NO_COMFORT, Finding
+from privana.reporting.schedule import Refusal, Task
+from privana.reporting.study import AVERAGE, limited
+from privana.reporting.wording import amount, percent
+from privana.spec.program import Program
+
+ACCURATE, CAUGHT = 0.55, 0.05
+"""A member is at risk from this accuracy, or from this chance of being caught by a cautious attacker."""
+RATES = (0.001, LOW_RATE, 0.1)
+_HEADLINES = {
+    "exposed": "The release can show that this person was in the data.",
+    "seldom": "The release says little about whether this person was in the data.",
+    "unsettled": "It is not settled whether the release shows that this person was in the data.",
+}
+
+
+def tasks(
+    program: Program, record: Any, calibration: Any, into: dict[str, Any], options: Options
+) -> list[tuple[int, Task]]:
+    """The one query, with its turn, unless its result was handed in."""
+    if calibration is not None and not isinstance(calibration, Calibration):
+        raise SpecificationError(f"calibration takes a result of calibrate; got {reprlib.repr(calibration)}.")
+    if record is None or isinstance(record, Membership):
+        into["membership"] = record
+        return []
+    placed(program, record)  # a mistake is raised even if no time is left for the query
+
+    def query(seconds: float) -> Membership:
+        return membership(program.unobserved(), record, **limited(options, seconds))
+
+    return [(1, Task(8, query, into, "membership", checks_arguments=True))]
+
+
+def finding_of(found: Membership | Refusal) -> Finding:
+    if isinstance(found, Refusal):
+        said = (f"It was not computed: {found.reason}.", NO_COMFORT)
+        return Finding("membership", AVERAGE, "unsettled", _HEADLINES["unsettled"], said)
+    accuracy, caught = found.accuracy, found.true_positive_rate(LOW_RATE)
+    reached = [accuracy.interval[end] >= ACCURATE or caught.interval[end] >= CAUGHT for end in (0, 1)]
+    level = "exposed" if reached[0] else "unsettled" if reached[1] else "seldom"
+    sentences = [
+        f"An attacker who holds the person's record guesses right with a chance of "
+        f"{amount(accuracy, percent)}, where a coin has 50%.",
+        f"One who wrongly accuses {percent(LOW_RATE)} of the time catches the person with a chance of "
+        f"{amount(caught, percent)}.",
+    ]
+    if accuracy.bound == "lower":
+        sentences.append("A cleverer attacker than those simulated could do better.")
+    sentences += [NO_COMFORT] * (level == "unsettled")
+    return Finding("membership", AVERAGE, level, _HEADLINES[level], tuple(sentences))
