@@ -3,7 +3,7 @@
 The data are 6,366 married women's answers, from Ray Fair, "A Theory of Extramarital Affairs", Journal of
 Political Economy, February 1978, 45-61, as shipped in statsmodels with the author's permission.
 
-The table counts 100 such women by age band and by whether they had an affair. The attacker knows that a woman
+The table counts 40 such women by age band and by whether they had an affair. The attacker knows that a woman
 took part, and her age band. The choice is checked by a simulation in NumPy, and written up as a report.
 """
 
@@ -17,7 +17,7 @@ from statsmodels.datasets import fair
 
 import privana as pv
 
-SIZE, LIMIT = 100, 0.05
+SIZE, LIMIT = 40, 0.05
 SCALES = [0.25, 0.5, 1, 2, 4, 8, 16]
 
 
@@ -29,12 +29,12 @@ def population():
 
 def simulated_gain(cells, scale, rng, draws=4000):
     """Of an attacker who reads only the two cells of her class, whose chances are ``cells``."""
-    counts = np.arange(45)
+    counts = np.arange(SIZE)
     no, yes = np.meshgrid(counts, counts, indexing="ij")
     others = stats.multinomial.pmf(
         np.stack([no, yes, SIZE - 1 - no - yes], -1), SIZE - 1, [*cells, 1 - sum(cells)]
     )
-    prior = cells / cells.sum()
+    others, prior = np.nan_to_num(others), cells / cells.sum()
     seen = rng.multinomial(SIZE - 1, [*cells, 1 - sum(cells)], draws)[:, :2] + rng.multinomial(
         1, prior, draws
     )
@@ -73,11 +73,10 @@ def main(figures: Path) -> None:
     )
     print(f"{best}\n{best.table.to_string(index=False)}")
 
-    shares = people.value_counts(normalize=True)["over 40"][["no", "yes"]].to_numpy()
-    rng = np.random.default_rng(1)
-    assert (
-        simulated_gain(shares, best.value, rng) < LIMIT < simulated_gain(shares, best.value / 2, rng) + 0.005
-    )
+    classes, rng = people.value_counts(normalize=True).unstack().to_numpy(), np.random.default_rng(1)
+    gains = [max(simulated_gain(cells, best.value / less, rng) for cells in classes) for less in (1, 2)]
+    print("Simulated, the largest gain is {:.3f}, and {:.3f} with half the noise.".format(*gains))
+    assert gains[0] < LIMIT < gains[1] + 0.005
 
     figures.mkdir(parents=True, exist_ok=True)
     ax = best.plot()

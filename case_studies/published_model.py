@@ -26,7 +26,7 @@ def model(women):
 
 
 def synthetic(women):
-    """Rows drawn from a Normal with the survey's means and covariance, and a fifth as many with noise added."""
+    """Rows from a Normal with the survey's means and covariance, and a fifth of its own with noise."""
     rows, rng = women.to_numpy(float), np.random.default_rng()
     smooth = rng.multivariate_normal(rows.mean(axis=0), np.cov(rows.T), SIZE, method="eigh")
     copied = rows[rng.permutation(SIZE)[: SIZE // 5]]
@@ -51,7 +51,7 @@ def main(figures: Path) -> None:
     tree.plot(axes[0]).set_title("A decision tree", loc="left")
     assert tree.accuracy.interval[0] > max(0.7, tree.attack.value - 0.07)
 
-    # One time in five she is copied, and then all but certain to be found. That is an accuracy of 0.6.
+    # One time in five she is copied, and then all but certain to be found. That alone is an accuracy of 0.6.
     rows = pv.membership(pv.Program(dataset=[women], function=synthetic), WOMAN, tolerance=0.02, **options)
     print(f"\nSynthetic rows. {rows}")
     rows.plot(axes[1]).set_title("Synthetic rows", loc="left")

@@ -45,6 +45,7 @@ class Job:
     retry: Hashable
     package: str
     export: Exporter
+    each_seeded: bool = False
 
     def __call__(self, columns: Sequence[Array], seeds: Sequence[int]) -> list[Array]:
         """The columns are the arguments' leaves, then whether to call, then whether a failure matters."""
@@ -57,7 +58,7 @@ class Job:
         ]
         exports = bool(found.functions) and any(isinstance(part, Opaque) for part in leaf_layouts)
         guarded = bool(found.functions) and not self.call.whole
-        each_seeded = found.reseeds or generators.has_twins
+        each_seeded = self.each_seeded or found.reseeds or generators.has_twins
 
         def run() -> None:
             for i in range(len(wanted)):
@@ -141,6 +142,10 @@ class BlackBox:
         """If its whole result was observed: conditions that say so, and the value."""
         self._job, self._found = job, found
         self._workers = Workers(job, found.modules, measured)
+
+    def seeded_apart(self) -> BlackBox:
+        """The same, with noise in each draw that does not depend on how much the earlier draws used."""
+        return BlackBox(replace(self._job, each_seeded=True), self._found, self.seconds, self.measured)
 
     def unread(self, inputs: Sequence[Node]) -> Node:
         """The same call, as one opaque object of any form. Where the code raises, that is 0."""

@@ -27,8 +27,7 @@ from privana.lifting.lift import Lifted
 from privana.queries.choice import Calibration
 from privana.queries.leakage.question import Secret, posed
 from privana.queries.ranking import Ranking
-from privana.reporting import findings, hiding, privacy, ranks, redaction, schedule, study
-from privana.reporting import decisions, findings, hiding, ranks, redaction, schedule, study
+from privana.reporting import decisions, findings, hiding, privacy, ranks, redaction, schedule, study
 from privana.reporting.findings import Finding
 from privana.reporting.measures import Measure, measures
 from privana.reporting.schedule import Refusal, Task
@@ -140,8 +139,7 @@ def report(
     if sensitive is not None and keys is None:
         raise SpecificationError("sensitive needs keys: the columns by which the attacker finds a group.")
     named = _named(secrets)
-    if not named and match is None and keys is None and risk is None and dp is None:
-    if not named and all(x is None for x in (match, keys, risk, membership, calibration)):
+    if not named and all(x is None for x in (match, keys, risk, dp, membership, calibration)):
         raise SpecificationError(
             "Name a secret, such as 'ill[0]', or ask about records with match= or keys=."
         )

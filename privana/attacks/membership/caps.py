@@ -7,6 +7,7 @@ height at which a line of that slope clears the whole curve of true against fals
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -19,12 +20,16 @@ from privana.errors import InferenceError
 from privana.estimate import Estimate
 from privana.estimators import selection
 from privana.estimators.problem import Goal, Problem, Question
+from privana.graph.analysis.continuity import any_real
 from privana.graph.node import Array, ancestors
 from privana.measures.scores import Gain
 from privana.values.canonical import canonical
 from privana.values.layouts import Value
 
-_LINES = 3
+_RATES = (LOW_RATE, 0.2, 0.7)
+_MOST_NUMBERS = 16
+_LINE_SECONDS = 8.0
+"""An estimator that has not closed in by then seldom will."""
 
 
 @dataclass(frozen=True)
@@ -61,21 +66,27 @@ class Capped:
 def _slopes(trial: Trial) -> Iterator[float]:
     """Of the curve that the attackers reached, where it is wanted."""
     yield 1.0
-    for rate in (LOW_RATE, 0.7):
+    for rate in _RATES:
         low, high = (trial.true_positive_rate(x).value for x in (rate / 1.4, rate * 1.4))
         yield max((high - low) / (rate * 1.4 - rate / 1.4), 0.01)
 
 
+def can_be_capped(worlds: Worlds) -> bool:
+    """Not a black box, whose draws cannot show what it does seldom, nor many numbers from continuous data."""
+    source, columns = worlds.source, [cell.column for cell in worlds.placed.cells]
+    wide = sum(node.size for node in canonical(source.output)) > _MOST_NUMBERS and any_real(columns)
+    uneven = worlds.placed.member in ancestors(worlds.either([]).source.conditions)
+    return source.complete and not wide and not uneven
+
+
 def capped(worlds: Worlds, trial: Trial) -> Capped | Trial:
-    """A black box gets no cap, since its draws cannot show what it does seldom."""
     member, world = worlds.placed.member, worlds.either(canonical(worlds.source.output))
-    if not world.source.complete or member in ancestors(world.source.conditions):
-        return trial
     question = Question((member,), tuple(world.nodes), False, Value.of(member))
     tolerance, lines = world.source.settings.tolerance or TOLERANCE, {}
     for i, slope in enumerate(_slopes(trial)):
         gains, source = np.array([[0.0, 0.0], [-2 * slope, 2.0]]), world.source.changed()
-        source.budget = source.budget.part(1 / (_LINES - i))
+        seconds = min(source.budget.left / (len(_RATES) + 1 - i), _LINE_SECONDS)
+        source.budget = replace(source.budget, started=time.monotonic(), seconds=seconds)
         goal = Goal(lambda rows: Gain(gains[:, rows[member]], (gains.min(), 2.0)), lambda _: tolerance)  # noqa: B023
         with contextlib.suppress(InferenceError):
             if (

@@ -80,9 +80,9 @@ def attackers(inside: Array, outside: Array, names: Sequence[str], budget: Budge
         if score.fitted and score.words != "the form of the output":
             words = "a table of the outputs" if score.listed else "a stepwise discriminant"
             yield replace(score, of=lambda x, of=score.of: of(narrow(x)), words=words)  # type: ignore[misc]
-    if len(first) >= 50 and not budget.expired:
+    if len(first) >= 150 and not budget.expired:
         from sklearn.ensemble import HistGradientBoostingClassifier
-        from threadpoolctl import threadpool_limits
+        from threadpoolctl import ThreadpoolController
 
         def inputs(matrix: Array) -> Array:
             scaled = scale(matrix)
@@ -99,12 +99,12 @@ def attackers(inside: Array, outside: Array, names: Sequence[str], budget: Budge
             random_state=0,
         )
 
+        threads = ThreadpoolController()  # several are slower on so little, and far slower if cores are busy
+
         def boosted(outputs: Outputs) -> Array:
-            with threadpool_limits(1, "openmp"):
+            with threads.limit(limits=1, user_api="openmp"):
                 return np.asarray(trees.decision_function(inputs(outputs.numbers)))
 
-        with threadpool_limits(
-            1, "openmp"
-        ):  # threads are slower on so little, and far slower if cores are busy
+        with threads.limit(limits=1, user_api="openmp"):
             trees.fit(data, np.repeat([1, 0], len(data) // 2))
         yield Score(boosted, "boosted trees", fitted=True)

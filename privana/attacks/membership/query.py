@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
-from privana.attacks.membership.caps import capped
+from privana.attacks.membership.caps import can_be_capped, capped
 from privana.attacks.membership.laws import best_test
 from privana.attacks.membership.record import placed
 from privana.attacks.membership.result import Membership, Power
@@ -70,10 +71,10 @@ def membership(
         with source.exact_if_possible():
             power = best_test(worlds)
         if power is None or attack:
-            own = source.changed()
-            own.budget = source.budget.part(0.7 if power is None and source.complete else 1.0)
-            trial = tried(Worlds(own, either), attack, alone=power is not None)  # type: ignore[arg-type]
-            power = power or capped(worlds, trial)
+            own, caps = copy.copy(source), power is None and can_be_capped(worlds)
+            own.budget = source.budget.part(0.6 if caps else 1.0)
+            trial = tried(Worlds(own, either), attack, alone=power is not None)
+            power = capped(worlds, trial) if caps else power or trial
         return Membership(
             power.accuracy, power.auc, trial.accuracy_of(USERS) if trial and attack else None, power
         )

@@ -16,7 +16,8 @@ from privana.attacks.membership.worlds import Worlds
 from privana.budget import BATCH_VALUES, Budget
 from privana.errors import ProgramError, SpecificationError
 from privana.estimators.samples import Samples, draw, targets_of
-from privana.graph.node import Array
+from privana.graph import build
+from privana.graph.node import Array, Node, ancestors
 from privana.graph.plan import Plan
 from privana.values.canonical import canonical
 from privana.values.equality import is_number
@@ -27,7 +28,7 @@ _BYSTANDERS = 200
 """So many numbers are kept even if the record was not seen to move them."""
 _FEW_NUMBERS = 8
 """A release of fewer holds no rows to search."""
-_PILOT, _WATCHED = 32, 3
+_PILOT, _WATCHED = 32, 2
 _OBJECTS_AT_ONCE = 256
 _READING_SECONDS = 3e-4
 
@@ -42,7 +43,14 @@ class Simulation:
         shown = [] if alone else canonical(output)
         self._numbers = [node for node in shown if node.dtype != object]
         self._nodes = targets_of(output.nodes, shown)
-        self._pair, self._plan = worlds.pair(self._nodes), Plan(self._nodes, given=[self._member])
+        self._pair, self._plan = (
+            worlds.pair(self._nodes),
+            Plan(_seeded_apart(self._nodes), given=[self._member]),
+        )
+        drawn = [x for node in self._plan.nodes if node.op == "random" for x in node.inputs]
+        self.pairable = not worlds.source.conditions and self._member not in ancestors(drawn)
+        """Whether one pair of draws is independent of the next. A law that the record changes may use up
+        more random numbers in one world, which would shift them onto other draws."""
         opaque, width = len(self._numbers) < len(shown), sum(node.size for node in self._numbers)
         self._reader, self._clues, self._kept = None, dict[Name, slice](), np.arange(width)
         self.names = [USERS] * bool(attack)
@@ -130,7 +138,7 @@ class Simulation:
             raise SpecificationError(f"attack(output) must give one number; got {reprlib.repr(score)}.")
         return float(one)
 
-    def fresh(self, count: int, budget: Budget, paired: bool = False) -> Iterator[list[Array]]:
+    def fresh(self, count: int, budget: Budget, paired: bool) -> Iterator[list[Array]]:
         """Batches with the record and without it, up to so many draws of each if time allows."""
         for pair in self._batches(count, budget, paired):
             yield [self._matrix(samples, self._read(samples)) for samples in pair]
@@ -138,6 +146,12 @@ class Simulation:
     def training(self, count: int, budget: Budget) -> list[Array]:
         count = min(count, 2 * BATCH_VALUES // max(len(self.names), 1))
         return list(map(np.vstack, zip(self._pilot, *self.fresh(count, budget, paired=True))))
+
+
+def _seeded_apart(nodes: list[Node]) -> list[Node]:
+    for box in reversed([node for node in ancestors(nodes) if node.op == "blackbox" and node.stochastic]):
+        nodes = build.replace(nodes, {box: Node(box.op, box.inputs, box.param.seeded_apart(), (), box.dtype)})
+    return nodes
 
 
 class AttackFailed(ProgramError):

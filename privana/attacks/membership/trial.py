@@ -41,7 +41,7 @@ class Ranked:
         """The true-positive rate at this false-positive rate, and its lower bound.
 
         The threshold is the score of a non-member whose rank depends on their number alone, so its
-        false-positive rate has a known law. Guessing at random joins that point to the curve's corners.
+        false-positive rate has a known law, even in pairs. Guessing joins that point to the corners.
         """
         outsiders = np.flatnonzero(~self.members)
         draws = len(outsiders)
@@ -54,14 +54,28 @@ class Ranked:
         return seen, low
 
 
+def _accuracy_bound(guesses: Array, paired: bool) -> float:
+    """``guesses`` has a row for each world, true where the guess was "member"."""
+    draws = guesses.shape[1]
+    right, wrong = int((guesses[0] & ~guesses[1]).sum()), int((guesses[1] & ~guesses[0]).sum())
+    if not paired:  # that the worlds are drawn equally often only narrows the binomial law (Hoeffding, 1956)
+        return chance(draws + right - wrong, 2 * draws, ACCURACY_MISS).interval[0]
+    # As in McNemar's test, only the pairs whose two guesses differ count.
+    differing = chance(right + wrong, draws, 0.7 * ACCURACY_MISS).interval[0]
+    share = chance(right, right + wrong, 0.3 * ACCURACY_MISS).interval[0] if right else 0.0
+    return 0.5 + differing * max(share - 0.5, 0.0)
+
+
 @dataclass(frozen=True)
 class Trial:
     """Lower bounds on the best attacker, whose upper ends are trivial."""
 
     draws: int
     """From each world."""
-    right: dict[str, int]
-    """The right guesses of the attacker that was chosen to guess, and then of the user's."""
+    paired: bool
+    """Whether the worlds shared the other records and the noise, which cancels much of the chance error."""
+    guesses: dict[str, Array]
+    """Of the attacker that was chosen to guess, and of the user's."""
     guesser: Ranked
     cautious: tuple[Ranked, ...]
     """One for each of ``_RATES``."""
@@ -74,9 +88,9 @@ class Trial:
         return Estimate(value, stderr, (low, 1.0), False, method, "lower")
 
     def accuracy_of(self, words: str) -> Estimate:
-        """The worlds are drawn equally often, which only narrows the binomial law (Hoeffding, 1956)."""
-        found = chance(self.right[words], 2 * self.draws, ACCURACY_MISS)
-        return self._estimate(found.value, found.interval[0], 0.5, words)
+        guesses = self.guesses[words]
+        value = float(1 + guesses[0].mean() - guesses[1].mean()) / 2
+        return self._estimate(value, _accuracy_bound(guesses, self.paired), 0.5, words)
 
     @property
     def accuracy(self) -> Estimate:
@@ -87,7 +101,11 @@ class Trial:
         """The tail of Mann and Whitney's statistic is at most e times a binomial's (Bentkus, 2004)."""
         members = self.guesser.members
         wins = float(members.cumsum()[~members].sum()) / self.draws
-        low = chance(int(wins), self.draws, AUC_MISS / math.e).interval[0]
+        # With pairs, only two draws of different pairs are independent.
+        trials, share = (
+            (self.draws // 2, (wins - 1) / self.draws) if self.paired else (self.draws, wins / self.draws)
+        )
+        low = chance(max(int(share * trials), 0), max(trials, 1), AUC_MISS / math.e).interval[0]
         value, least = max(wins / self.draws, self.accuracy.value), self.accuracy.interval[0]
         return self._estimate(value, low, least, self.guesser.words)
 
@@ -114,12 +132,14 @@ class _Trained(NamedTuple):
     """The fresh draws to make in each world. It never depends on how the attackers do on them."""
     tests: list[Test]
     """To guess, then for each of ``_RATES``, and last the user's."""
+    paired: bool
 
 
-def _trained(simulation: Simulation, tolerance: float, budget: Budget) -> _Trained:
-    required, cheap = (Z / 2 / tolerance) ** 2 / 2, min(CHEAP_SECONDS / simulation.seconds, 200_000)
+def _trained(simulation: Simulation, tolerance: float | None, budget: Budget) -> _Trained:
+    required = (Z / 2 / (tolerance or TOLERANCE)) ** 2 / 2
+    cheap = 0 if tolerance else min(CHEAP_SECONDS / simulation.seconds, 200_000)
     wanted, names = int(min(max(required, cheap, 50), _MOST_DRAWS)), simulation.names
-    inside, outside = simulation.training(min(wanted // 2, _MOST_TRAINING), budget.part(0.3))
+    inside, outside = simulation.training(min(wanted // 2, _MOST_TRAINING), budget.part(0.25))
     if len(inside) < 4:
         raise OutOfTime("The time limit passed before any attacker was trained. Allow more time.")
     cut = 3 * len(inside) // 5
@@ -127,21 +147,22 @@ def _trained(simulation: Simulation, tolerance: float, budget: Budget) -> _Train
     both, held = ((as_outputs(inside[start:]), as_outputs(outside[start:])) for start in (0, cut))
     merits: list[Merit] = [np.subtract, *(partial(_caught, rate) for rate in _RATES)]
     tests = [best_of(found, both, held, merit) for merit in merits]
-    return _Trained(
-        simulation, wanted, tests + [best_of(found[:1], both, held, np.subtract)] * (USERS in names)
-    )
+    tests += [best_of(found[:1], both, held, np.subtract)] * (USERS in names)
+    guesses = np.tile([_scores(tests[0], tests[0].event.score(outputs))[1] for outputs in held], 4)
+    paired = simulation.pairable and _accuracy_bound(guesses, True) > _accuracy_bound(guesses, False)
+    return _Trained(simulation, wanted, tests, paired)
 
 
 def tried(worlds: Worlds, attack: Callable[[Any], Any] | None, alone: bool = False) -> Trial:
     """If ``alone``, only the user's attack is tried."""
     source, budget = worlds.source, worlds.source.budget
-    tolerance = source.settings.tolerance or TOLERANCE
+    tolerance = source.settings.tolerance
     options = [_trained(Simulation(worlds, attack, alone, search=True), tolerance, budget)]
     if options[0].simulation.slowed:  # many more draws may be worth more
         options.append(_trained(Simulation(worlds, attack, alone, search=False), tolerance, budget))
-    simulation, wanted, tests = max(options, key=lambda one: one.tests[0].merit + one.tests[2].merit)
+    simulation, wanted, tests, paired = max(options, key=lambda one: one.tests[0].merit + one.tests[2].merit)
     used = {test.event.score: list[Array]() for test in tests}
-    for pair in simulation.fresh(wanted, budget):
+    for pair in simulation.fresh(wanted, budget, paired):
         outputs = as_outputs(np.vstack(pair))
         for score, values in used.items():
             values.append(score(outputs).reshape(2, -1))
@@ -152,9 +173,8 @@ def tried(worlds: Worlds, attack: Callable[[Any], Any] | None, alone: bool = Fal
         Ranked(test.event.score.words, shuffle[np.argsort(-values.ravel()[shuffle], kind="stable")] < draws)
         for test, (values, _) in zip(tests, scored)
     ]
-    right = [int(guesses[0].sum() + (~guesses[1]).sum()) for _, guesses in scored]
-    users = {USERS: right[-1]} if attack else {}
-    return Trial(draws, users | {ranked[0].words: right[0]}, ranked[0], tuple(ranked[1:4]))
+    guesses = ({USERS: scored[-1][1]} if attack else {}) | {ranked[0].words: scored[0][1]}
+    return Trial(draws, paired, guesses, ranked[0], tuple(ranked[1:4]))
 
 
 def _once(score: Score) -> Score:
