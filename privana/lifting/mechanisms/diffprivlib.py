@@ -32,7 +32,7 @@ def only_builds(function: Any) -> bool:
 def law_of(function: Any) -> partial[Any] | None:
     if not isinstance(function, types.MethodType) or function.__name__ != "randomise":
         return None
-    made = function.__self__
+    made: Any = function.__self__
     name = type(made).__name__ if only_builds(type(made)) else ""
     if name in _SELECTORS and made.measure is None and 0 < made.sensitivity / made.epsilon < math.inf:
         scale = made.sensitivity * (2 - made.monotonic) / made.epsilon

@@ -34,7 +34,7 @@ _FEWEST = 32
 _BRIEF = 3.0
 """A test of fewer seconds is made however late it is."""
 _MOST_COLUMNS = 500
-_DOUBT, _REJECT = 1.0, 16.0
+_DOUBT, _REJECT = 2.0, 16.0
 """How far a statistic's log bound must pass the log of the number of statistics."""
 
 
