@@ -110,8 +110,18 @@ def dashboard():
     yield "Posterior after six overlapping tables", 30_000, seconds, "30", f"{found}"
 
 
+def two_tables():
+    kinds, weights = population(a=8, b=10)
+    people = pv.Records("people", kinds, 1000, weights=weights, known={0: {"a": 0, "b": 0}})
+    program = pv.Program(dataset=[people], function=lambda p: [pd.crosstab(p[x], p["ill"]) for x in "ab"])
+    found, seconds = timed(
+        lambda: pv.mutual_information(program, SECRET, tolerance=0.005, random_seed=1, time_limit=300)
+    )
+    yield "Leakage of two overlapping tables to ±0.005 bits", 1000, seconds, "", f"{found}"
+
+
 def main() -> None:
-    rows = itertools.chain(one_table(1000), classes(), dashboard(), one_table(1_000_000))
+    rows = itertools.chain(one_table(1000), classes(), dashboard(), one_table(1_000_000), two_tables())
     print_table(
         ["Question", "Records", "CPU (s)", "Aim (s)", "Answer", "Peak so far (MB)"],
         ((name, f"{size:,}", *rest, peak_megabytes()) for name, size, *rest in rows),

@@ -42,6 +42,7 @@ _ONE_BY_ONE = 200
 _LISTED = 8
 """So few records may be listed in every combination."""
 _TOLD_NOISE = "an attacker who also knows the other records' noise"
+_FEW_CHAINS = 8
 FIRST = build.const(0)
 
 
@@ -208,6 +209,7 @@ def _observed(
         found, _ = likelihoods(published, laws, budget.allowing(budget.seconds / 2), may_vanish=True)
         return [_scored(target, found, NAME) for target in targets]
     batches: list[list[Array]] = []
+    units = [float((chances / kinds.rates[own]).max()) for own, chances in laws]
 
     def look(size: float) -> Look[list[Bracket | None]]:
         while len(batches) < size and not (batches and source.exhausted):
@@ -219,7 +221,9 @@ def _observed(
                 raise
             batches.append(_tallies(source, published, targets, states, "unknown" if told else others))
         groups = [np.concatenate(parts) for parts in zip(*batches)]
-        found = [_from_groups(t.score, t.prior, x, MCMC, told) for t, x in zip(targets, groups)]
+        found = [
+            _from_groups(t.score, t.prior, x, MCMC, told, unit) for t, x, unit in zip(targets, groups, units)
+        ]
         return Look(
             found, len(batches), max((goal.look(one, 0).required for one in found if one), default=0.0)
         )
@@ -275,8 +279,13 @@ def _tallies(
     return found
 
 
-def _from_groups(score: Score, prior: Array, rows: Array, method: str, beliefs: bool = True) -> Bracket:
-    """From independent rows that add up to a belief, or else to a weight and a total score."""
+def _from_groups(
+    score: Score, prior: Array, rows: Array, method: str, beliefs: bool = True, unit: float = 0.0
+) -> Bracket:
+    """From independent rows that add up to a belief, or else to a weight and a total score.
+
+    ``unit`` is the weight of one record that a chain holds throughout.
+    """
     weights = rows.sum(axis=1) if beliefs else rows[:, 0]
     least = score.limits(len(prior))[0]
     most = float(score.expected_on_rows(np.eye(len(prior)), prior).max())
@@ -295,6 +304,8 @@ def _from_groups(score: Score, prior: Array, rows: Array, method: str, beliefs: 
     # The score of a noisy belief is too high by up to about its error, and a state may have been missed.
     # The rows' weights vary as counts of the records met do, which for a rare class are few.
     met = min(8.0 * seen, weights.sum() ** 2 / max(len(rows) * weights.var(), 1e-300))
+    if unit and (not beliefs or np.count_nonzero(rows, axis=0).min() < _FEW_CHAINS):
+        met = min(met, weights.sum() / unit)  # a record that hardly any chain met may stay long once it comes
     missed = max(RULE_OF_THREE / met * max(most - least, score.span(len(prior))) - error, 0.0)
     return Bracket(value, value - error * beliefs - missed, value + missed, method, error).within(least, most)
 

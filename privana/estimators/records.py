@@ -41,7 +41,7 @@ _CAUTION = 1e-9
 """The weight that an attacker who heeds only part of the release leaves on the prior."""
 _QUICK = 3e-4
 """Seconds for one exact posterior, beyond which a bound is tried first."""
-_PILOT, _FEWEST_STEPS = 48, 200
+_PILOT, _FEWEST_STEPS, _MOST_STEPS = 48, 200, 100_000
 _CHAIN_SECONDS = 4.0
 """The priced work that may go into chains, if no tolerance was asked for."""
 
@@ -257,7 +257,7 @@ class Leakage:
                     excess = max(excess, w @ (upper - lower) / w.sum() / wanted)
                     unseen = RULE_OF_THREE * target.score.span(len(target.prior)) / wanted
                     releases = max(releases, unseen + upper.var() * (2 * Z / wanted) ** 2)
-            most = allowed / step / (min(releases, 2000) + 4 * _PILOT)
+            most = min(allowed / step / (min(releases, 2000) + 4 * _PILOT), _MOST_STEPS)
             wished = steps * min(1.5 * excess, 8.0)
             steps = int(max(steps, min(wished, most)))
             if excess < 4 or wished > most or source.exhausted:

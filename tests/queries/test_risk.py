@@ -151,3 +151,24 @@ def test_an_insider_is_not_told_the_coins_of_the_others(size, given):
     asked = asked if given is None else asked.given(output=given)
     row = pv.risk(asked, "ill", "area", "all", random_seed=1).table.loc["east"]
     assert row["low"] - 1e-9 <= joint.max(axis=0).sum() / joint.sum() <= row["high"] + 1e-9 < 0.85
+
+
+def test_the_chains_allow_for_classes_that_they_seldom_meet():
+    """The traits are independent given illness, so the truth is naive Bayes on the published counts."""
+    laws = np.sort(np.random.default_rng(2).dirichlet(np.full(5, 0.6), (3, 2)) + 0.002)
+    kinds = pd.DataFrame(np.indices((2, 5, 5, 5)).reshape(4, -1).T, columns=["ill", *"abc"])
+    weights = np.prod([law[kinds["ill"], kinds[x]] for law, x in zip(laws, "abc")], axis=0)
+    data = kinds.sample(1500, replace=True, weights=weights, random_state=0, ignore_index=True)
+
+    def tables(people):
+        return [np.bincount(people["ill"] * 5 + people[x], minlength=10) for x in "abc"]
+
+    program = pv.Program(dataset=[pv.Records("people", kinds, 1500, weights=weights)], function=tables)
+    table = pv.risk(program.given(output=tables(data)), "ill", [*"abc"], random_seed=1, time_limit=300).table
+    cells = [x.reshape(2, 5)[:, table.index.get_level_values(i)] for i, x in enumerate(tables(data))]
+    odds = np.prod(cells, axis=0) / np.bincount(data["ill"])[:, None] ** 2
+    table = table[odds.any(axis=0)].assign(
+        truth=(odds.max(axis=0) / np.maximum(odds.sum(axis=0), 1e-300))[odds.any(axis=0)]
+    )
+    outside = np.maximum(table["low"] - table["truth"], table["truth"] - table["high"])
+    assert (outside > 1e-9).mean() < 0.1 and (outside <= table["high"] - table["low"] + 1e-9).all()

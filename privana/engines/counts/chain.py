@@ -34,8 +34,9 @@ _KEPT = 64
 """States of each chain."""
 _APART = 0.5
 """The share of a count's variance that may lie between the chains."""
-_MOST_LONE, _LONE_APART = 32, 0.15
-"""The same for records on their own, which questions are about."""
+_SUBJECT_APART = 0.15
+"""The same for a small group that the question is about."""
+_MOST_LONE, _SMALL = 32, 100
 
 
 class Chains:
@@ -46,25 +47,31 @@ class Chains:
         chains: int,
         rng: np.random.Generator,
         seen: Values | None = None,
+        subject: int | None = None,
     ):
-        """``seen`` has a release for each chain, if the factors are of releases that are drawn."""
+        """``seen`` has a release for each chain, if the factors are of releases that are drawn.
+
+        ``subject`` is the group that the question is about. By default those are the records on their own.
+        """
         factors = [factor for factor in factors if factor.statistics]
         if kinds.count > MOST_KINDS or not factors:
             raise Declined(f"the release tells apart no kinds of record, or over {MOST_KINDS:,}")
         self.kinds, self._rng, self._energy = kinds, rng, Energy(factors, kinds, seen)
-        self._moves = Moves(self._energy, kinds, rng)
         self._factorials = np.r_[special.gammaln(np.arange(kinds.sizes.max() + 1) + 1), np.inf]
         self._log_rates = np.log(kinds.rates)[:, None]
         self.counts = np.ascontiguousarray(kinds.draw(chains, rng).T)
         lone = np.flatnonzero(kinds.sizes == 1).tolist()
-        self._lone = [kinds.span(group) for group in lone[:_MOST_LONE]]
-        for span in self._lone:  # from starts that are spread out, one that is frozen shows as such
-            width = span.stop - span.start
-            self.counts[span] = np.arange(width)[:, None] == rng.integers(width, size=chains)
+        watched = lone[:_MOST_LONE] if subject is None else [subject] * int(kinds.sizes[subject] <= _SMALL)
+        self._watched = [kinds.span(group) for group in watched]
+        for group, span in zip(watched, self._watched):  # from starts far apart, frozen counts disagree
+            spread = rng.dirichlet(np.ones(span.stop - span.start), chains)
+            self.counts[span] = rng.multinomial(kinds.sizes[group], spread).T
+        self._moves = Moves(self._energy, kinds, watched, rng)
         self._weights = self._energy.weights.astype(float)
         self._refresh()
         self._price, self._rounds = 1.0, list[Round]()
-        self._guests = [found for g in lone[:_MOST_LONE] + lone[_MOST_LONE:][-1:] if (found := self._host(g))]
+        guests = dict.fromkeys([*lone[:_MOST_LONE], *{*watched} & {*lone}])
+        self._guests = [found for group in guests if (found := self._host(group))]
         for _, twins in self._guests:  # a lone record is the likely subject, and mixes only as these do
             self._moves.favour[twins] = max(kinds.count / (30 * len(twins) * len(self._guests)), 1.0)
 
@@ -222,10 +229,10 @@ class Chains:
         still = (states == states[:, :1]).all(axis=(0, 1))
         if np.count_nonzero(still & (states[:, 0] != states[0, 0]).any(axis=0)) >= 4:  # the kinds of one swap
             return "they are frozen at different counts"
-        for span in self._lone:
+        for span in self._watched:
             values = np.concatenate([states[..., span], states[..., span] @ self._weights[span]], axis=2)
-            if (values.mean(axis=1).var(axis=0) > _LONE_APART * values.var(axis=(0, 1)) + 1e-3).any():
-                return "they disagree about a record that hardly any other is like"
+            if (values.mean(axis=1).var(axis=0) > _SUBJECT_APART * values.var(axis=(0, 1)) + 1e-3).any():
+                return "they disagree about the record in question, which few others are like"
         for values in (states.astype(float), states @ self._weights):
             variance = values.var(axis=(0, 1))
             # Among many kinds, some rare one keeps a record for long in one chain by chance.

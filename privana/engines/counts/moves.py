@@ -39,10 +39,11 @@ class Round:
 
 
 class Moves:
-    def __init__(self, energy: Energy, kinds: Kinds, rng: np.random.Generator):
+    def __init__(self, energy: Energy, kinds: Kinds, watched: list[int], rng: np.random.Generator):
         self._energy, self._kinds, self._rng = energy, kinds, rng
         self._free = np.flatnonzero(~kinds.fixed)
         self._pairs = np.concatenate([self._neighbours(g) for g in np.unique(kinds.group[self._free])])
+        self._watched = self._pairs[np.isin(kinds.group[self._pairs[:, 0]], watched)]
         self.favour = np.ones(kinds.count)
         """How much more often than its count suggests each kind is moved."""
         self._swaps = []
@@ -93,8 +94,7 @@ class Moves:
             )
             candidates.append(np.concatenate([pairs[first], pairs[second]], axis=2))
         moves = np.stack([rng.permutation(moves) for moves in np.concatenate(candidates, axis=1)])
-        # A lone record is the likely subject, and may have nobody like it to be exchanged with.
-        if len(own := self._pairs[kinds.sizes[kinds.group[self._pairs[:, 0]]] == 1]):
+        if len(own := self._watched):  # among many kinds, their turn would seldom come
             moves[::3, 0] = np.c_[own, np.full_like(own, -1)][picked(own, (1, len(moves[::3])))[0][0]]
         return [self._round(one, usual) for one in moves]
 

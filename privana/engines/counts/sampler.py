@@ -47,13 +47,14 @@ class CountsMCMC(Engine):
                     record = release.record(request.targets, release.slot_of(request.targets))
             published = Published(release, release.shown, observed=True)
             dealer = None if record else _Dealer(published, request.targets)
+            subject = int(release.kinds.group[record.kinds[0]]) if record else None
 
         def draw(chains: int, draws: int) -> Draws:
             each = -(-CHAINS // chains)
             if record and not task.for_trace:  # they cost little beside the chains
                 draws = max(draws, _CHEAP_DRAWS // chains)
             with shallow():
-                running = Chains(published.factors, release.kinds, each * chains, rng)
+                running = Chains(published.factors, release.kinds, each * chains, rng, subject=subject)
                 states = running.states(task.effort.budget)
                 place = np.arange(draws) * each / draws
                 groups = (each * np.arange(chains)[:, None] + place.astype(int)).ravel()

@@ -33,7 +33,7 @@ class Twins(Chains):
         pooled = np.zeros((len(law), releases), np.int64)
         np.add.at(pooled, kinds.origin, self._truth)
         factors = [factor for factor in published.factors if factor.statistics]
-        super().__init__(factors, kinds, releases, rng, seen_in(factors, pooled.T, rng))
+        super().__init__(factors, kinds, releases, rng, seen_in(factors, pooled.T, rng), group)
         self._own, self._like = np.arange(kinds.count)[kinds.span(group)], (self._host(group) or (0, None))[1]
 
     def likelihoods(self, steps: int, budget: Budget) -> tuple[Array, Array]:
