@@ -73,7 +73,7 @@ def distinct_rows(rows: Array) -> tuple[Array, Array]:
     import pandas as pd
 
     codes = np.zeros(len(rows), np.int64)
-    for column in rows.T:
+    for column in rows.T if len(rows) > 1 else ():
         codes = pd.factorize(codes * len(rows) + pd.factorize(column, use_na_sentinel=False)[0])[0]
     return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1)), codes
 
