@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from privana.budget import BATCH_VALUES, Budget
+from privana.graph.kernels import snap
 from privana.graph.node import Array
 from privana.graph.plan import Plan
 from privana.lifting.model import Model, analyse
@@ -29,7 +31,7 @@ class Outputs:
     form: Array
     """For each draw, the position of its form."""
     numbers: Array
-    """A row for each draw, filled up with NaN."""
+    """A row for each draw, filled up with NaN. Floats that differ only by rounding are one number."""
 
     def __len__(self) -> int:
         return len(self.form)
@@ -42,7 +44,7 @@ class Outputs:
         for place, (_, row) in zip(numbers, read):
             place[: len(row)] = row
         codes = {form: i for i, form in enumerate(forms)}
-        return Outputs(forms, np.array([codes[form] for form, _ in read], int), numbers)
+        return Outputs(forms, np.array([codes[form] for form, _ in read], int), snap(numbers))
 
     @staticmethod
     def joined(parts: Sequence[Outputs]) -> Outputs:
@@ -92,8 +94,8 @@ def _read(layout: Layout, leaves: Sequence[Array], count: int) -> Outputs:
         plain = not any(x.dtype.kind in "iu" and x.size and abs(x).max() >= 2**53 for x in flat)
     if plain and _is_flat(layout) and not (np.isnan(numbers) | ((numbers == 0) & np.signbit(numbers))).any():
         one = Outputs.of([layout.decode([leaf[0] for leaf in leaves])])
-        if np.array_equal(one.numbers, numbers[:1]):
-            return Outputs(one.forms, np.zeros(count, int), numbers)
+        if np.array_equal(one.numbers, snap(numbers[:1])):
+            return Outputs(one.forms, np.zeros(count, int), snap(numbers))
     if plain:
         first, codes = distinct_rows(numbers.view(np.int64))
     return Outputs.of([layout.decode([leaf[i] for leaf in leaves]) for i in first]).rows(codes)
@@ -108,11 +110,11 @@ class ProgramWorld:
 
     def outputs(self, count: int, seconds: float, seed: int) -> Outputs:
         parts: list[Outputs] = []
-        end, size = time.monotonic() + seconds, min(_FIRST_DRAWS, count)
+        end, size = math.inf, min(_FIRST_DRAWS, count)
 
         def work(model: Model) -> Outputs:
-            nonlocal size
-            plan = Plan(model.output.nodes)
+            nonlocal size, end
+            plan, end = Plan(model.output.nodes), min(end, time.monotonic() + seconds)
             while True:
                 # A batch that a black box's new form breaks off is made again from the same seed.
                 rng, start = np.random.default_rng([seed, len(parts)]), time.monotonic()

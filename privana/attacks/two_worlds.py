@@ -7,14 +7,15 @@ however many events and pairs of worlds were tried (Bichsel et al., S&P 2021; Ja
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import time
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from privana.attacks.outputs import Outputs
 from privana.attacks.scores import Event, Score, scores_for
-from privana.budget import Budget
+from privana.budget import GRACE, Budget
 from privana.estimate import Estimate
 from privana.graph.node import Array
 
@@ -101,6 +102,33 @@ def best_of(scores: Iterable[Score], draws: Pair, held_out: Pair, merit: Merit) 
     return next(test for test in tests if test.merit >= min(0.99 * best, best))  # the plainest come first
 
 
+def _round(
+    pairs: Mapping[int, tuple[World, World]],
+    merit: Merit,
+    count: int,
+    budget: Budget,
+    rng: np.random.Generator,
+) -> tuple[dict[int, Test], float]:
+    """The best test for as many pairs as there is time for, and what choosing one took for each draw."""
+    drawn: dict[World, Outputs] = {}
+    tests, pace = {}, math.inf
+    seconds = 0.6 * budget.left / len({world for pair in pairs.values() for world in pair})
+    longest = max(seconds, budget.left / 10)
+    for i, (first, second) in pairs.items():
+        for world in (first, second):
+            if world not in drawn:
+                drawn[world] = world.outputs(count, seconds, int(rng.integers(2**62)))
+                # Fewer pairs are tried, where otherwise none would get enough draws to stand out.
+                seconds = min(seconds * max(min(count, _FEWEST) / len(drawn[world]), 1) ** 0.5, longest)
+        start = time.monotonic()
+        tests[i] = best_test(drawn[first], drawn[second], merit)
+        pace = min(pace, (time.monotonic() - start) / len(drawn[first]))
+        drawn = dict(list(drawn.items())[-16:])
+        if budget.expired and (len(tests) > 3 or budget.with_grace().expired):
+            break
+    return tests, pace
+
+
 def distinguish(
     pairs: Sequence[tuple[World, World]],
     merit: Merit,
@@ -112,34 +140,25 @@ def distinguish(
 
     The most promising pairs come first. ``enough`` says how many draws suit an event of these chances.
     """
+    whole, left = budget.left, list(range(len(pairs)))
     tests: dict[int, Test] = {}
-    drawn: dict[World, Outputs]
-    left = list(range(len(pairs)))
-    for count, share, kept in zip(_LEARNING_DRAWS, (0.25, 0.2, 0.3), (6, 2, 1)):
-        if tests and budget.expired:
+    pace = 0.0
+    for most, share, kept in zip(_LEARNING_DRAWS, (0.25, 0.2, 0.3), (6, 2, 1)):
+        if tests and budget.left < whole / 2:
             break
-        own, drawn, tests = budget.part(share), {}, {}
-        seconds = 0.7 * own.left / len({world for i in left for world in pairs[i]})
-        longest = max(seconds, own.left / 10)
-        for i in left:
-            for world in pairs[i]:
-                if world not in drawn:
-                    drawn[world] = world.outputs(count, seconds, int(rng.integers(2**62)))
-                    # Fewer pairs are tried, where otherwise none would get enough draws to stand out.
-                    seconds = min(seconds * max(min(count, _FEWEST) / len(drawn[world]), 1) ** 0.5, longest)
-            tests[i] = best_test(drawn[pairs[i][0]], drawn[pairs[i][1]], merit)
-            drawn = dict(list(drawn.items())[-16:])
-            if own.expired:
-                break
+        own = budget.part(share)
+        count = int(min(most, max(own.calls(pace * len(left), 0.4), _FEWEST)))
+        tests, pace = _round({i: pairs[i] for i in left}, merit, count, own, rng)
         left = sorted(tests, key=lambda i: -tests[i].merit)[:kept]
         if enough(*tests[left[0]].chances) < count / 4:  # the choice was judged on more than the bound needs
             break
     test, chances = tests[left[0]], []
     wanted = int(min(enough(*test.chances), MOST_DRAWS))
-    for world, share in zip(pairs[left[0]][:: -1 if test.swapped else 1], (0.5, 1.0)):
-        own, hits, draws = budget.part(share), 0, 0
+    seconds = max(budget.left, GRACE * whole) / 2
+    for world in pairs[left[0]][:: -1 if test.swapped else 1]:
+        own, hits, draws = Budget(seconds), 0, 0
         while not draws or (draws < wanted and not own.expired):
-            outputs = world.outputs(wanted - draws, own.left, int(rng.integers(2**62)))
+            outputs = world.outputs(wanted - draws, 0.8 * own.left, int(rng.integers(2**62)))
             hits, draws = hits + int(test.event.holds(outputs).sum()), draws + len(outputs)
         chances.append(chance(hits, draws))
     return Distinction(left[0], test.swapped, test.event, (chances[0], chances[1]))

@@ -74,6 +74,14 @@ def _uncast(term: Term) -> Term:
     return _uncast(term.args[0]) if term.op == "cast" and summands(term) else term
 
 
+def _is_whole(term: Term, factor: Fraction) -> bool:
+    """Whether a multiple of a term moves by whole numbers."""
+    if term.op == "const" or (term.dtype.kind != "f" and factor.denominator == 1):
+        return True
+    parts = summands(term)
+    return parts is not None and all(_is_whole(arg, factor * weight) for arg, weight in parts)
+
+
 class Coupling:
     """The two runs under some roots, in each of some cases. Noise is shifted as ``move`` comes to read it."""
 
@@ -188,10 +196,7 @@ class Coupling:
         """Whether some noise can be shifted either way by any move of the rest of a form."""
         if not weight or self.laws[noise].family not in _TWO_SIDED:
             return False
-        return noise.dtype.kind == "f" or all(
-            _uncast(term).dtype.kind != "f" and (Fraction(w) / weight).denominator == 1
-            for term, w in rest.items()
-        )
+        return noise.dtype.kind == "f" or all(_is_whole(x, Fraction(w) / weight) for x, w in rest.items())
 
     def limits(self, form: Form) -> Move:
         """Of a form without noise."""

@@ -127,6 +127,16 @@ def test_tables_of_records(function, replaced, removed):
         (lambda x: x.sum() + rng.geometric(0.5) - rng.geometric(0.5), "replace_one", math.inf),
         (lambda x: (x > 0.5).sum() + rng.geometric(0.5) - rng.geometric(0.5), "replace_one", math.log(2)),
         (lambda x: (x > 0.5).sum() + 2 * (rng.geometric(0.5) - rng.geometric(0.5)), "replace_one", math.inf),
+        (
+            lambda x: (x > 0.5).sum() / 8 + (rng.geometric(0.5) - rng.geometric(0.5)) / 8,
+            "replace_one",
+            math.log(2),
+        ),
+        (
+            lambda x: (x > 0.5).sum() / 8 + (rng.geometric(0.5) - rng.geometric(0.5)) / 4,
+            "replace_one",
+            math.inf,
+        ),
         (lambda x: x.sum() + noise(1 + x[0]), "replace_one", math.inf),
         (lambda x: x.sum() + noise(1) if x.sum() > 2 else None, "replace_one", math.inf),
         (lambda x: (x.sum() + noise(1), (x[0] - 0.5) * 0.0), "replace_one", math.inf),
