@@ -149,6 +149,14 @@ class CountAndSum:
         (lambda x: x[0] + rng.laplace(), reals(1, 1e12, 1e12 + 10), "one_by_1", 1),
         (lambda x: x.sum() + rng.uniform(-0.7, 0.7), reals(3, 0.1, 0.3), "replace_one", INF),
         (lambda x: bool(800 * x[0] + rng.laplace() > 2000), bits(1), "replace_one", 800),
+        (
+            elderly_and_ill,
+            pv.Records(
+                "x", PEOPLE.assign(age=[20, 35, 60, 61, 80], sex="f", ill=1).astype({"age": "Int64"}), 2
+            ),
+            "one_by_1",
+            0.5,
+        ),
         (CountAndSum(), pv.Normal("x", 0, 1, 20), "add_remove", 1),
     ],
 )

@@ -102,6 +102,7 @@ def test_a_belief_after_the_compared_value_is_released():
     seen = pv.Program(dataset=[pv.Bernoulli("secret")], function=release).given(output=0.7)
     truth = likelihood(1) / (likelihood(0) + likelihood(1))
     assert pv.probability(seen, "secret == 1", **EXACT).value == pytest.approx(truth, rel=1e-9)
+    assert pv.probability(seen, "output == 0.7", **EXACT).value == 1
 
 
 def test_the_leakage_of_noisy_max_is_exact():

@@ -145,12 +145,12 @@ class _Auditor:
         proof = (
             guarantee.method if high < trivial else f"none, as {guarantee.reason or 'no proof gives less'}"
         )
-        seeker = search.Search(self.mechanism, self.neighbours, goal, self.settings.seed, budget)
+        seeker = search.Search(self.mechanism, self.neighbours, goal, high, self.settings.seed, budget)
         if self.settings.method in EXACT:
             for pair in self.given or self._best:
                 seeker.attempt(pair)
             if not self.given:
-                seeker.survey(high)
+                seeker.survey()
         if seeker.tried and seeker.refined().test.shown < high * (1 - _SAME):
             try:
                 value, pair = self._enumerated(goal, budget)
@@ -159,7 +159,7 @@ class _Auditor:
                     seeker.attempt(pair)
             except Declined:
                 if not self.given:
-                    seeker.climb(high)
+                    seeker.climb()
         witness, method = self._witness(seeker, goal, budget)
         low = goal.of(witness)
         drawn = method != search.METHOD

@@ -24,7 +24,7 @@ from privana.graph.node import Array, Node, ancestors
 from privana.graph.operations import COMPARISONS
 from privana.spec.inputs import Input
 from privana.spec.program import Dataset, Program
-from privana.values.equality import label_key
+from privana.values.equality import equal_key, label_key
 from privana.values.layouts import Frame, Labelled, Layout, Value
 
 MOST_ELEMENTS = 1_000_000
@@ -166,6 +166,10 @@ class Domain:
             raise SpecificationError(
                 f"Each of the pair is a dict of the inputs {list(self.elements)}; got {reprlib.repr(inputs)}."
             )
+        for name in inputs.keys() - self.elements.keys():
+            value = self.values[name]
+            if equal_key(inputs[name]) != equal_key(value.layout.decode([x.param for x in value.nodes])):
+                raise SpecificationError(f"{name} is a constant, and the pair gives it another value.")
         at = self.low.copy()
         for name in self.elements:
             index = self.kept(name, absent)

@@ -240,7 +240,9 @@ class Component:
     def _kind(self, results: Sequence[Any]) -> tuple[Kind, list[int]]:
         """The outcome, and which of the results its continuous numbers are."""
         marked = [MARK + i if type(x) is Linear else x for i, x in enumerate(results)]
-        if (name := np.array(marked, float).tobytes(), tuple(x for x in marked if x == x)) not in self._kinds:
+        # The bytes tell the two zeros apart, and the tuple tells long integers.
+        name = np.array(marked, float).tobytes(), tuple(x for x in marked if x == x)
+        if name not in self._kinds:
             flat = iter(marked)
             leaves = (
                 np.array([next(flat) for _ in range(n.size)], n.dtype).reshape(n.shape) for n in self.nodes

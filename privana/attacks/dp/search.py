@@ -43,9 +43,18 @@ def _merit(found: Found) -> tuple[float, float]:
 
 
 class Search:
-    def __init__(self, mechanism: Mechanism, neighbours: Neighbours, goal: Goal, seed: int, budget: Budget):
+    def __init__(
+        self,
+        mechanism: Mechanism,
+        neighbours: Neighbours,
+        goal: Goal,
+        ceiling: float,
+        seed: int,
+        budget: Budget,
+    ):
         self.mechanism, self.neighbours, self.goal, self.seed = mechanism, neighbours, goal, seed
-        self.budget = budget.allowing(math.inf)
+        self.budget, self.ceiling = budget.allowing(math.inf), ceiling
+        """The ceiling is what has been proven, which no pair can pass."""
         self.tried = self.declined = 0
         self._best: Found | None = None
         self.reason = "the time limit passed"
@@ -89,14 +98,14 @@ class Search:
             raise Declined(self.reason)
         return self._best
 
-    def _stage(self, pairs: Iterable[Pair], ceiling: float) -> Iterator[Pair]:
+    def _stage(self, pairs: Iterable[Pair]) -> Iterator[Pair]:
         """The pairs, for as long as they are worth their cost."""
         start, clock = self.budget.spent, self.budget.part(0.4)
         for count, pair in enumerate(pairs):
             tired = self.budget.spent - start > _EFFORT * min(clock.seconds, 600)
             tired = tired and (count >= _LEAST_PAIRS or not self.tried)
             hopeless = self.declined > 4 + self.tried * 4
-            reached = self.tried and self.best.test.shown >= ceiling * (1 - 1e-3)
+            reached = self.tried and self.best.test.shown >= self.ceiling * (1 - 1e-3)
             if tired or hopeless or reached or (count and clock.expired):
                 return
             yield pair
@@ -104,16 +113,16 @@ class Search:
     def candidates(self) -> Iterator[Pair]:
         return self.neighbours.candidates(straddling(self.mechanism.whole, self.neighbours, self.budget))
 
-    def survey(self, ceiling: float) -> None:
-        """Try the likely pairs. No pair can pass the ``ceiling``."""
-        for pair in self._stage(itertools.islice(self.candidates(), _MOST_PAIRS), ceiling):
+    def survey(self) -> None:
+        """Try the likely pairs."""
+        for pair in self._stage(itertools.islice(self.candidates(), _MOST_PAIRS)):
             self.attempt(pair)
 
-    def climb(self, ceiling: float) -> None:
+    def climb(self) -> None:
         """Change the best pair a little at a time, and keep what shows no less."""
         rng, here = np.random.default_rng(self.seed), self.best
         patience = left = min(100 + 30 * len(self.neighbours.domain.supports), _MOST_PAIRS)
-        for pair in self._stage((self.neighbours.near(here.pair, rng) for _ in range(5000)), ceiling):
+        for pair in self._stage(self.neighbours.near(here.pair, rng) for _ in range(5000)):
             found = self.attempt(pair)
             gained = found and found.test.shown > here.test.shown + 1e-4 * abs(here.test.shown)
             here = found if found and found.test.shown >= here.test.shown - 1e-12 else here
@@ -126,13 +135,17 @@ class Search:
         if self._refined and self._refined[0] is rough:
             return self._refined[1]
         for reach in (32.0, 128.0, 1024.0, 2.0**14, 2.0**18):
-            if best.test.shown == math.inf or (reach > 32 and best.test.shown > PLENTY):
+            if best.test.shown >= self.ceiling * (1 - 1e-10) or (reach > 32 and best.test.shown > PLENTY):
                 break
             before = best.test.shown
             with contextlib.suppress(Declined):
                 found = self.at(best.pair, _FINE._replace(reach=reach))
                 best = found if found.test.shown > max(before, 0) * (1 + 1e-9) else best
-            if not self.goal.pure or (reach > 32 and best.test.shown < 1.001 * before + 1e-12):
+            if (
+                not self.goal.pure
+                or self.ceiling < math.inf
+                or (reach > 32 and best.test.shown < 1.001 * before + 1e-12)
+            ):
                 break
         self._refined = rough, best
         return best

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from privana.errors import SpecificationError
+from privana.errors import SpecificationError, TooLarge
 from privana.graph import build, families
 from privana.graph.analysis.bounds import bounds
 from privana.graph.node import Array, Node
@@ -18,11 +19,14 @@ from privana.graph.plan import Plan
 from privana.spec.inputs import Input
 from privana.spec.populations import Population
 from privana.spec.records import Records
+from privana.values.equality import is_number
 from privana.values.layouts import Frame, Labelled
 
+_LARGEST = 2.0**52
+"""Coordinates are floats, which count in ones up to here."""
 _DRAWS = 20_000
-_APART = 4.0
-"""The distance between two labels: too far for a move by 1."""
+_APART = 1e200
+"""How far a label that is no number lies from all others."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +38,14 @@ class Support:
     whole: bool
     table: tuple[Array, ...] = ()
     """For each leaf of the input, its value in each row."""
-    labelled: tuple[bool, ...] = ()
+    labels: tuple[Sequence[Any], ...] = ((),)
+    """For each leaf that holds codes, what they stand for."""
     complete: bool = True
     """False if it is only a part of what the prior allows."""
 
     @staticmethod
-    def of_rows(*table: Array, labelled: tuple[bool, ...] = (False,), complete: bool = True) -> Support:
-        return Support(0, len(table[0]) - 1, True, table, labelled, complete)
+    def of_rows(*table: Array, labels: tuple[Sequence[Any], ...] = ((),), complete: bool = True) -> Support:
+        return Support(0, len(table[0]) - 1, True, table, labels, complete)
 
     @property
     def count(self) -> float:
@@ -49,21 +54,20 @@ class Support:
     @cached_property
     def places(self) -> Array:
         """Where each row of the table lies, with a column for each leaf."""
-        return np.stack(
-            [leaf * (_APART if label else 1.0) for leaf, label in zip(self.table, self.labelled)], 1
-        )
+        columns = []
+        for leaf, labels in zip(self.table, self.labels):
+            at = np.array([x if is_number(x) else _APART * (i + 1) for i, x in enumerate(labels)], float)
+            columns.append(at[leaf] if labels else leaf.astype(float))
+        return np.stack(columns, 1)
 
     def within_one(self, at: float, single: bool) -> Array:
         """The other values that a move by 1 reaches: of a range, the two farthest."""
         if not self.table:
             return np.array(sorted({max(at - 1, self.low), min(at + 1, self.high)} - {at}))
-        moves = abs(self.places - self.places[int(at)])
-        moves[np.isnan(self.places) & np.isnan(self.places[int(at)])] = 0
+        places = np.nan_to_num(self.places, nan=-_APART, posinf=-2 * _APART, neginf=-3 * _APART)
+        moves = abs(places - places[int(at)])
         changed = (moves != 0).sum(1)
         return np.flatnonzero((moves <= 1 + 1e-12).all(1) & (changed > 0) & ((changed == 1) | (not single)))
-
-    def leaves(self, at: Array) -> list[Array]:
-        return [leaf[at.astype(int)] for leaf in self.table] or [at]
 
     def draw(self, name: str, count: int) -> Node:
         """Elements that are uniform on it."""
@@ -75,10 +79,12 @@ class Support:
 
     def narrowed(self, reach: float) -> Support:
         """The part of an endless range that is searched."""
-        if math.isfinite(self.high - self.low):
+        if max(-self.low, self.high) <= _LARGEST:
             return self
         low = self.low if math.isfinite(self.low) else min(self.high, 0) - math.ceil(reach)
         high = self.high if math.isfinite(self.high) else max(self.low, 0) + math.ceil(reach)
+        if self.whole and (low := max(low, -_LARGEST)) > (high := min(high, _LARGEST)):
+            raise TooLarge("The audit needs a domain with whole numbers below 2**52. Subtract an offset.")
         return replace(self, low=low, high=high, complete=False)
 
 
@@ -91,7 +97,7 @@ def supports_of(name: str, item: Input, seen: set[tuple[Node, int]]) -> list[Sup
         raise SpecificationError(f"The audit needs numbers, labels or Records, but {name!r} is none of them.")
     found = _elements(nodes[0], np.arange(nodes[0].size), seen, {})
     if isinstance(layout, Labelled):
-        coded = {s: Support.of_rows(_listed(s), labelled=(True,)) for s in set(found)}
+        coded = {s: Support.of_rows(_listed(s), labels=(layout.labels,)) for s in set(found)}
         return [coded[support] for support in found]
     return found
 
@@ -99,7 +105,7 @@ def supports_of(name: str, item: Input, seen: set[tuple[Node, int]]) -> list[Sup
 def _rows(records: Records) -> Support:
     layout, source = records.value.layout, records.source
     assert isinstance(layout, Frame)
-    labelled = tuple(isinstance(column, Labelled) for column in layout.columns)
+    labels = tuple(column.labels if isinstance(column, Labelled) else () for column in layout.columns)
     if isinstance(source, Population):
         rows = build.const(np.arange(len(source.codes[0])))
         table = [column.leaf(rows, codes).param for column, codes in zip(source.columns, source.codes)]
@@ -110,7 +116,7 @@ def _rows(records: Records) -> Support:
     every = math.prod(len(column.values) for column in source.columns)
     complete = isinstance(source, Population) or len(first) == every
     first = np.lexsort(table[::-1]) if isinstance(source, Population) else first
-    return Support.of_rows(*(leaf[first] for leaf in table), labelled=labelled, complete=complete)
+    return Support.of_rows(*(leaf[first] for leaf in table), labels=labels, complete=complete)
 
 
 def _listed(support: Support) -> Array:

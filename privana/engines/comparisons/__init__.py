@@ -115,6 +115,12 @@ def _without_pins(path: Path, walk: Walk) -> tuple[list[Limit], float, int] | No
                 log += float(walk.laws[draw].log_density(np.array(fixed[draw]))) - math.log(abs(coefficient))
     if not fixed:
         return path.limits(), 0.0, 0
+    for gap, forked in path.apart:
+        terms, constant = substituted(*gap)
+        if not terms and close(constant - gap.constant, -gap.constant):
+            if forked:
+                return None
+            raise Declined("the program tests an observed value for equality")
     limits: list[Limit] = []
     for terms, low, high in path.limits():
         terms, constant = substituted(terms, 0.0)

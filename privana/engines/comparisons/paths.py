@@ -67,19 +67,14 @@ class Path:
     results: tuple[Any, ...] = ()
     pins: tuple[Linear, ...] = ()
     """Forms that are exactly 0, so that the path has a density and no chance."""
+    apart: tuple[tuple[Linear, bool], ...] = ()
+    """Forms taken not to be 0, which a pin may belie, each with whether another path has it pinned."""
     replaced: tuple[tuple[int, Any], ...] = ()
     """The draws whose logs were taken as new draws, each with the range that it had then."""
 
     def copy(self) -> Path:
-        return Path(
-            dict(self.values),
-            dict(self.above),
-            dict(self.ranges),
-            self.log,
-            self.results,
-            self.pins,
-            self.replaced,
-        )
+        rest = self.log, self.results, self.pins, self.apart, self.replaced
+        return Path(dict(self.values), dict(self.above), dict(self.ranges), *rest)
 
     def below(self, form: Linear) -> set[Linear]:
         """The values that one is known to exceed, directly or not."""
@@ -186,7 +181,9 @@ class Walk:
         return value
 
     def _truth(self, step: Step) -> bool:
-        return bool(self._value(step))  # a form is a tuple that is not empty, and is almost never 0
+        if type(value := self._value(step)) is Linear and self.pinning:
+            self._path.apart += ((value, False),)
+        return bool(value)  # a form is a tuple that is not empty, and is almost never 0
 
     def _evaluated(self, step: Step) -> Any:
         op, args = step.op, step.args
@@ -258,7 +255,9 @@ class Walk:
             return sign if op == "sign" else sign < 0 if op == "signbit" else combined([a], [sign])
         if op in ("argmax", "argmin"):
             return self._winner(values, 1 if op == "argmax" else -1)
-        if op in ("isnan", "isinf", "isfinite", "logical_not"):
+        if op == "logical_not":
+            return not self._truth(step.args[0])
+        if op in ("isnan", "isinf", "isfinite"):
             return op == "isfinite"
         if op in ("equal", "not_equal", "close"):
             gap = combined(values, (1, -1))
@@ -268,7 +267,9 @@ class Walk:
                 apart, pinned = self._path.copy(), self._path.copy()
                 apart.values[step], pinned.values[step] = np.False_, np.True_
                 pinned.pins += (gap,)
+                apart.apart += ((gap, True),)
                 raise _Fork([apart, pinned])
+            self._path.apart += ((gap, False),) * self.pinning
             return op == "not_equal"
         if op in ("log", "log1p") and len(a.terms) == 1:
             return self._log(step, a.terms[0][0], a.terms[0][1], a.constant + (op == "log1p"))
