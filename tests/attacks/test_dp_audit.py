@@ -157,6 +157,7 @@ class CountAndSum:
             "one_by_1",
             0.5,
         ),
+        (lambda x: x.sum() / 3 + rng.laplace(), reals(3, -1e14, 1e14), "one_by_1", 1 / 3),
         (CountAndSum(), pv.Normal("x", 0, 1, 20), "add_remove", 1),
     ],
 )

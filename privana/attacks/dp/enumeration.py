@@ -212,6 +212,8 @@ class Enumeration:
             tables, cut = [], 0.0
             for group, *laws in mechanism.laws(pair, budget):
                 cut += max(law.cut for law in laws)
+                if max(law.blur for law in laws) > 1e-9:
+                    raise Declined("the statistics are too large beside their noise for floats to hold")
                 if any(None in numbers for law in laws for _, numbers in law.branches):
                     tables.append(_at_kinks(laws, budget))
                     self._densities = True

@@ -48,6 +48,8 @@ class Test(NamedTuple):
     cut: float
     scores: dict[Part, Array]
     threshold: int = 0
+    blur: float = 0.0
+    """Taken off the first log chance, so that rounding shows nothing."""
     loss: float = 0.0
     """The privacy loss that the threshold stands for."""
 
@@ -107,7 +109,7 @@ def _summed(rows: dict[Part, Array], goal: Goal) -> Test:
     cut = sum(part.cut for part in rows) + _UNDERFLOW
     shown, count, chances = _best(goal, np.log(totals[:, ::-1]), cut)
     threshold = totals.shape[1] - count
-    return Test(shown, chances, cut, scores, threshold, least + threshold * width)
+    return Test(shown, chances, cut, scores, threshold, 0.0, least + threshold * width)
 
 
 def _tests(parts: Sequence[Part], goal: Goal, flipped: bool) -> Iterator[Test]:
@@ -119,10 +121,19 @@ def _tests(parts: Sequence[Part], goal: Goal, flipped: bool) -> Iterator[Test]:
         yield from [_summed(rows, goal)] if len(rows) > 1 else []
 
 
-def best_test(parts: Sequence[Part], goal: Goal) -> tuple[Test, bool]:
+def _blurred(test: Test, goal: Goal, blur: float) -> Test:
+    shown = goal.shown(np.array(test.logs[0] - blur), np.logaddexp(test.logs[1], np.log(test.cut)))
+    return test._replace(shown=min(float(shown), test.shown), blur=blur) if blur else test
+
+
+def best_test(parts: Sequence[Part], goal: Goal, blur: float) -> tuple[Test, bool]:
     """The test, and whether it is the second input that it favours."""
     with np.errstate(all="ignore"):
-        found = [(test, flipped) for flipped in (False, True) for test in _tests(parts, goal, flipped)]
+        found = [
+            (_blurred(test, goal, blur), flipped)
+            for flipped in (False, True)
+            for test in _tests(parts, goal, flipped)
+        ]
     most = max(test.shown for test, _ in found)
     good = [pair for pair in found if math.isclose(pair[0].shown, most, rel_tol=1e-11)]
     return max(good, key=lambda pair: pair[0].logs[0])

@@ -15,7 +15,6 @@ from privana.attacks.dp.domain import Domain, Point
 from privana.attacks.dp.supports import Support
 from privana.errors import SpecificationError
 from privana.graph.node import Array
-from privana.spec.program import Program
 
 T = TypeVar("T")
 RELATIONS = ("replace_one", "add_remove", "one_by_1", "all_by_1")
@@ -287,11 +286,3 @@ class Neighbours:
     def inputs(self, pairs: Iterable[Pair]) -> list[tuple[dict[str, Any], dict[str, Any]]]:
         """Each pair as two dicts of inputs by name, as the function receives them."""
         return [(self.domain.inputs(a), self.domain.inputs(b)) for a, b in pairs]
-
-
-def candidate_pairs(
-    program: Program, relation: str, count: int = 64
-) -> list[tuple[dict[str, Any], dict[str, Any]]]:
-    """The most promising pairs, found without reading the function."""
-    neighbours = Neighbours(Domain(program), relation)
-    return neighbours.inputs(itertools.islice(neighbours.candidates(), count))

@@ -144,6 +144,8 @@ class Law:
     draws: Sequence[Continuous]
     cut: float
     """At most this chance was left out, and the rest was scaled up to make good."""
+    blur: float
+    """About the most that the rounding of its statistics may have moved a log chance."""
     examples: dict[Kind, list[Any]]
     """The slots of each outcome, with marks for its continuous numbers."""
     chances: dict[Hashable, float]
@@ -235,7 +237,8 @@ class Component:
         branches: dict[Kind, list[Branch]] = {}
         for (kind, numbers, limits), log in merged.items():
             branches.setdefault(kind, []).append(Branch(log, numbers, limits))
-        return Law(branches, walk.laws, cut, self._examples, {})
+        blur = 1e-15 * walk.farthest if walk.farthest > 1e4 else 0.0
+        return Law(branches, walk.laws, cut, blur, self._examples, {})
 
     def _kind(self, results: Sequence[Any]) -> tuple[Kind, list[int]]:
         """The outcome, and which of the results its continuous numbers are."""

@@ -72,7 +72,7 @@ class Search:
             raise Declined("a black box gave a result of another form") from None
         finally:
             self.budget.spent += budget.spent + 1e-3
-        test, flipped = best_test(parts, self.goal)
+        test, flipped = best_test(parts, self.goal, sum(max(a.blur, b.blur) for _, a, b in laws))
         return Found((pair[1], pair[0]) if flipped else pair, test)
 
     def attempt(self, pair: Pair) -> Found | None:
@@ -162,7 +162,10 @@ class Search:
                 self.refuted = True
                 raise Declined("the real function does not bear out the chances that its graph gives")
         with np.errstate(divide="ignore"):
-            logs = test.logs[0] + math.log1p(-test.cut), float(np.logaddexp(test.logs[1], np.log(test.cut)))
+            logs = (
+                test.logs[0] - test.blur + math.log1p(-test.cut),
+                float(np.logaddexp(test.logs[1], np.log(test.cut))),
+            )
         return Witness(self.neighbours.inputs([pair])[0], event, (chances[0], chances[1]), logs)
 
 

@@ -118,6 +118,8 @@ class Walk:
         self.known, self.budget, self.pinning = known, budget, pinning
         self.laws: list[Continuous] = []
         """Of each continuous draw, by number."""
+        self.farthest = 0.0
+        """The most scales of its noise that a value lay from 0, of those that may have been rounded."""
         self._numbers: dict[tuple[Step, tuple[float, ...]], int] = {}
         self._path, self._work = Path(), 0
 
@@ -177,6 +179,9 @@ class Walk:
         if (value := self._path.values.get(step)) is None:
             self._work += 1 + len(step.args) // 4
             value = self._evaluated(step)
+            if type(value) is Linear and (value.constant % 1 or abs(value.constant) > 1e15):
+                scale = max(abs(c) * self.laws[draw].scale for draw, c in value.terms[:8])
+                self.farthest = max(self.farthest, abs(value.constant) / scale)
             self._path.values[step] = value = value if type(value) is Linear else step.kind(value)
         return value
 
