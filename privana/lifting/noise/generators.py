@@ -99,6 +99,7 @@ class Randomness:
         self.clock: str | None = None
         """The function, such as ``time``, that a generator was seeded from."""
         self._reseeded_outside = self._in_law = False
+        self._law_place: Place | None = None
         self._outside = {id(source) for source in (*outside, *GLOBALS)}
         self._local: dict[int, Any] = {}
         self._taken, self._counts = taken, Counter[str]()
@@ -126,6 +127,7 @@ class Randomness:
     def in_law(self) -> Iterator[None]:
         """In a mechanism's law, the global generators stand for the mechanism's own, whatever their seeds."""
         outer, self._in_law = self._in_law, True
+        self._law_place = self._law_place if outer else tracer().place
         try:
             yield
         finally:
@@ -235,7 +237,7 @@ class Randomness:
             shape = np.broadcast_shapes(*shapes, () if size is None else size)
             node = build.random(family, self._name(family), nodes, shape)
             outside = id(source) not in self._local and not isinstance(source, random.SystemRandom | None)
-            self.drawn.append(Drawn(node, tracer().place, outside))
+            self.drawn.append(Drawn(node, self._law_place if self._in_law else tracer().place, outside))
             return Numeric(node, native=True)
 
         unmasked: Callable[[Any], Any] = (lambda x: x) if name in _TAKE_POPULATIONS else extent.unmasked
