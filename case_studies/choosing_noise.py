@@ -18,7 +18,7 @@ from statsmodels.datasets import fair
 import privana as pv
 
 SIZE, LIMIT = 40, 0.05
-SCALES = [0.25, 0.5, 1, 2, 4, 8, 16]
+SCALES = [0.35, 0.7, 1.4, 2.8, 5.6]
 
 
 def population():

@@ -107,7 +107,7 @@ def differences(inside: tuple[Array, Array], outside: tuple[Array, Array]) -> tu
     scales, sizes = np.linalg.norm(roots, axis=0), np.abs(inside[0]) + np.abs(outside[0])
     scales[scales == 0] = np.where(sizes > 0, sizes, 1.0)[scales == 0]
     left, widths, axes = np.linalg.svd(roots / scales, full_matrices=False)
-    shift, rank = shift / scales, int((widths > 10 * _ROUNDING).sum())
+    shift, rank = shift / scales, int((widths > _ROUNDING / 10).sum())
     apart = np.linalg.norm(shift - axes[:rank].T @ (axes[:rank] @ shift))
     blur = _ROUNDING * (1 + np.linalg.norm(sizes / scales))
     if apart > 1e4 * blur:

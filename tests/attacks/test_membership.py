@@ -307,6 +307,14 @@ def test_a_bad_record(record, message):
         pv.membership(program(lambda people: np.arange(100)[people["age"].max()], people(3)), record)
 
 
+def test_one_of_two_tables_with_the_same_columns():
+    both = program(lambda people, other: other["age"].max(), people(2), pv.Records("other", POPULATION, 2))
+    with pytest.raises(pv.SpecificationError, match="Say which"):
+        pv.membership(both, ALICE)
+    found = [pv.membership(both, {name: ALICE | {"age": 99}}).accuracy for name in ("people", "other")]
+    assert found == [0.5, 1]
+
+
 def test_other_bad_input():
     count = program(np.sum, bits(3))
     for call in (

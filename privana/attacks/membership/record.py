@@ -48,8 +48,11 @@ class Placed:
 def placed(program: Program, record: Any) -> Placed:
     if not isinstance(program, Program):
         raise SpecificationError(f"membership needs a Program, not {type(program).__name__}.")
-    record = _as_dict(record)
-    places = _places(program, record)
+    record, inputs = _as_dict(record), program.inputs
+    (first_key, nested), *others = record.items()
+    if not others and isinstance(inputs.get(first_key), Records) and pd.api.types.is_dict_like(nested):
+        record, inputs = _as_dict(nested), {first_key: inputs[first_key]}
+    places = _places(program, inputs, record)
     layouts = {name: item.value.layout for name, item in program.inputs.items()}
     leaves = [(name, i) for name, item in program.inputs.items() for i in range(len(item.value.nodes))]
     nodes = [node for item in program.inputs.values() for node in item.value.nodes]
@@ -91,10 +94,10 @@ def _is_vector(item: Input) -> bool:
     return isinstance(item.value.layout, Tensor | Labelled) and bool(item.value.nodes[0].shape)
 
 
-def _places(program: Program, record: dict[Any, Any]) -> dict[Any, tuple[str, int]]:
+def _places(program: Program, inputs: dict[str, Input], record: dict[Any, Any]) -> dict[Any, tuple[str, int]]:
     """For each key that has a value, in the data's order, the input and the leaf that hold it."""
     owners: dict[Any, list[tuple[str, int]]] = {}
-    for name, item in program.inputs.items():
+    for name, item in inputs.items():
         if isinstance(item, Records):
             for i, column in enumerate(item.source.names.tolist()):
                 owners.setdefault(column, []).append((name, 2 + i))
@@ -112,10 +115,11 @@ def _places(program: Program, record: dict[Any, Any]) -> dict[Any, tuple[str, in
         options = [place for place in owners[key] if place[0] in whole] or owners[key]
         if len(options) > 1:
             raise SpecificationError(
-                f"{key!r} is in both {options[0][0]!r} and {options[1][0]!r}. Rename it in one of them."
+                f"{key!r} is in both {options[0][0]!r} and {options[1][0]!r}. Say which, as in "
+                f"{{{options[0][0]!r}: record}}."
             )
         places[key] = options[0]
-    missing = list(dict.fromkeys(_missing(program, places)))
+    missing = [key for key in dict.fromkeys(_missing(program, places)) if key in owners]
     if missing:
         raise SpecificationError(
             f"record has no value for {', '.join(map(repr, missing))}. Give one for each column. A vector "
