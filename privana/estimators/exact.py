@@ -18,6 +18,7 @@ from privana.estimators.samples import (
     Samples,
     targets_of,
 )
+from privana.graph import build
 from privana.graph.node import Array
 from privana.graph.patterns import fixed_law
 from privana.graph.rewriting import origins
@@ -103,9 +104,12 @@ class Independence(Estimator):
 
     def _nothing(self, problem: Problem, shared: bool) -> Bracket:
         # A trace declines here: its constants may be a black box's usual result.
-        _ = problem.source.conditions
+        conditions = problem.source.conditions
         if shared:
             raise Declined("the secret and what is seen share randomness")
+        if conditions:  # an exact engine raises if they cannot hold
+            with contextlib.suppress(Declined):
+                problem.source.changed(method="auto").mean(build.const(0.0))
         return Bracket.exactly(0.0, self.name)
 
     def average(self, problem: Problem) -> Bracket:

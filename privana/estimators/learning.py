@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from privana.errors import SpecificationError
+from privana.engines.atoms import atoms_of
+from privana.errors import InferenceError, SpecificationError
 from privana.estimators.continuity import bin_edges, is_continuous
 from privana.estimators.counting import affordable
 from privana.estimators.exposure import never_shows
@@ -16,6 +17,7 @@ from privana.estimators.samples import (
     Features,
     draw,
 )
+from privana.graph import build
 from privana.measures import learning, ratios
 from privana.measures.bracket import Bracket
 from privana.measures.counting import counted, counted_entropy
@@ -90,5 +92,11 @@ class NearestNeighbours(Estimator):
                 f"A differential entropy from draws needs 50 or more, of at most "
                 f"{learning.NEIGHBOUR_DIMENSIONS} finite numbers each. Ask about fewer at once, or band them."
             )
-        found = learning.neighbour_entropy(points, samples.groups)
+        with np.errstate(all="ignore"):
+            found = learning.neighbour_entropy(points, samples.groups)
+        if math.isnan(found.high):
+            raise InferenceError("The density soars too steeply to be measured from draws. Band the secret.")
+        atoms = atoms_of(question.secret)
+        if any(node in atoms and atoms[node].when is not build.FALSE for node in question.secret):
+            found = replace(found, low=-math.inf)  # a point mass that was not drawn would make it so
         return replace(found, method=f"differential entropy, {found.method}")

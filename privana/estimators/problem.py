@@ -19,6 +19,7 @@ from privana.estimators.samples import (
     Samples,
     targets_of,
 )
+from privana.graph.analysis.bounds import bounds
 from privana.graph.analysis.noise import Split, split
 from privana.graph.analysis.products import split_product
 from privana.graph.analysis.support import finite_values
@@ -45,9 +46,14 @@ class Question:
     @cached_property
     def kinds(self) -> float:
         """A limit on the number of the secret's values."""
-        supports = [(finite_values(node, 1 << 20), node.size) for node in self.secret if node.dtype != object]
-        bits = sum(math.inf if values is None else size * math.log2(len(values)) for values, size in supports)
-        return float(np.rint(2**bits)) if bits < 1000 and len(supports) == len(self.secret) else math.inf
+
+        def values(node: Node) -> float:
+            if node.dtype != object and (listed := finite_values(node, 1 << 20)) is not None:
+                return len(listed)
+            return np.ptp(bounds(node)) + 1 if node.dtype.kind in "iu" else math.inf
+
+        bits = sum(node.size * math.log2(values(node)) for node in self.secret if node.size)
+        return float(np.rint(2**bits)) if bits < 1000 else math.inf
 
     @property
     def targets(self) -> list[Node]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import is_dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -73,6 +73,11 @@ class Source:
     def conditions(self) -> tuple[Node, ...]:
         """All that is known of the graph's nodes. Whatever reasons about the graph reads these first."""
         raise Declined("a trace holds only draws")
+
+    @property
+    def margins(self) -> Mapping[Node, tuple[float, float]]:
+        """How far below and above its draws a variable can go, where its graph is no longer at hand."""
+        return {}
 
     @property
     def exhausted(self) -> bool:
@@ -226,6 +231,10 @@ class TraceSource(Source):
         self.output_name = stored.output_name
         self.complete = stored.complete
         self.decisions = []
+
+    @property
+    def margins(self) -> Mapping[Node, tuple[float, float]]:
+        return self.stored.margins
 
     def before(self) -> TraceSource:
         return TraceSource(self.scope, self.stored.before(), self.settings, self.budget)

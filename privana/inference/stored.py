@@ -45,6 +45,8 @@ class Stored(Mapping[Node, Array]):
         """Whether the layouts allow all that can happen, and not just what was drawn."""
         self.variables: dict[str, Value] = {}
         self._readers: dict[Node, Callable[[Stored], Array]] = {}
+        self.margins: dict[Node, tuple[float, float]] = {}
+        """How far below and above its draws a rare value could take a placeholder."""
         claimed = set()
         try:
             for holder in (self._dataset, *self._dataset.variables.values()):
@@ -138,6 +140,8 @@ class Stored(Mapping[Node, Array]):
                 continue
             node = build.placeholder(leaf["name"], shape, dtype)
             node.bounds = float(leaf["bounds"][0]), float(leaf["bounds"][1])
+            if "margins" in leaf:
+                self.margins[node] = float(leaf["margins"][0]), float(leaf["margins"][1])
             if self._real and "codes" in self._dataset[leaf["name"]].attrs:
                 node.bounds = 0, len(self._labels(leaf)) - 1
             self._readers[node] = partial(Stored._leaf, name=leaf["name"], at=leaf["at"], node=node)

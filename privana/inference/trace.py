@@ -16,9 +16,12 @@ import numpy as np
 
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
+from privana.graph.analysis.extent import margins
 from privana.graph.analysis.support import uniform
+from privana.graph.analysis.tails import tail_reach
 from privana.graph.analysis.zeros import negative_zeros
-from privana.graph.node import Array, Node
+from privana.graph.node import Array, Node, ancestors
+from privana.graph.plan import Plan
 from privana.inference import codec
 from privana.inference.withholding import relabelled, without_absent
 from privana.joint import Draws
@@ -171,6 +174,22 @@ class Encoding:
         self._places |= dict(zip(value.nodes, leaves))
         layout = relabelled(value.layout, leaves, lambda _: ()) if self._real else value.layout
         return {"layout": codec.encode(layout), "leaves": leaves, "shapes": shapes}
+
+    def note_margins(self, conditions: Sequence[Node], draws: int) -> None:
+        """Record how far a rare value could take each number beyond its draws, so that a mean allows for it.
+
+        That would tell of a population's extreme values, so it is left out for real records.
+        """
+        leaves = [x for x, place in self._places.items() if "bounds" in place and x.dtype.kind in "iuf"]
+        leaves = [x for x in leaves if x.op != "const"]
+        steps = [x for x in ancestors(leaves) if x.op != "const"]
+        if self._real or any(x.op == "blackbox" or x.dtype == object for x in steps) or not leaves:
+            return
+        count = int(np.clip(2e6 / sum(x.size for x in steps), 2, 256))
+        rng = np.random.default_rng(0)
+        drawn = dict(zip(steps, Plan(steps).run(count, rng)))
+        for leaf, found in margins(leaves, drawn, tail_reach(leaves, drawn, conditions, rng, draws)).items():
+            self._places[leaf]["margins"] = [*map(float, found)]
 
     def _free_name(self, wanted: str) -> str:
         name = re.sub(r"[/\x00-\x1f]", "_", wanted)  # netCDF forbids these

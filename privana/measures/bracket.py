@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from privana.estimate import Estimate, Z, student
-from privana.measures.scores import Array, Information, Score
+from privana.measures.scores import Array, FewGuesses, Information, Score
 
 RULE_OF_THREE = 3.0
 """An event that n draws never showed has probability below 3 / n, with 95% confidence."""
@@ -186,4 +186,6 @@ def unseen_share(score: Score, prior: Array, draws: float, kinds: float = 0) -> 
     if isinstance(score, Information):  # to learn of a rare value tells more
         rarest = prior[prior > 0].min() if kinds <= len(prior) else 0.0
         span = max(span, -math.log2(max(rarest, 1 / draws)))
+    elif isinstance(score, FewGuesses) and kinds < math.inf:  # and to guess it takes longer
+        span = max(span, kinds / 2)
     return RULE_OF_THREE / draws * span

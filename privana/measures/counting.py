@@ -11,6 +11,7 @@ import math
 
 import numpy as np
 
+from privana.estimate import Z
 from privana.measures.bracket import (
     RULE_OF_THREE,
     Bracket,
@@ -91,6 +92,8 @@ def counted(
         if len(cells.starts) > 1:
             high += secret.high - secret.low
     unseen = unseen_share(score, prior, runs, kinds)
+    if not isinstance(score, Information):  # an attacker who was never seen to err may yet
+        low -= max(unseen - Z * stderr, 0.0)
     return Bracket(
         value, min(low, high), math.inf if seldom else high, "counting", stderr, unseen, least, most
     )

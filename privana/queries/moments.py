@@ -14,7 +14,8 @@ from privana.errors import SpecificationError
 from privana.estimate import UNBOUNDED, Estimate, Tally
 from privana.estimators.refinement import Look, until_precise
 from privana.graph.analysis.bounds import bounds
-from privana.graph.analysis.extent import extent, has_switch
+from privana.graph.analysis.extent import extent, is_switch
+from privana.graph.analysis.tails import may_be_steep, tail_reach
 from privana.graph.cost import Cost
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.plan import Plan
@@ -25,6 +26,7 @@ from privana.spec.expressions import Expression, describe
 PROBABILITY_TOLERANCE = 0.02
 MEAN_TOLERANCE = 0.05
 """In standard deviations of the quantity."""
+_MOST_DRAWS = 1.5e7
 
 
 def probability(source: Any, event: Expression, **options: Unpack[Options]) -> Estimate:
@@ -108,7 +110,7 @@ def cautious_mean(source: Source, quantity: Node) -> Callable[[Tally], Estimate]
 
     def mean(tally: Tally) -> Estimate:
         plain = tally.mean(limits)
-        if tally.constant or not source.has_graph:
+        if tally.constant:
             return plain
         safe = tally.mean(limits, limits)  # where the bounds cost little, nothing sharper is needed
         return safe if safe.half_width < 1.25 * plain.half_width else tally.mean(limits, far())
@@ -117,8 +119,8 @@ def cautious_mean(source: Source, quantity: Node) -> Callable[[Tally], Estimate]
 
 
 def extent_of(source: Source, quantity: Node) -> tuple[float, float] | None:
-    """The range of a number over all its branches and discrete values, if it has any."""
-    if not has_switch(quantity):
+    """The range of a number over all its branches, discrete values and steep tails, if it has any."""
+    if not any(is_switch(x) or may_be_steep(x) or x in source.margins for x in ancestors([quantity])):
         return None
     given = {node for node in ancestors([quantity]) if node.op in ("random", "part", "input")}
     steps = [node for node in ancestors([quantity]) if node.op != "const"]
@@ -130,9 +132,12 @@ def extent_of(source: Source, quantity: Node) -> tuple[float, float] | None:
     if first is None:
         return None
     rows = slice(None, None, max(first.count // int(count), 1))
-    values = {node: drawn[rows] for node, drawn in zip(leaves, first.values)}
+    values = {node: some[rows] for node, some in zip(leaves, first.values)}
     found = Plan(steps, given=leaves).run(len(values[leaves[0]]), source.rng, values)
-    return extent(quantity, dict(zip(steps, found)))
+    drawn = dict(zip(steps, found))
+    conditions, most = (source.conditions, _MOST_DRAWS) if source.has_graph else ((), first.count)
+    tails = tail_reach([quantity], drawn, conditions, source.rng, most)
+    return extent(quantity, drawn, {**tails, **source.margins})
 
 
 def checked_finite(values: Array, text: str) -> Array:

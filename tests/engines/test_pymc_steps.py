@@ -42,12 +42,14 @@ def test_a_rare_value_that_the_steps_cannot_reach_stays_inside_the_interval():
     assert 0.002 in pv.probability(pv.infer(seen, draws=3000, **RUN), "s == 1")
 
 
-def test_a_black_box_is_not_run_outside_the_priors():
+def test_a_black_box_is_not_run_outside_the_priors(monkeypatch):
+    monkeypatch.setattr("privana.engines.pymc.steps._TUNE", 50)
+
     def release(x):
         return sum(map(math.factorial, json.loads(str(x.tolist()))))
 
     seen = pv.Program(dataset=[pv.DiscreteUniform("x", 0, 3, 2)], function=release).given("output > 2")
-    found = pv.probability(pv.infer(seen, draws=500, **RUN), "x[0] == 3")
+    found = pv.probability(pv.infer(seen, draws=500, chains=2, **RUN), "x[0] == 3")
     assert abs(found.value - 4 / 12) < 4 * found.stderr
 
 

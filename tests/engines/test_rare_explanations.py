@@ -87,6 +87,27 @@ CASES = {
         "k == 4321",
         1,
     ),
+    "a narrow peak": (
+        seen([pv.Uniform("u"), *normals(3)], lambda u, x: x.sum() + 20 / (1 + (1e7 * u - 3e6) ** 2), 20.0),
+        "abs(u - 0.3) < 1e-6",
+        1,
+    ),
+    "a pole": (seen([pv.Uniform("u"), *normals(3)], lambda u, x: x.sum() + 1e-7 / u, 20.0), "u < 1e-7", 1),
+    "a high power": (
+        seen([pv.Uniform("u"), *normals(3)], lambda u, x: x.sum() + 20 * u**1e7, 20.0),
+        "u > 0.99999",
+        1,
+    ),
+    "the least of many flags": (
+        seen([*bits(16, 0.3), pv.Normal("z")], lambda x, z: z + 20 * x.min(), 20.0),
+        "x.min()",
+        1,
+    ),
+    "a total far out, among values that the moves mix": (
+        seen([pv.Poisson("k", 1, num_elements=5)], np.sum, 30),
+        "k[0] > 6",
+        stats.binom.sf(6, 30, 0.2),
+    ),
     "a rare value is observed": (seen([RARE_BITS], np.sum, 1), "flag[1]", 1 / 4),
     "a point mass that shows once an equality is solved": (
         seen([pv.Normal("x"), pv.Uniform("u")], sometimes_bare, (1.0, 1.0)),
@@ -117,15 +138,23 @@ def test_noise_on_a_rare_branch_stays_traced():
 
 def test_point_masses_that_exclude_each_other_are_refused():
     def release(side, x):
-        return (0.0 if side else x[0] + x[1] ** 2), (x[2] + x[3] ** 2 if side else 0.0)
+        return (0.0 if side else x[0] ** 3), (x[1] ** 3 if side else 0.0)
 
     with pytest.raises(pv.InferenceError, match="precision="):
-        draw(seen([pv.Bernoulli("side", 0.5), *normals(4)], release, (0.0, 0.0)), "side")
+        draw(seen([pv.Bernoulli("side", 0.5), *normals(2)], release, (0.0, 0.0)), "side")
 
 
-def test_a_branch_that_no_search_can_enter_is_refused():
+@pytest.mark.parametrize(
+    "opens",
+    [
+        lambda key: key * 48_271 % 2_147_483_647 == 12_345,
+        lambda key: (key % 197 == 5) & (key % 199 == 7) & (key % 193 == 1) & (key % 191 == 3),
+        lambda key: (key // 50_000) ** 2 + (key % 50_000) ** 2 == 9973**2 + 7919**2,
+    ],
+)
+def test_a_branch_that_no_search_can_enter_is_refused(opens):
     def release(key, x):
-        return x.sum() + (20.0 if key * 48_271 % 2_147_483_647 == 12_345 else 0.0)
+        return x.sum() + (20.0 if opens(key) else 0.0)
 
     program = seen([pv.DiscreteUniform("key", 1, 2_147_483_646), *normals(3)], release, 20.0)
     with pytest.raises(pv.InferenceError, match="could not be searched"):

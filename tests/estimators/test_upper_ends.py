@@ -140,3 +140,66 @@ def test_a_gain_allows_for_secrets_that_were_not_drawn():
     assert 1e9 * math.exp(-16) + 1 / math.e in pv.g_vulnerability(
         sign, "x[0]", gain, guesses=[0, 1], time_limit=2, **RUN
     )
+
+
+FAR = 1e12 * stats.norm.sf(6)
+
+
+@pytest.mark.parametrize(
+    ("rare", "prior", "mean"),
+    [
+        (lambda z: 1e12 * z**1e9, pv.Uniform("z"), 1e3),
+        (lambda z: 1e12 * np.exp(-((1e9 * z - 3e8) ** 2)), pv.Uniform("z"), 1e3 * math.pi**0.5),
+        (lambda z: 1e-10 * np.exp(7 * z), pv.Normal("z"), 1e-10 * math.exp(24.5)),
+        (lambda z: 5e11 * (1 + np.tanh(1e3 * (z - 6))), pv.Normal("z"), FAR),
+        (lambda z: 1e12 * np.round(z[7] / 12) ** 2, pv.Normal("z", num_elements=20), 2 * FAR),
+        (lambda z: 1e15 * z.prod(), pv.Bernoulli("z", 0.5, num_elements=40), 1e15 / 2**40),
+        (lambda z: 1e-20 * 9.0 ** z.sum(), pv.Bernoulli("z", 0.25, num_elements=45), 1e-20 * 3**45),
+    ],
+)
+def test_a_mean_allows_for_a_far_tail(rare, prior, mean):
+    costly = program(lambda z, x: x[0] * x[1] + rare(z), prior, THREE)
+    low, high = pv.expectation(costly, "output", method="forward", time_limit=0.3, **RUN).interval
+    assert low < 1 + mean < high
+
+
+def test_thin_tails_cost_a_mean_little():
+    found = pv.expectation(program(lambda x: np.exp(x), NORMAL), "output", method="forward", **RUN)
+    assert abs(found.value - math.exp(0.5)) < 2 * found.half_width < 0.25
+
+
+def test_a_trace_allows_for_values_that_it_never_drew():
+    rare = program(lambda flag, x: x + 1e9 * flag, pv.Bernoulli("flag", 1e-6), NORMAL)
+    trace = pv.infer(rare, progressbar=False, **RUN)
+    assert pv.expectation(trace, "output").interval[1] > 1e3
+    assert pv.expectation(trace, "x + 1e9 * flag").interval[1] > 1e3
+    assert pv.bayes_risk(trace, "flag", of="x > 0").interval[1] > 1e-6
+
+
+def test_guesses_allow_for_a_rare_secret_with_many_values():
+    inputs = pv.Bernoulli("flag", 1e-6), pv.DiscreteUniform("k", 1, 10**10), THREE
+    unrelated = program(lambda flag, k, x: x.max() > 1, *inputs)
+    assert pv.guessing_entropy(unrelated, "flag * k", time_limit=0.5, **RUN).interval[1] > 5000
+
+
+def test_independence_does_not_excuse_an_impossible_assumption():
+    unrelated = program(lambda x, z: z[3], BIT, pv.Bernoulli("z", 0.5, num_elements=4))
+    with pytest.raises(pv.ImpossibleObservation):
+        pv.mutual_information(unrelated.assuming("z[:3].sum() == 1").assuming("z[0] + z[1] == 2"), "x")
+
+
+def test_the_entropy_of_a_soaring_density_is_refused():
+    with pytest.raises(pv.InferenceError, match="soars"):
+        pv.entropy(program(lambda u: u, pv.Uniform("u")), "u ** 20", **RUN)
+
+
+def test_a_rare_point_mass_leaves_a_differential_entropy_no_lower_end():
+    found = pv.entropy(program(lambda x: x, NORMAL), "np.minimum(x, 5)", **RUN)
+    assert found.interval[0] == -math.inf and found.bound == "upper"
+
+
+def test_a_far_step_counts_in_a_posterior_and_in_a_trace():
+    noisy = program(lambda x: x + np.random.normal(), pv.Normal("x", 0, 1e3)).given(output=0.0)
+    for source in (noisy, pv.infer(noisy, progressbar=False, **RUN)):
+        found = pv.expectation(source, "x + 1e12 * np.round(x / 12) ** 2", time_limit=0.3, **RUN)
+        assert found.interval[1] > 2 * FAR

@@ -1,11 +1,13 @@
 """The events that may explain an observation, listed from the graph and not from draws.
 
-They are each side of each branch or kink, each kind of value in each position, and noise of ordinary size.
+They are each side of each branch or kink, each kind of value in each position, the top of each steep
+function, the far part of each heavy tail, and noise of ordinary size.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from privana.graph.analysis.bounds import bounds
 from privana.graph.analysis.continuity import Continuity
 from privana.graph.analysis.support import tabled
 from privana.graph.node import Array, Node, ancestors
+from privana.graph.patterns import fixed_law
 from privana.graph.plan import Plan
 from privana.graph.rewriting import flat, origins
 
@@ -26,8 +29,14 @@ RARE = 0.015
 SWITCH = 4
 """Up to this many like, common tests are each followed alone. Of more, the question is whether any holds."""
 _MOST_BINS = 32
+_RUNG, _RUNGS = 7.0, 4
+"""A steep function is followed up four times, by a factor of about a thousand each."""
+_GENTLE_POWER = 16
+_TAILS, _HEAVY = (1e-3, 1e-6, 1e-9, 1e-12), 100
+"""A tail is heavy if the third of these quantiles lies so many times as far out as the first."""
 _VALUES, _FEW_VALUES = 1 << 24, 256
 _SCRAMBLING = ("remainder", "fmod", "bitwise_and", "bitwise_xor")
+_CONNECTIVES = ("logical_and", "logical_or", "bitwise_and", "bitwise_or", "all", "any")
 _SATURATING = ("tanh", "expit", "ndtr", "erf", "erfc")
 
 Listed = tuple[Hashable, Node, Array]
@@ -39,7 +48,13 @@ class Explanations:
 
     def __init__(self, latent: Latent, kinds: Sequence[Kinds], prior: State, effort: Effort):
         self._latent, self._effort = latent, effort
-        listed = [*_values(latent, kinds), *_branches(latent, kinds), *_ordinary_noise(latent)]
+
+        def pilot(node: Node) -> Array:
+            return latent.run(Plan([node], latent.known), prior, effort, slice(0, 512))[0]
+
+        listed = list(_tails(latent))
+        tails = len(listed)
+        listed += [*_values(latent, kinds), *_branches(latent, kinds, pilot), *_ordinary_noise(latent)]
         self._tests = [flat(test) for _, test, _ in listed]
         self._plan = Plan(self._tests, latent.known)
         sizes = [test.size for test in self._tests]
@@ -67,6 +82,8 @@ class Explanations:
         """Whether the test reads low-order digits, so that no slope leads to where it holds."""
         # A run of a black box is dear, and a value that most draws have in some record was not overlooked.
         crowded = (np.bincount(group)[group] > SWITCH) & ~self.unlikely & bool(latent.results)
+        self.possible = np.arange(len(self.parts)) < self._starts[tails]
+        """Whether it is certain that the test can hold."""
         self.eligible = (self.parts >= 0) & ~crowded
 
     def hold(self, state: State) -> Array:
@@ -79,6 +96,16 @@ class Explanations:
     def shares(self, held: Array) -> Array:
         """For each element, the share of the particles in which some element of its class holds."""
         return np.asarray((self._any @ held > 0).mean(axis=1)[self._classes])
+
+    def passing(self, held: Array, chosen: Array, more_than: Array) -> Array:
+        """For each chosen element and each particle, whether more than so many of its class hold."""
+        return np.asarray((self._any @ held)[self._classes[chosen]] > more_than[chosen, None])
+
+    def prominent(self, held: Array) -> Array:
+        """For each element, whether it holds nearly as often as any in its class."""
+        counts, most = held.sum(axis=1), np.zeros(len(held))
+        np.maximum.at(most, self._classes, counts)
+        return np.asarray(10 * counts > most[self._classes])
 
     def usual_counts(self, held: Array) -> Array:
         """For each element, the count in its class that hardly any particle passes."""
@@ -109,16 +136,34 @@ class Explanations:
 
 
 def _scrambled(tests: Sequence[Node]) -> set[Node]:
-    """The nodes that read a wide remainder, or many bits of a number, with no comparison in between."""
-    found: set[Node] = set()
+    """The tests that read so many low-order digits that chance may not meet them, and no slope leads there.
+
+    Those come from remainders, from bits, and from an equality on a product of two wide whole numbers.
+    """
+    read: dict[Node, frozenset[Node]] = {}
+    found = set()
     for node in ancestors(tests):
-        scrambles = node.applies(*_SCRAMBLING) and node.dtype != bool
-        if (scrambles and not np.ptp(bounds(node)) < _FEW_VALUES) or (
-            not node.applies("logical_and", "logical_or", "all", "any")
-            and any(x in found and (x.dtype != bool or node.dtype == bool) for x in node.inputs)
-        ):
+        inner = [read[x] for x in node.inputs if x.dtype != bool or node.dtype == bool]
+        read[node] = frozenset([node] * _scrambles(node)).union(*inner)
+        if node.applies("less", "less_equal", "greater", "greater_equal"):
+            read[node] = frozenset(x for x in read[node] if x.applies(*_SCRAMBLING))
+        # A part of a compound test that reads all its digits is itself listed.
+        compound = node.applies(*_CONNECTIVES) and read[node] in inner
+        if node.op == "gather" or node.applies("logical_not"):
+            compound = node.inputs[0] not in found
+        if not compound and not math.prod(np.ptp(bounds(x)) + 1 for x in read[node]) <= _FEW_VALUES:
             found.add(node)
     return found
+
+
+def _scrambles(node: Node) -> bool:
+    if node.applies("multiply", "square", "power") and node.dtype.kind in "iu":
+        return all(map(_is_wide, node.inputs[: 2 if node.param == "multiply" else 1]))
+    return node.applies(*_SCRAMBLING) and node.dtype != bool
+
+
+def _is_wide(node: Node) -> bool:
+    return node.op != "const" and not np.ptp(bounds(node)) < _FEW_VALUES
 
 
 def _numbered(*keys: Array) -> Array:
@@ -143,6 +188,22 @@ def _values(latent: Latent, kinds_of_value: Sequence[Kinds]) -> Iterator[Listed]
             yield (kinds.site, number), build.lookup(members, codes), latent.parts[kinds.site]
 
 
+def _tails(latent: Latent) -> Iterator[Listed]:
+    """Where a tail is so heavy that no walk from the bulk gets far along it, points ever further out."""
+    for site in latent.sites:
+        family = site.param.family
+        if family.discrete or not family.scipy or not fixed_law(site):
+            continue
+        law = [parameter.param for parameter in site.inputs]
+        for way, quantile in (("greater", "isf"), ("less", "ppf")):
+            with np.errstate(all="ignore"):
+                middle, *points = (family.call(quantile, chance, *law) for chance in (0.5, *_TAILS))
+            heavy = np.abs(points[2] - middle) > _HEAVY * np.abs(points[0] - middle)
+            for number, point in enumerate(points if heavy.any() else ()):
+                test = build.broadcast(build.apply(way, site, point), site.shape)
+                yield (site, way, number), test, np.where(heavy, latent.parts[site], -1)
+
+
 def _ordinary_noise(latent: Latent) -> Iterator[Listed]:
     """If only noise far out in its tail explains a value, the inputs may have a way that is yet unseen."""
     for term, stand_in in zip(latent.model.terms, latent.weights):
@@ -154,7 +215,9 @@ def _ordinary_noise(latent: Latent) -> Iterator[Listed]:
                 yield term.name, test, latent.parts[stand_in]
 
 
-def _branches(latent: Latent, kinds_of_value: Sequence[Kinds]) -> Iterator[Listed]:
+def _branches(
+    latent: Latent, kinds_of_value: Sequence[Kinds], pilot: Callable[[Node], Array]
+) -> Iterator[Listed]:
     conditions, factors = set(latent.model.request.conditions), latent.model.factors
     continuity = Continuity(factors)
     settled = {kinds.site for kinds in kinds_of_value if len(kinds.members)}
@@ -171,7 +234,7 @@ def _branches(latent: Latent, kinds_of_value: Sequence[Kinds]) -> Iterator[Liste
             settled.add(node)  # the kinds of value cover it
         elif node.op != "const" and node not in conditions and node not in limits:
             fixed = tuple(x.param.tobytes() if x.op == "const" else x.op for x in node.inputs)
-            for number, test in enumerate(_sides(node, continuity)):
+            for number, test in enumerate([*_sides(node, continuity), *_peaks(node, pilot)]):
                 form = node.op, node.param if node.op == "map" else None, fixed, number
                 if test.op != "const":
                     yield form, build.broadcast(test, node.shape), latent.parts[node]
@@ -231,6 +294,11 @@ def _sides(node: Node, continuity: Continuity) -> Iterator[Node]:
         best = build.reduce(end, x)
         for column in np.moveaxis(build.positions(x.shape), -1, 0):
             yield build.apply(way, build.gather(x, column), best)
+    elif node.applies("min", "max") and x.dtype.kind != "f" and np.isfinite(np.ptp(bounds(x))):
+        way, limit = ("greater", bounds(x)[0]) if node.param == "min" else ("less", bounds(x)[1])
+        yield build.reduce("all", build.apply(way, x, limit))
+    elif node.applies("floor_divide") and y.op == "const" and bounds(x)[1] >= bounds(y)[0] > 0:
+        yield build.apply("greater_equal", x, y)
     elif node.applies("prod") and x not in continuity.possible:
         yield build.reduce("all", build.truth(x))
     elif node.applies("multiply") and len(factors := _whole_factors(node, continuity)) > 2:
@@ -241,3 +309,29 @@ def _sides(node: Node, continuity: Continuity) -> Iterator[Node]:
         if x in continuity.possible:
             yield from [build.apply("greater", x, edge)] * (bounds(x)[1] > edge)
             yield from [build.apply("less", x, -edge)] * (bounds(x)[0] < -edge)
+
+
+def _peaks(node: Node, pilot: Callable[[Node], Array]) -> Iterator[Node]:
+    """Tests that a steep function is near its top, or if it has none, on each rung of a ladder up it.
+
+    They are on the log of its size, which has a slope where the function itself is flat.
+    """
+    x, y = (node.inputs[0], node.inputs[-1]) if node.inputs else (node, node)
+    if node.applies("exp", "exp2", "expm1", "cosh", "sinh"):
+        height = build.apply("absolute", x) if node.applies("cosh", "sinh") else x
+    elif node.applies("divide", "reciprocal") and y.dtype.kind == "f" and y.op != "const":
+        height = build.apply("negative", build.apply("log", build.apply("absolute", y)))
+    elif node.applies("tan"):
+        height = build.apply("negative", build.apply("log", build.apply("absolute", build.apply("cos", x))))
+    elif node.applies("power", "float_power") and not 0 <= bounds(y)[0] <= bounds(y)[1] <= _GENTLE_POWER:
+        height = build.apply("multiply", y, build.apply("log", build.apply("absolute", x)))
+    else:
+        return
+    drawn, top = pilot(height), bounds(height)[1]
+    if not (drawn := drawn[np.isfinite(drawn)]).size:
+        return
+    usual, high = np.quantile(drawn, [0.5, 0.99])
+    start = max(usual, -_RUNG) if node.applies("exp", "exp2", "expm1", "power", "float_power") else usual
+    rungs = [top - 1] if top < start + _RUNG * _RUNGS else []
+    rungs += [rung for rung in start + _RUNG * np.arange(1, _RUNGS + 1) if rung < top - _RUNG / 2]
+    yield from (build.apply("greater", height, float(rung)) for rung in rungs if rung > high + 1)

@@ -95,7 +95,10 @@ class Kernel:
         self._archive = values.copy()
         least = 1e-3 * self.target.spread
         least = np.where(self.target.latent.discrete, np.minimum(least, 1), least)  # to hit one whole number
-        self.spread = np.maximum(spread_of(values), least)
+        spread = spread_of(values)
+        if self.target.latent.events:  # a stratum may be a sliver of the prior
+            least = np.where(self.target.latent.discrete | (spread < 1e-11 * least), least, 0)
+        self.spread = np.maximum(spread, least)
         self.features = Features(self.target, self.spread, values.mean(axis=1), self._watched)
 
     def sweep(self, population: Population, tune: bool = True, slow: Array = _NONE) -> None:

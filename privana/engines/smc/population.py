@@ -103,7 +103,7 @@ def _settled(kernel: Kernel, start: State, islands: int, learnt: _Learnt) -> tup
         population = Population(start, target.energies(start), np.zeros(len(target.kinds)), islands)
         try:
             evidence = temper(kernel, population, diligence)
-            pooled = search.restore(kernel, population, evidence, diligence)
+            pooled, weighed = search.complete(kernel, population, evidence, diligence)
         except NoMatch:
             failure: InferenceError = NotFound(
                 "No inputs were found that meet the observations, which may be impossible. Check the "
@@ -112,9 +112,8 @@ def _settled(kernel: Kernel, start: State, islands: int, learnt: _Learnt) -> tup
             if diligence > 1 and not (population.energies[target.kinds != LIKELIHOOD] == 0).all(axis=0).any():
                 break
         else:
-            if (
-                sweeps := _burn_in(kernel, population, evidence, kernel.budget.spent - began, pooled)
-            ) is not None:
+            spent = kernel.budget.spent - began
+            if weighed and (sweeps := _burn_in(kernel, population, evidence, spent, pooled)) is not None:
                 learnt.diligence = diligence
                 return population, sweeps
             failure = InferenceError(

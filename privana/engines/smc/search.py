@@ -16,21 +16,27 @@ from privana.engines.latent import State, joined
 from privana.engines.smc.explanations import RARE, Explanations
 from privana.engines.smc.kernel import Kernel
 from privana.engines.smc.target import WINDOW, Population
-from privana.engines.smc.tempering import Goal, enter, resampled, temper
+from privana.engines.smc.tempering import Goal, enter, resampled, temper, understatement
 from privana.errors import InferenceError
 from privana.graph.node import Array, Node
 
 NEGLIGIBLE = 1e-4
 """An explanation with less of the posterior than this is left as the population has it."""
+_AT_STAKE = 3e-3
+"""No more of the posterior than this may rest on a noisy weight."""
 BATCHES = 4
 """Past this many missing classes, several share a search."""
 SCOUT_ISLANDS, SCOUT_SIZE = 4, 32
 _SCOUT_ERROR = 3.0
 """A small population understates the log evidence, so it is allowed this much more."""
 _PREVAILING = 0.8
+_DRAINING_TURNS, _SWEEPS, _LEFT_BEHIND = 8, 5, 0.2
 _HOPELESS = -1e30
 _POINT_MASS = 500.0
 """What an exact hit gains over a window, in log evidence: enough to outweigh anything."""
+_LATE, _ANY, _MORE = range(3)
+"""The stages: a rare event that came in by luck; a missing one; more of one, such as a second record."""
+_DEEPEST_LATE = 3
 
 Path = tuple[bytes, ...]
 """The events that define a stratum."""
@@ -41,11 +47,21 @@ class Search:
 
     def __init__(self, kernel: Kernel, prior: State):
         self._listed = Explanations(kernel.target.latent, kernel.kinds_of_value, prior, kernel.target.effort)
-        self._weighed: dict[tuple[Path, bool], Array] = {}
+        self._weighed: dict[tuple[Path, int], Array] = {}
         """For each element, a count, and the most log evidence that passing it was found to have."""
         self._wanted: dict[Path, Array] = {}
+        self._at_stake = np.empty(0)
+        """For each part, the most log evidence that rests on a weight too noisy to trust."""
 
-    def restore(
+    def complete(
+        self, kernel: Kernel, population: Population, evidence: Array, diligence: int
+    ) -> tuple[bool, bool]:
+        """Whether a missing explanation was given weight, and whether all the weights can be trusted."""
+        self._at_stake = np.full(len(evidence), -np.inf)
+        restored = self._restore(kernel, population, evidence, diligence)
+        return restored, bool((self._at_stake < _pooled(evidence) + np.log(_AT_STAKE)).all())
+
+    def _restore(
         self,
         kernel: Kernel,
         population: Population,
@@ -61,30 +77,36 @@ class Search:
         # A few islands may have met a rare event by luck, which leaves its weight to luck.
         distrusted = (listed.unlikely if diligence > 1 else listed.unseen) & (not path)
         distrusted &= listed.shares(listed.hold(population.state)) >= RARE
-        for counting in (False, True):  # one of a kind may not be enough: two rare records, or three
-            weighed = self._weighed.setdefault((path, counting), np.full((2, len(listed.parts)), np.inf))
+        settled = False
+        for stage in (_LATE, _ANY, _MORE)[len(path) >= _DEEPEST_LATE :]:
+            weighed = self._weighed.setdefault((path, stage), np.full((2, len(listed.parts)), np.inf))
             floor = np.maximum(_pooled(evidence) + np.log(NEGLIGIBLE), outer_floor)[listed.parts]
             done = ~listed.eligible | (floor == np.inf)
             passed = np.where(weighed[1] < floor - _SCOUT_ERROR / 2, weighed[0], np.inf)
-            for chosen, more_than in self._missing(population, done, passed, counting, distrusted):
+            for chosen, more_than in self._missing(population, done, passed, stage, distrusted):
                 event, parts = listed.event(chosen, more_than)
                 key = (*path, np.packbits(chosen).tobytes() + more_than[chosen].tobytes())
+                if key[-1] in path:
+                    done |= chosen
+                    continue
                 floor = np.maximum(_pooled(evidence) + np.log(NEGLIGIBLE), outer_floor)
                 floor = np.where(np.isin(np.arange(len(floor)), parts), floor, np.inf)
                 goal = Goal(_by_part(kernel, population), floor)
-                thorough = bool(distrusted[chosen].any()) and not counting
+                thorough = stage == _LATE or (stage == _ANY and bool(distrusted[chosen].any()))
                 wanted = self._wanted.setdefault(key, np.zeros(len(floor), bool))
                 if not wanted[parts].all():
                     lenient = Goal(goal.windows, floor - _SCOUT_ERROR)
                     scout = _Stratum(kernel, event, parts, SCOUT_ISLANDS, SCOUT_SIZE, lenient, 0)
-                    covered = chosen if counting else self._covered(chosen, scout)
-                    unmet = covered & listed.scrambled & listed.unseen & (not path and not counting)
-                    if unmet.any() and not listed.hold(scout.entered)[unmet].any():
-                        raise InferenceError(
-                            "A branch that tests a remainder or the bits of a number could not be searched, "
-                            "and may explain the observations. Give that test a Bernoulli input of its own."
-                        )
-                    wanted |= scout.outweighs(population, evidence, lenient.floor, thorough)
+                    covered = chosen if stage != _ANY else self._covered(chosen, scout)
+                    if not path and stage == _ANY:
+                        self._require_entry(scout, covered)
+                    promising = scout.outweighs(population, evidence, lenient.floor, thorough)
+                    if promising.any() and stage != _LATE:
+                        for _ in range(0 if settled else 2 * _SWEEPS):
+                            kernel.sweep(population)
+                        settled = True
+                        promising &= ~scout.drains(population, listed, chosen, more_than)
+                    wanted |= promising
                     if not wanted.any():
                         done |= covered
                         most = np.maximum(_pooled(scout.evidence), lenient.floor)
@@ -94,32 +116,48 @@ class Search:
                 # It is not given up on the way, as it may owe its promise to a further rare event.
                 goal = Goal(goal.windows, np.where(wanted, _HOPELESS, np.inf))
                 stratum = _Stratum(kernel, event, parts, population.islands, size, goal, diligence)
-                done |= chosen if counting else self._covered(chosen, stratum)
+                done |= chosen if stage != _ANY else self._covered(chosen, stratum)
                 if not (stratum.evidence > -np.inf).any():
                     continue
                 inner_floor = np.where((stratum.evidence > -np.inf).any(axis=1), floor, np.inf)
-                self.restore(
+                self._restore(
                     stratum.kernel, stratum.population, stratum.evidence, diligence, key, inner_floor
                 )
+                self._at_stake = np.maximum(self._at_stake, stratum.at_stake(population, evidence))
                 if (worthy := stratum.outweighs(population, evidence, floor, thorough)).any():
                     stratum.merge_into(population, evidence, worthy)
                     restored = True
         return restored
 
+    def _require_entry(self, scout: _Stratum, covered: Array) -> None:
+        """Refuse where an event that may well matter was neither entered nor shown to be too unlikely."""
+        listed = self._listed
+        doubtful = listed.scrambled | (listed.possible & scout.stranded[listed.parts])
+        unmet = covered & doubtful & listed.unseen
+        if unmet.any() and not listed.hold(scout.entered)[unmet].any():
+            raise InferenceError(
+                "A rare case could not be searched, and may explain the observations: a test of a remainder, "
+                "a product or the bits of a number, or a prior's far tail. Give it a Bernoulli input."
+            )
+
     def _missing(
-        self, population: Population, done: Array, passed: Array, counting: bool, distrusted: Array
+        self, population: Population, done: Array, passed: Array, stage: int, distrusted: Array
     ) -> Iterator[tuple[Array, Array]]:
         """The elements of the next search, and the count to pass, until the caller has marked all done.
 
         To pass an element's count in ``passed`` is known to be negligible.
         """
-        listed, turn = self._listed, 0
+        listed, turn, counting = self._listed, 0, stage == _MORE
         while not done.all():
             held = listed.hold(population.state)
             shares = listed.shares(held)
             more_than = listed.usual_counts(held) if counting else np.zeros(len(done))
             if counting:
                 wanted = listed.unlikely & (shares >= RARE) & (more_than < listed.class_sizes) & ~done
+            elif stage == _LATE:
+                lagged = np.isin(listed.parts, np.flatnonzero(population.lagged))
+                wanted = lagged & listed.unlikely & listed.prominent(held) & ~done
+                wanted &= held.mean(axis=1) >= RARE
             else:
                 wanted = (shares < np.where(distrusted, _PREVAILING, RARE)) & ~done
             if not (wanted := wanted & (more_than < passed)).any():
@@ -156,7 +194,7 @@ class _Stratum:
         target = kernel.target
         start = target.latent.draw(islands * size, target.effort)
         self.population = Population(start, target.energies(start), np.zeros(len(target.kinds)), islands)
-        entry = enter(kernel, self.population, diligence, goal)
+        entry, self.stranded = enter(kernel, self.population, diligence, goal)
         self.entered = State(self.population.state.values.copy(), self.population.state.results)
         self.likely_enough = (entry > -np.inf).any(axis=1)
         kernel.eager = not diligence  # a scout takes any way in, and weighs it roughly
@@ -182,7 +220,36 @@ class _Stratum:
         share = (1 - self._outside(population).mean(axis=1)) / (8 if thorough else 1)
         with np.errstate(divide="ignore"):
             least = np.maximum(floor, _pooled(evidence) + np.log(2 * share))
-        return np.asarray(_pooled(self._weight(population)) > least)
+        leeway = understatement(self.evidence) / 2 * (self.population.islands == SCOUT_ISLANDS)
+        return np.asarray(_pooled(self._weight(population)) + leeway > least)
+
+    def at_stake(self, population: Population, evidence: Array) -> Array:
+        """For each part, the log evidence that could change sides, where either side's weight is noisy."""
+        outside = self._outside(population).reshape(len(evidence), population.islands, -1).mean(axis=2)
+        sides = self._weight(population), np.where(outside > 0.5, evidence, -np.inf)
+        ends = [_pooled(side) + understatement(side) for side in sides]
+        return np.where(understatement(sides[0]) + understatement(sides[1]) > 0, np.minimum(*ends), -np.inf)
+
+    def drains(self, population: Population, listed: Explanations, chosen: Array, more_than: Array) -> Array:
+        """For each part, whether the ordinary moves soon take these particles to where the others are.
+
+        The moves are reversible, so they then give the event its weight with no help.
+        """
+        state = self.population.state
+        state = State(state.values.copy(), {node: value.copy() for node, value in state.results.items()})
+        freed = Population(state, self._outer.target.energies(state), population.beta, SCOUT_ISLANDS)
+        others = listed.shares(held := listed.hold(population.state))
+        scarce = listed.passing(held, chosen, more_than).mean(axis=1) < _PREVAILING
+        stayed = listed.passing(listed.hold(state), chosen, more_than)
+        for turn in range(1, _DRAINING_TURNS + 1):
+            for _ in range(_SWEEPS):
+                self._outer.sweep(freed, tune=False)
+                stayed &= listed.passing(held := listed.hold(freed.state), chosen, more_than)
+            apart = (listed.shares(held) > 2 * others + _LEFT_BEHIND) & listed.eligible
+            apart[chosen] |= (stayed.mean(axis=1) > _LEFT_BEHIND) & scarce
+            if not apart.any() or stayed.mean() > 0.95**turn:
+                break
+        return np.asarray(~np.isin(np.arange(len(self.evidence)), listed.parts[apart]))
 
     def merge_into(self, population: Population, evidence: Array, worthy: Array) -> None:
         target, count = self._outer.target, population.state.count

@@ -39,6 +39,8 @@ class Population:
     beta: Array
     """For each factor, its inverse temperature: the multiplier of its energy."""
     islands: int
+    lagged: Array | bool = False
+    """For each part, whether a move found something so much better that the evidence is void."""
 
 
 class Target:

@@ -18,7 +18,7 @@ from privana.engines.smc.target import CONDITION, FAR, FROZEN, LIKELIHOOD, WINDO
 from privana.graph.node import Array
 
 KEPT = 0.5
-"""The effective share of the particles that survives a stage."""
+"""The effective share of the particles that survives a stage. A second run keeps more."""
 NARROW, NARROW_FOR_BOXES, NARROWEST = 1e5, 5e2, 1e13
 """The beta of a finished window: the spread of the observed value over the window's width."""
 HIT_RATE = 0.08
@@ -26,6 +26,10 @@ HIT_RATE = 0.08
 _PATIENCE = 12
 _RAREST = 100.0
 """The log odds against the rarest value that is waited for."""
+_NOISY, _MOST_LEEWAY = 1.5, 20.0
+"""A standard deviation of the log evidence at which its mean over the islands can no longer be trusted."""
+_LATE = 10.0
+"""A move that lowers the tempered energy by this much found something that should have come in earlier."""
 
 
 class NoMatch(Exception):
@@ -42,14 +46,18 @@ class Goal:
     """For each part, the log evidence below which it is given up."""
 
 
-def enter(kernel: Kernel, population: Population, diligence: int, goal: Goal) -> Array:
-    """Bring the prior into a stratum. Returns the log chance of that, for each part in each island."""
+def enter(kernel: Kernel, population: Population, diligence: int, goal: Goal) -> tuple[Array, Array]:
+    """Bring the prior into a stratum.
+
+    Returns the log chance of that for each part in each island, and the parts whose chance stays unknown.
+    """
     target = kernel.target
     evidence = np.where(goal.floor < np.inf, 0.0, -np.inf)[:, None].repeat(population.islands, axis=1)
     kernel.eager = True
-    _Phase(kernel, population, CONDITION, goal, entering=True).run(max(diligence, 1), evidence)
+    phase = _Phase(kernel, population, CONDITION, goal, entering=True)
+    phase.run(max(diligence, 1), evidence)
     evidence[evidence.max(axis=1) + target.log_peak < goal.floor] = -np.inf
-    return evidence
+    return evidence, phase.stranded
 
 
 def temper(
@@ -70,6 +78,16 @@ def temper(
     if not goal and (population.energies[population.beta > 0] >= FAR).any():
         raise NoMatch
     return evidence
+
+
+def understatement(evidence: Array) -> Array:
+    """How far each part's log evidence may fall short. Islands that disagree all tend to be too low."""
+    ranked = np.sort(evidence, axis=1)[:, ::-1]
+    count = (ranked > -np.inf).sum(axis=1)
+    with np.errstate(invalid="ignore"):
+        gap = ranked[:, 0] - np.take_along_axis(ranked, count[:, None] // 2 % ranked.shape[1], axis=1)[:, 0]
+    deviation = gap / np.sqrt(np.log(count + 2))
+    return np.asarray(np.where(deviation > _NOISY, 4 * deviation, 0))
 
 
 def resampled(weights: Array, size: int, rng: np.random.Generator) -> Array:
@@ -95,6 +113,7 @@ class _Phase:
         self.beta = np.zeros(self.latent.part_count)
         self.active = self.factors > 0
         self.goal = goal
+        self.stranded = np.zeros(len(self.beta), bool)
         self.limit = 1.0 if kind == LIKELIHOOD else goal.windows if goal and kind == WINDOW else np.inf
         self.has_rare = kind == CONDITION and any(tuned.move.rare for tuned in kernel.moves)
         self.opening = np.clip(np.median(self.energy(), axis=1), 1e-9, 1)
@@ -112,11 +131,12 @@ class _Phase:
         self._give_up(evidence)
         while self.active.any():
             energy = self.energy()
-            rise, last = self._rise(energy)
+            rise, last = self._rise(energy, 1 - (1 - KEPT) / max(diligence, 1))
             if (stuck := self.active & (stalled > _PATIENCE * max(diligence, 0.5))).any():
                 if not self.goal:
                     raise NoMatch
                 # The islands that have a match keep their evidence.
+                self.stranded |= stuck & (energy.min(axis=1) > 0)
                 rise, last = self._capped(np.where(stuck, FROZEN, rise), last | stuck)
             lowest = self.by_island(energy).min(axis=2)
             weights = np.exp(-rise[:, None, None] * (self.by_island(energy) - lowest[..., None]))
@@ -125,8 +145,14 @@ class _Phase:
             self.beta += rise
             self.population.beta[self.mine] = self.beta[self.parts[self.mine]]
             moving, self.active = self.active, self.active & ~last
-            if (moving := moving & ~self._give_up(evidence)).any():
-                self._move(moving, diligence)
+            scouting = not diligence and self.kind == LIKELIHOOD
+            if (moving := moving if scouting else moving & ~self._give_up(evidence)).any():
+                fall = self._move(moving, diligence)
+                if self.kind == LIKELIHOOD:
+                    self.population.lagged = self.population.lagged | (fall.max(axis=1) > _LATE)
+                if scouting:  # a rare value that came in late was worth more than the weights allowed
+                    evidence += fall
+                    self._give_up(evidence)
             if self.kind == WINDOW and not self.goal:
                 self.active &= ~self._narrow_enough()
             if self.kind != LIKELIHOOD:
@@ -142,12 +168,13 @@ class _Phase:
         if not self.goal:
             return np.zeros(len(evidence), bool)
         to_come = 1.0 if self.kind == CONDITION else 1 - self.beta if self.kind == LIKELIHOOD else 0.0
-        hopeless: Array = evidence.max(axis=1) + to_come * self.kernel.target.log_peak < self.goal.floor
+        best = evidence.max(axis=1) + np.minimum(understatement(evidence) / 2, _MOST_LEEWAY)
+        hopeless: Array = best + to_come * self.kernel.target.log_peak < self.goal.floor
         evidence[hopeless] = -np.inf
         self.active &= ~hopeless
         return hopeless
 
-    def _rise(self, energy: Array) -> tuple[Array, Array]:
+    def _rise(self, energy: Array, share: float) -> tuple[Array, Array]:
         """The greatest rise in beta that keeps enough particles, and whether it is the last."""
         excess = self.by_island(energy)
         lowest = excess.min(axis=2, keepdims=True)
@@ -160,7 +187,7 @@ class _Phase:
         low, high = np.full(len(energy), -40.0), np.full(len(energy), 36.0)
         for _ in range(11):
             middle = (low + high) / 2
-            enough = kept(np.exp(middle)) > KEPT
+            enough = kept(np.exp(middle)) > share
             low, high = np.where(enough, middle, low), np.where(enough, high, middle)
         rise = np.exp(low)
         if self.kind == LIKELIHOOD:
@@ -187,16 +214,24 @@ class _Phase:
         population.state = self.latent.select(population.state, columns)
         population.energies = np.take_along_axis(population.energies, columns[self.parts], axis=1)
 
-    def _move(self, parts: Array, diligence: int) -> None:
-        """Sweep until the particles' energies have little to do with what they were."""
+    def _move(self, parts: Array, diligence: int) -> Array:
+        """Sweep until the particles' energies have little to do with what they were.
+
+        Returns how much further than by chance the least tempered energy fell, for each part in each island.
+        """
         self.kernel.rescale(self.population)
-        before = squashed(self.energy()[parts])
+        before, first = squashed(self.energy()[parts]), self.by_island(self.energy())
         for done in range(1, max(10 * diligence, 3) + 1):
             self.kernel.sweep(self.population)
             if done >= diligence and (before * squashed(self.energy()[parts])).mean() < 0.6 / max(
                 diligence, 1
             ):
                 break
+        chance = np.median(np.median(first, axis=2) - first.min(axis=2), axis=1, keepdims=True)
+        fall = first.min(axis=2) - self.by_island(self.energy()).min(axis=2) - chance
+        return np.asarray(
+            np.maximum(np.where(self.beta < FROZEN, self.beta * parts, 0)[:, None] * fall - 1, 0)
+        )
 
     def _narrow_enough(self) -> Array:
         hits = self.population.energies == 0

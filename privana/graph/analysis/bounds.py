@@ -107,8 +107,10 @@ def _map_interval(node: Node, operands: list[Interval]) -> Interval:
         return 0, other_high - (node.dtype.kind != "f")
     if name in ("absolute", "fabs", "square"):
         return _corners(MAPS[name], (max(low, -high, 0), max(-low, high)))
-    if name == "sqrt":
-        return _corners(np.sqrt, (max(low, 0), high))
+    if name in ("sqrt", "log"):
+        return _corners(MAPS[name], (max(low, 0), high))
+    if name == "power" and other_low == other_high > 0 and other_low % 2 == 0:
+        return _corners(np.power, (max(low, -high, 0), max(-low, high)), operands[1])
     if name == "power" and low >= 0 and other_low >= 0:
         return _corners(np.power, *operands)
     if name.startswith("bitwise") and min(low, other_low) >= 0 and max(high, other_high) < 2**52:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -18,32 +18,69 @@ from privana.graph.node import Array, Node, ancestors
 from privana.graph.patterns import fixed_law
 
 _KINKS = ("maximum", "minimum", "fmax", "fmin")
+_FEW = 64
+"""A whole number with no more values than this may take any of them."""
 
 
-def has_switch(node: Node) -> bool:
-    """Whether anything under the node is discrete or has a kink."""
-    steps = (step for step in ancestors([node]) if step.op not in ("const", "blackbox"))
-    return any(step.dtype.kind in "biu" or step.applies(*_KINKS) for step in steps)
+def is_switch(step: Node) -> bool:
+    """Whether the step is discrete, or has a kink or a peak."""
+    varies = step.op not in ("const", "blackbox")
+    return varies and (step.dtype.kind in "biu" or step.applies(*_KINKS) or _peaks(step))
 
 
-def extent(node: Node, drawn: Mapping[Node, Array]) -> Interval:
-    """``drawn`` holds draws of the node and of the numeric steps under it, down to some that are given."""
+def _peaks(step: Node) -> bool:
+    """Whether it is a bell or a bounded reciprocal, whose top may be too narrow to be drawn."""
+    if step.applies("exp"):
+        return bounds(step)[1] <= 1
+    reciprocal = (
+        step.applies("divide") and step.inputs[0].op == "const" and math.isfinite(np.ptp(bounds(step)))
+    )
+    return reciprocal and all(x.dtype.kind == "f" for x in ancestors(step.inputs[1:]) if x.op != "const")
+
+
+def extent(node: Node, drawn: Mapping[Node, Array], beyond: Mapping[Node, Interval]) -> Interval:
+    """``drawn`` holds draws of the node and of the numeric steps under it, down to some that are given.
+
+    ``beyond`` says how far below and above their draws some steps are known to go.
+    """
+    return _ranges([node], drawn, beyond)[1].get(node, (math.inf, -math.inf))
+
+
+def margins(
+    nodes: Sequence[Node], drawn: Mapping[Node, Array], beyond: Mapping[Node, Interval]
+) -> dict[Node, Interval]:
+    """How far below and above its draws each node can go, for those that can."""
+    seen, wide = _ranges(nodes, drawn, beyond)
+    moved = (x for x in nodes if wide.get(x) != seen.get(x))
+    return {x: (seen[x][0] - wide[x][0], wide[x][1] - seen[x][1]) for x in moved}
+
+
+def _ranges(
+    nodes: Sequence[Node], drawn: Mapping[Node, Array], beyond: Mapping[Node, Interval]
+) -> tuple[dict[Node, Interval], dict[Node, Interval]]:
+    """For each step, the range that was drawn and the one that is possible."""
     seen: dict[Node, Interval] = {}
     wide: dict[Node, Interval] = {}
-    for step in ancestors([node]):
+    for step in ancestors(nodes):
         values = step.param if step.op == "const" else drawn.get(step)
         if values is None or step.dtype == object or not (finite := values[np.isfinite(values)]).size:
             continue
         seen[step] = low, high = float(finite.min()), float(finite.max())
         with np.errstate(all="ignore"):
             least, most = _possible(step, seen, wide) if step.op != "const" else (low, high)
+        if step in beyond:
+            least, most = min(least, low - beyond[step][0]), max(most, high + beyond[step][1])
         floor, ceiling = bounds(step)
         wide[step] = float(np.fmin(max(least, floor), low)), float(np.fmax(min(most, ceiling), high))
-    return wide.get(node, (math.inf, -math.inf))
+    return seen, wide
 
 
 def _possible(step: Node, seen: dict[Node, Interval], wide: dict[Node, Interval]) -> Interval:
-    if step.dtype == bool or step.op in ("lookup", "bucket"):
+    if step.dtype == bool or step.op in ("lookup", "bucket") or _peaks(step):
+        return bounds(step)
+    if step.applies("prod", "min") and bounds(step.inputs[0]) == (0, 1) and step.dtype.kind != "f":
+        return 0, 1
+    if step.op == "input" and step.dtype.kind != "f" and np.ptp(bounds(step)) <= _FEW:
         return bounds(step)
     if step.op == "random" and step.param.family.discrete:
         return _likely(step)
@@ -65,7 +102,7 @@ def _likely(draw: Node) -> Interval:
     """The support of a discrete draw, or if that is wide, all but 1e-15 of it."""
     low, high = bounds(draw)
     family = draw.param.family
-    if high - low <= 64 or not family.scipy:
+    if high - low <= _FEW or not family.scipy:
         return low, high
     if not fixed_law(draw):
         return (low, high) if high < math.inf else (low, low + 1)

@@ -75,7 +75,7 @@ def gain_goal(
 
     table = matrix(values)
     ends = [table.min(), table.max()]
-    if not prior and source.has_graph:
+    if not prior:
         ends += _unseen_gains(source, named, gain, guesses or values, bool(guesses))
 
     def score_for(examples: Samples) -> Gain:
