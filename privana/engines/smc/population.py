@@ -18,7 +18,7 @@ from privana.engines.smc.mixing import FORGOTTEN, islands_agree, memory
 from privana.engines.smc.search import Search
 from privana.engines.smc.target import FROZEN, LIKELIHOOD, Population, Target
 from privana.engines.smc.tempering import NoMatch, temper
-from privana.engines.smc.tuning import economise
+from privana.engines.smc.tuning import Tuned, economise
 from privana.errors import Declined, InferenceError, NotFound, TooLarge
 from privana.graph.cost import BOX_SECONDS
 from privana.graph.node import Array
@@ -99,6 +99,8 @@ def _settled(kernel: Kernel, start: State, islands: int, learnt: _Learnt) -> tup
     for diligence in range(learnt.diligence, 6):
         if diligence > 1:
             start = latent.draw(count * 4 ** (diligence - 1), target.effort)
+            # Moves that were tuned to the posterior would hold back all the islands alike.
+            kernel.moves = [Tuned(tuned.move) for tuned in kernel.moves]
         began = kernel.budget.spent
         population = Population(start, target.energies(start), np.zeros(len(target.kinds)), islands)
         try:

@@ -8,6 +8,7 @@ strata, which are weighed by their evidence. A stratum that matters is searched 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import expit, logsumexp
@@ -32,6 +33,7 @@ _SCOUT_ERROR = 3.0
 _PREVAILING = 0.8
 _DRAINING_TURNS, _SWEEPS, _LEFT_BEHIND = 8, 5, 0.2
 _HOPELESS = -1e30
+_MOST_SCALING = 4.0
 _POINT_MASS = 500.0
 """What an exact hit gains over a window, in log evidence: enough to outweigh anything."""
 _LATE, _ANY, _MORE = range(3)
@@ -59,6 +61,7 @@ class Search:
         """Whether a missing explanation was given weight, and whether all the weights can be trusted."""
         self._at_stake = np.full(len(evidence), -np.inf)
         restored = self._restore(kernel, population, evidence, diligence)
+        self._note(evidence, np.where(restored, _pooled(evidence), -np.inf))
         return restored, bool((self._at_stake < _pooled(evidence) + np.log(_AT_STAKE)).all())
 
     def _restore(
@@ -75,9 +78,14 @@ class Search:
         if not listed.eligible.any():
             return False
         # A few islands may have met a rare event by luck, which leaves its weight to luck.
-        distrusted = (listed.unlikely if diligence > 1 else listed.unseen) & (not path)
-        distrusted &= listed.shares(listed.hold(population.state)) >= RARE
-        settled = False
+        noisy, shares = (
+            understatement(evidence)[listed.parts] > 0,
+            listed.shares(listed.hold(population.state)),
+        )
+        distrusted = np.where(noisy | (diligence > 1), listed.unlikely, listed.unseen) & (not path)
+        distrusted &= np.where(noisy, shares > 0, shares >= RARE)
+        settled, first, rivals = False, replace(population), np.full(len(evidence), -np.inf)
+        own, outside = evidence.copy(), np.ones((len(evidence), population.state.count), bool)
         for stage in (_LATE, _ANY, _MORE)[len(path) >= _DEEPEST_LATE :]:
             weighed = self._weighed.setdefault((path, stage), np.full((2, len(listed.parts)), np.inf))
             floor = np.maximum(_pooled(evidence) + np.log(NEGLIGIBLE), outer_floor)[listed.parts]
@@ -123,11 +131,20 @@ class Search:
                 self._restore(
                     stratum.kernel, stratum.population, stratum.evidence, diligence, key, inner_floor
                 )
-                self._at_stake = np.maximum(self._at_stake, stratum.at_stake(population, evidence))
+                self._note(stratum.weight(population), _pooled(evidence))
+                rivals = np.maximum(rivals, _pooled(stratum.weight(population)))
+                outside &= stratum.outside(first)
                 if (worthy := stratum.outweighs(population, evidence, floor, thorough)).any():
                     stratum.merge_into(population, evidence, worthy)
                     restored = True
+        self._note(np.where(outside.reshape(*own.shape, -1).mean(axis=2) > 0.5, own, -np.inf), rivals)
         return restored
+
+    def _note(self, evidence: Array, rivals: Array) -> None:
+        """If this evidence is noisy, it may yet take as much from its rivals as it may truly have."""
+        short = understatement(evidence)
+        stake = np.where(short > 0, np.minimum(_pooled(evidence) + short, rivals), -np.inf)
+        self._at_stake = np.maximum(self._at_stake, stake)
 
     def _require_entry(self, scout: _Stratum, covered: Array) -> None:
         """Refuse where an event that may well matter was neither entered nor shown to be too unlikely."""
@@ -200,13 +217,13 @@ class _Stratum:
         kernel.eager = not diligence  # a scout takes any way in, and weighs it roughly
         self.evidence = temper(kernel, self.population, diligence, goal, entry)
 
-    def _outside(self, population: Population) -> Array:
+    def outside(self, population: Population) -> Array:
         """For each part, the particles of the outer population in which the event fails."""
         outside = np.ones((len(self.evidence), population.state.count), bool)
         outside[self._parts] = self.kernel.target.energies(population.state)[: len(self._parts)] > 0
         return outside
 
-    def _weight(self, population: Population) -> Array:
+    def weight(self, population: Population) -> Array:
         """The log evidence, allowing for windows that only one of the two populations hits exactly."""
         target = self._outer.target
         windows = target.kinds == WINDOW
@@ -216,19 +233,12 @@ class _Stratum:
         return np.asarray(self.evidence + _POINT_MASS * more[:, None])
 
     def outweighs(self, population: Population, evidence: Array, floor: Array, thorough: bool) -> Array:
-        """For each part, whether the event deserves more than the outer population gives it."""
-        share = (1 - self._outside(population).mean(axis=1)) / (8 if thorough else 1)
+        """For each part, whether the event deserves more than the outer population gives it, if trusted."""
+        share = (1 - self.outside(population).mean(axis=1)) * (not thorough)
         with np.errstate(divide="ignore"):
             least = np.maximum(floor, _pooled(evidence) + np.log(2 * share))
         leeway = understatement(self.evidence) / 2 * (self.population.islands == SCOUT_ISLANDS)
-        return np.asarray(_pooled(self._weight(population)) + leeway > least)
-
-    def at_stake(self, population: Population, evidence: Array) -> Array:
-        """For each part, the log evidence that could change sides, where either side's weight is noisy."""
-        outside = self._outside(population).reshape(len(evidence), population.islands, -1).mean(axis=2)
-        sides = self._weight(population), np.where(outside > 0.5, evidence, -np.inf)
-        ends = [_pooled(side) + understatement(side) for side in sides]
-        return np.where(understatement(sides[0]) + understatement(sides[1]) > 0, np.minimum(*ends), -np.inf)
+        return np.asarray(_pooled(self.weight(population)) + leeway > least)
 
     def drains(self, population: Population, listed: Explanations, chosen: Array, more_than: Array) -> Array:
         """For each part, whether the ordinary moves soon take these particles to where the others are.
@@ -254,8 +264,8 @@ class _Stratum:
     def merge_into(self, population: Population, evidence: Array, worthy: Array) -> None:
         target, count = self._outer.target, population.state.count
         shape = -1, population.islands, count // population.islands
-        outside = self._outside(population)[worthy].reshape(shape)
-        inner = self._weight(population)[worthy]
+        outside = self.outside(population)[worthy].reshape(shape)
+        inner = self.weight(population)[worthy]
         outer = evidence[worthy] + np.log(outside.mean(axis=2) + 1e-300)
         share = _shares(inner, outer)[..., None]
         kept = (outside + 1e-300) / (outside + 1e-300).mean(axis=2, keepdims=True)
@@ -289,10 +299,12 @@ def _shares(inner: Array, outer: Array) -> Array:
 
     An island's own odds are biased towards even, and the pooled evidence is not. So all the odds are scaled
     until their mean share is the pooled one. Their spread stays, and carries the error into the interval.
+    Where one lucky island rules the pooled evidence, it says nothing of what the others hold.
     """
     wanted = expit(_pooled(inner) - _pooled(outer))[:, None]
     odds = np.clip(inner - np.maximum(outer, -1e300), -600, 600)
-    low, high = np.full(wanted.shape, -50.0), np.full(wanted.shape, 50.0)
+    high = _MOST_SCALING * (understatement(inner) + understatement(outer) == 0)[:, None]
+    low = -high
     for _ in range(30):
         middle = (low + high) / 2
         short = expit(odds + middle).mean(axis=1, keepdims=True) < wanted
