@@ -61,7 +61,6 @@ class Search:
         """Whether a missing explanation was given weight, and whether all the weights can be trusted."""
         self._at_stake = np.full(len(evidence), -np.inf)
         restored = self._restore(kernel, population, evidence, diligence)
-        self._note(evidence, np.where(restored, _pooled(evidence), -np.inf))
         return restored, bool((self._at_stake < _pooled(evidence) + np.log(_AT_STAKE)).all())
 
     def _restore(
@@ -137,7 +136,9 @@ class Search:
                 if (worthy := stratum.outweighs(population, evidence, floor, thorough)).any():
                     stratum.merge_into(population, evidence, worthy)
                     restored = True
-        self._note(np.where(outside.reshape(*own.shape, -1).mean(axis=2) > 0.5, own, -np.inf), rivals)
+        left = outside.reshape(*own.shape, -1).mean(axis=2)
+        self._note(np.where(left > 0.5, own, -np.inf), rivals)
+        self._note(own, np.minimum(_pooled(own + np.log(left + 1e-300)), rivals))  # what lucky islands keep
         return restored
 
     def _note(self, evidence: Array, rivals: Array) -> None:
