@@ -137,13 +137,16 @@ class Search:
                     stratum.merge_into(population, evidence, worthy)
                     restored = True
         left = outside.reshape(*own.shape, -1).mean(axis=2)
+        with np.errstate(divide="ignore"):
+            own += np.log(left)
         self._note(np.where(left > 0.5, own, -np.inf), rivals)
-        self._note(own, np.minimum(_pooled(own + np.log(left + 1e-300)), rivals))  # what lucky islands keep
+        lucky = np.where(understatement(own) > 0, np.minimum(_pooled(own), rivals), -np.inf)
+        self._at_stake = np.maximum(self._at_stake, lucky)
         return restored
 
     def _note(self, evidence: Array, rivals: Array) -> None:
         """If this evidence is noisy, it may yet take as much from its rivals as it may truly have."""
-        short = understatement(evidence)
+        short = understatement(evidence, outliers=2)
         stake = np.where(short > 0, np.minimum(_pooled(evidence) + short, rivals), -np.inf)
         self._at_stake = np.maximum(self._at_stake, stake)
 

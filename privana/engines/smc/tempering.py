@@ -26,7 +26,7 @@ HIT_RATE = 0.08
 _PATIENCE = 12
 _RAREST = 100.0
 """The log odds against the rarest value that is waited for."""
-_NOISY, _MOST_LEEWAY = 1.5, 20.0
+_NOISY, _MOST_LEEWAY = 1.8, 20.0
 """A standard deviation of the log evidence at which its mean over the islands can no longer be trusted."""
 _LATE = 10.0
 """A move that lowers the tempered energy by this much found something that should have come in earlier."""
@@ -80,13 +80,16 @@ def temper(
     return evidence
 
 
-def understatement(evidence: Array) -> Array:
+def understatement(evidence: Array, outliers: int = 0) -> Array:
     """How far each part's log evidence may fall short. Islands that disagree all tend to be too low."""
     ranked = np.sort(evidence, axis=1)[:, ::-1]
     count = (ranked > -np.inf).sum(axis=1)
     with np.errstate(invalid="ignore"):
-        gap = ranked[:, 0] - np.take_along_axis(ranked, count[:, None] // 2 % ranked.shape[1], axis=1)[:, 0]
-    deviation = gap / np.sqrt(np.log(count + 2))
+        gap = (
+            ranked[:, outliers]
+            - np.take_along_axis(ranked, count[:, None] // 2 % ranked.shape[1], axis=1)[:, 0]
+        )
+    deviation = gap / np.sqrt(np.log(count / (1 + outliers) + 2))
     return np.asarray(np.where(deviation > _NOISY, 4 * deviation, 0))
 
 
