@@ -264,8 +264,14 @@ class Leakage:
                 break
         share = self.goal.tightened(0.55)
         width = 32 * self._width + 48 * sum(self.kinds.rates[f.kinds].sum() ** 0.5 + 2 for f in factors)
-        found = averages(source, [*targets, *targets], share, scores, width, steps * step, allowed)
-        between = [replace(a, low=-math.inf).cut(b.lower_only()) for a, b in zip(found, found[count:])]
+        between: list[Bracket] = []
+        while True:
+            found = averages(source, [*targets, *targets], share, scores, width, steps * step, allowed)
+            latest = [replace(a, low=-math.inf).cut(b.lower_only()) for a, b in zip(found, found[count:])]
+            between = list(map(Bracket.cut, between, latest)) or latest
+            steps, allowed = 3 * steps, 0.8 * source.budget.left * bool(source.settings.tolerance)
+            if not self._is_wide(between) or steps > _MOST_STEPS or releases * steps * step > allowed:
+                break
         risk = self.published.risk + 2 * math.exp(-PRIOR_DEPTH) * len(factors)
         return self._allowing([replace(one, method=CHAINED) for one in between], risk)
 
