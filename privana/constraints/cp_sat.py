@@ -13,6 +13,8 @@ from privana.constraints.model import Junction, Linear, Model, Outcome, Row
 LARGEST = 2.0**50
 """Of a variable, or of a row's sum. Floats hold such numbers exactly."""
 _LARGEST_DENOMINATOR = 10**6
+_MOST_GUARDED = 1000
+"""More guarded rows slow the linear relaxation by more than they tighten it."""
 
 
 def in_whole_numbers(model: Model, weights: dict[int, float]) -> tuple[dict[int, int], float, float]:
@@ -46,7 +48,7 @@ class CpSat:
         self._model, self._made = model, self._api.CpModel()
         self._variables: list[Any] = []
         self._failures: dict[Row | Junction, Any] = {}
-        self._rows = self._products = 0
+        self._rows = self._products = self._guarded = 0
 
     def _sum(self, weights: dict[int, int]) -> Any:
         return self._api.LinearExpr.weighted_sum([self._variables[i] for i in weights], [*weights.values()])
@@ -87,6 +89,7 @@ class CpSat:
         for i in range(len(variables), len(model.whole)):
             variables.append(made.new_int_var(int(model.lower[i]), int(model.upper[i]), ""))
         for row, guard in model.rows[self._rows :]:
+            self._guarded += guard is not None
             self._add(row, [variables[guard[0]] if guard[1] else ~variables[guard[0]]] if guard else [])
         for formula in model.flags if listing else ():
             self._fails(formula)
@@ -106,8 +109,10 @@ class CpSat:
         options = solver.parameters
         options.num_workers, options.max_time_in_seconds = 1, min(max(seconds, 0.0), 1e9)
         options.catch_sigint_signal = False
-        options.cp_model_probing_level = options.symmetry_level = 0
-        options.max_presolve_iterations = 1
+        # Statistics are dense rows, whose plain linear relaxation does most of the work.
+        options.linearization_level = 2 if self._guarded < _MOST_GUARDED else 1
+        options.add_lp_constraints_lazily = False
+        options.cut_level = options.symmetry_level = options.cp_model_probing_level = 0
         if objective:
             weights, factor, error = in_whole_numbers(self._model, objective.weights)
             made.maximize(self._sum(weights))

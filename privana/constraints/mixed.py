@@ -14,7 +14,7 @@ from scipy import optimize, sparse
 from privana.constraints.model import Linear, Model, Outcome
 
 _INFEASIBLE = 2
-_MARGINS = (0.0, 1e-9, 1e-7, 1e-4)
+_MARGINS = (0.0, 1e-11, 1e-9, 1e-7, 1e-4)
 """How far inside its rows a solution is moved, as a share of their size."""
 
 
@@ -33,7 +33,8 @@ class Mixed:
             if fixed is not None:
                 if all(model.whole[i] for i in row.weights) or (guard and fixed[guard[0]] != guard[1]):
                     continue
-                size = max([abs(end) for end in (row.low, row.high) if math.isfinite(end)] + [1.0])
+                size = max(abs(end) for end in (row.low, row.high, 0.0) if math.isfinite(end))
+                size = size if size > 1e-9 else 0.1
                 inward = min(margin * size, (row.high - row.low) / 2)
                 inward = (row.high - row.low) / 2 if row.high - row.low < 1e-10 * size else inward
                 rows.append((row.weights, row.low + inward, max(row.high - inward, row.low + inward)))
@@ -41,7 +42,7 @@ class Mixed:
                 rows.append((row.weights, low, high))
             else:
                 for sign, end, far in zip((1, -1), (low, high), model.reach(row.weights)):
-                    if 0 < (gap := sign * (end - far)) < math.inf:
+                    if 1e-7 < (gap := sign * (end - far)) < math.inf:
                         weights = {i: sign * weight for i, weight in row.weights.items()}
                         weights[guard[0]] = weights.get(guard[0], 0.0) + (-gap if guard[1] else gap)
                         rows.append((weights, sign * end - gap * guard[1], math.inf))

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 import privana
-from privana.reporting import decisions, findings, hiding, ranks, redaction, wording
+from privana.reporting import certainty, decisions, findings, hiding, ranks, redaction, wording
 from privana.reporting.measures import MEANINGS
 from privana.reporting.schedule import Refusal
 from privana.reporting.study import Subject, is_observed
@@ -52,6 +52,7 @@ _METHODS = {
     "Monte Carlo": "Averages over many simulated releases.",
     "Exact posterior": "Averages the attacker's exact belief over many simulated releases.",
     "Counts": "Works with the number of records of each kind, and not with each record.",
+    "Constraint solver": "Lists all the inputs that fit what was seen, and weighs each by its chance.",
     "Trained attacker": "Teaches a model to guess the secret, and tests it on fresh releases.",
 }
 _LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "pymc")
@@ -88,6 +89,7 @@ def render(report: Report) -> str:
         ranks=ranks.shown(program, report.risk),
         decisions=decisions,
         picture_of=lambda found: _picture(found.plot),
+        certain=certainty.shown(program, report.reconstruction),
         counts=list(_counts(report)),
         measures=measures,
         meanings=MEANINGS,

@@ -20,6 +20,7 @@ import pandas as pd
 
 from privana.attacks.dp.audit import DPAudit
 from privana.attacks.membership.result import Membership
+from privana.attacks.reconstruction.datasets import Reconstruction
 from privana.errors import SpecificationError
 from privana.inference.settings import Options, Settings
 from privana.inference.source import ProgramSource, Source, ask
@@ -27,7 +28,17 @@ from privana.lifting.lift import Lifted
 from privana.queries.choice import Calibration
 from privana.queries.leakage.question import Secret, posed
 from privana.queries.ranking import Ranking
-from privana.reporting import decisions, findings, hiding, privacy, ranks, redaction, schedule, study
+from privana.reporting import (
+    certainty,
+    decisions,
+    findings,
+    hiding,
+    privacy,
+    ranks,
+    redaction,
+    schedule,
+    study,
+)
 from privana.reporting.findings import Finding
 from privana.reporting.measures import Measure, measures
 from privana.reporting.schedule import Refusal, Task
@@ -56,6 +67,8 @@ class Report:
     """The audit of differential privacy, if that was asked. Its witness is not on the page."""
     membership: Membership | Refusal | None = None
     calibration: Calibration | None = None
+    reconstruction: Reconstruction | Refusal | None = None
+    """What a release that was given makes certain. Nothing is withheld here."""
 
     @property
     def secrets(self) -> dict[str, dict[str, Any]]:
@@ -160,6 +173,7 @@ def report(
     turns += ranks.tasks(program, risk, named.values(), ranked, options)
     turns += [(1, privacy.task(program, claim, ranked, options))] if claim else []
     turns += decisions.tasks(program, membership, calibration, ranked, options)
+    turns += certainty.tasks(program, not any(code.black_boxes for code in lifted), ranked, options)
     tasks = [task for _, task in sorted(turns, key=lambda turn: turn[0])]
     schedule.run(tasks, settings.time_limit, started + settings.time_limit)
 
@@ -185,6 +199,7 @@ def report(
         ranked.get("dp"),
         ranked["membership"],
         calibration,
+        ranked.get("reconstruction"),
     )
 
 

@@ -158,6 +158,7 @@ def _bounds(source: Source, expression: Expression) -> Bounds:
 def bounds_of(release: Release, node: Node, text: str) -> Bounds:
     problem = release.problem([node])
     found = Extremes(problem)
+    release.note(problem)
     signs, shape = np.array([[-1.0], [1.0]]), (2, *node.shape)
     ends, attained = (
         np.where(x == -np.inf, np.nan, signs * x + 0.0).reshape(shape) for x in (found.proven, found.attained)

@@ -173,10 +173,13 @@ def certain_of(
 
 
 def _proven(release: Release, nodes: list[Node], budget: Any, useless: float) -> Array:
-    """Bounds on each node. Work on one stops as soon as it is seen to be as low as ``useless``."""
+    """Bounds on each node. Work on one stops once it is seen to be ``useless``. Only counts get an upper bound."""
     with contextlib.suppress(InferenceError):  # too large or too late, so nothing is proven
         if nodes:
-            found = Extremes(release.problem(nodes, budget=budget), lambda least: least <= useless)
+            found = Extremes(
+                release.problem(nodes, budget=budget),
+                lambda least: (least <= useless) | [[False], [useless < 0]],
+            )
             return np.asarray(found.proven * [[-1.0], [1.0]])
     return np.array([[useless], [np.inf]]).repeat(len(nodes), axis=1)
 

@@ -98,6 +98,7 @@ def reconstruction_of(source: Source, limit: int) -> Reconstruction:
     release = Release(source)
     columns = columns_in(release)
     problem = release.problem(listed=True).encode()
+    release.note(problem)
     solutions, complete = problem.listing(limit, release.budget.part(0.7), release.columns)
     if complete and not solutions:
         raise problem.impossible()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from privana.budget import Budget
+from privana.engines.decision import Decision
 from privana.engines.solver.problem import Problem, Referee, Solution, Verdict
 from privana.engines.solver.records import Point
 from privana.errors import Declined, InferenceError, PrivanaError
@@ -28,7 +29,7 @@ class Release:
                 "A trace holds only draws, which prove nothing impossible. Ask the program itself."
             ) from None
         assert isinstance(source.scope, Model)
-        self.model, self.budget = source.scope, source.budget
+        self.model, self.budget, self._decisions = source.scope, source.budget, source.decisions
         names = {item: name for name, item in self.model.program.inputs.items()}
         self.inputs = {names[item]: item.value for item in self.model.program.dataset.input_specs}
         """The function's arguments, by name."""
@@ -91,6 +92,12 @@ class Release:
             ancestors(self.model.assumptions)
         )
         return "holds" if plain and assumed else "unknown"
+
+    def note(self, problem: Problem) -> None:
+        """Tell ``explain`` which solver was used, and what it was not told."""
+        solver = "a linear or mixed-integer program" if problem.variables.real else "whole-number search"
+        left_out = f". Left out: {', '.join(names)}" if (names := problem.encoding.left_out) else ""
+        self._decisions.append(Decision("what is certain", [solver + left_out], kind="Solver"))
 
     def arguments(self, solution: Solution) -> dict[str, Any]:
         return {

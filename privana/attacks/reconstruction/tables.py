@@ -82,7 +82,7 @@ def frame_of(columns: Sequence[Column], problem: Problem, solution: Solution) ->
     for length, own in tables.items():
         if length or len(tables) == 1:
             codes, order = [column.codes(solution) for column in own], np.arange(length or 1)
-            for rows in alike_rows(problem, length):
+            for rows in () if problem.brittle else alike_rows(problem, length):
                 order[rows] = rows[np.lexsort([x[rows] for x in codes[::-1]])]
             cells = (column.decoded(x[order]) for column, x in zip(own, codes))
             frames.append(

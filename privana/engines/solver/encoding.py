@@ -189,10 +189,32 @@ class Encoding:
             low, high = _widened(low, high, error + 1e-14 * abs(constant)) if not term.step else (low, high)
             low, high = _widened(*sorted(((low - constant) / weight, (high - constant) / weight)))
             return self.may(x, max(low, -1.7e308), min(high, 1.7e308)) if x.wild else self.may(x, low, high)
+        if op == "sum" and len(term.args) == 2 and term.step and min(term.param.weights) > 0:
+            middle = all(
+                x.op == "rank" and not x.is_bit and all(map(self._is_tallied, x.args[0].args))
+                for x in term.args
+            )
+            if middle:
+                return self._middle(term, low - term.param.constant, high - term.param.constant)
         wild = [x for x in term.args if x.wild]
         finite = not wild or self._at_least(wild, Linear({}, len(wild)), -1.7e308, 1.7e308)
         low, high = -INF if low <= term.low else low, INF if high >= term.high else high
         return all_of([finite, (low, high) == (-INF, INF) or self.model.between(self.value(term), low, high)])
+
+    def _middle(self, term: Term, low: float, high: float) -> Formula:
+        """A sum of two ranks, such as a median. Each step that one passes limits the steps of the other."""
+        (a, b), (p, q), model = map(self.value, term.args), term.param.weights, self.model
+        levels, others = (x.constant + np.cumsum([0.0, *x.weights.values()]) for x in (a, b))
+        own, theirs = ([Linear({}, 1.0), *(Linear({i: 1.0}) for i in x.weights), Linear({})] for x in (a, b))
+        rows = [self.finite(x) for x in term.args]
+        for j, level in enumerate(p * levels):
+            too_far, enough = (
+                np.searchsorted(q * others, high - level, "right"),
+                np.searchsorted(q * others, low - level),
+            )
+            rows.append(model.between(combined([(1.0, own[j]), (1.0, theirs[too_far])]), -INF, 1))
+            rows.append(model.between(combined([(1.0, own[j + 1]), (1.0, theirs[enough])]), 1, INF))
+        return all_of(rows)
 
     def _ratio(self, a: Term, b: Term, low: float, high: float) -> Formula:
         top, bottom = self._single(a), self._single(b)

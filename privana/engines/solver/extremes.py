@@ -18,13 +18,15 @@ _SIGNS = np.array([[-1.0], [1.0]])
 _FAR = 1e12
 """An end that has been pushed so far is left at its limit."""
 _FLOAT_TOLERANCE = 1e-11
+_FEW = 12
+"""Where the order of records may settle a tie, so many are each searched on their own."""
 
 
 class Extremes:
     """Row 0 of each array is for the least values, negated, and row 1 for the greatest."""
 
     def __init__(self, problem: Problem, enough: Callable[[Array], Array] | None = None):
-        """``enough`` says, from the least values seen, of which elements no more need be known."""
+        """``enough`` says, from the least values seen, which ends are not wanted."""
         self._problem, self._enough, targets = problem, enough, problem.targets
         self.proven = np.array(
             [
@@ -47,7 +49,7 @@ class Extremes:
         """For a value of one record, the same value of the first record that is like it."""
         targets = self._problem.targets
         own = [i for i, x in enumerate(targets) if x.op in ("local", "leaf")]
-        if len(own) < 2:
+        if len(own) < 2 or (self._problem.brittle and len(own) <= _FEW):
             return {}
         alike = self._problem.symmetry([x for x in targets if x.op not in ("local", "leaf")])
         first, leaders = {record: some[0] for some in alike for record in some}, dict[int, int]()
@@ -114,10 +116,12 @@ class Extremes:
         if problem.doubtful and (term.brittle or not problem.sure):
             self._open[side, i] = False
             return
+        bound = min(bound, term.high if side else -term.low)
         if term.step and abs(bound) < INF:
             bound = math.floor(bound / term.step + 1e-4) * term.step
         reached = self._reached[side, i]
-        near = bound - reached <= max(1e-3 * tolerance, _FLOAT_TOLERANCE * abs(reached) * (not term.step))
+        rounding = 0.0 if term.step or reached == -INF else _FLOAT_TOLERANCE * abs(reached)
+        near = bound <= reached + max(1e-3 * tolerance, rounding)
         self.proven[side, i] = min(self.proven[side, i], reached if near else bound)
         if self.proven[side, i] - tolerance <= reached:
             self._open[side, i] = False
@@ -127,7 +131,8 @@ class Extremes:
         """No solution reaches ``least``."""
         term, reached = self._problem.targets[i], float(self._reached[side, i])
         if least > self._beyond(side, i):
-            self._settle(side, i, least - term.step)
+            near = self._beyond(side, i) - reached if self._problem.continuous and not term.step else 0.0
+            self._settle(side, i, least - term.step, near)
         elif self._problem.continuous and not term.step and not term.firm and reached > -INF:
             self._settle(side, i, least, 1.01 * (least - reached))
         else:
@@ -170,7 +175,7 @@ class Extremes:
         while self._open[side, i] and (left := end - time.monotonic()) > 0:
             least, reached = self._beyond(side, i), self._reached[side, i]
             top = min(self.proven[side, i], term.high if side else -term.low)
-            if objective is None and (leap := not leap) and reached > -INF:
+            if objective is None and (leap := problem.continuous or not leap) and reached > -INF:
                 halfway = (reached + top) / 2 if top < INF else reached + 1000 * (1 + abs(reached))
                 least = max(least, math.ceil(halfway / term.step) * term.step if term.step else halfway)
             goals = [] if objective and problem.continuous else [self._goal(side, i, least)]
@@ -195,4 +200,6 @@ class Extremes:
 
 def _is_linear(term: Term) -> bool:
     steps = descendants([term])
-    return not term.wild and all(x.op not in ("divide", "sqrt", "unknown") for x in steps)
+    return (
+        not term.wild and term.op != "rank" and all(x.op not in ("divide", "sqrt", "unknown") for x in steps)
+    )

@@ -105,6 +105,8 @@ class Problem:
             pins = translate.pin([x for node in conditions for x in translate(node)])
         self._facts = [x for node in self.conditions for x in translate(node)]
         self._root = translate.terms.bag({*self._facts, *pins, translate.terms.true})
+        self.brittle = self._root.brittle
+        """Whether a solution may hold in only some orders of its records."""
         self.targets = [x for node in asked for x in translate(node)]
         self._kept = [x for node in kept for x in translate(node)]
         self.marks: dict[int, list[Term]] = {}
