@@ -10,7 +10,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import privana as pv
-from privana.plots.style import AFTER, prepared
+from privana.plots.style import AFTER, ALARM, prepared
 
 RESIDENTS = [
     (8, "F", "B", "S"),
@@ -71,19 +71,20 @@ def main(figures: Path) -> None:
     print(f"\nWithout the row for Black women:\n{found}")
     assert found.complete and len(found.datasets) == 2 and RESIDENTS in map(records, found.datasets)
 
-    print()
-    noises, shares = [0, 1, 2, 4], []
+    # The oldest resident is 84. How much noise hides that age?
+    print("\nThe oldest resident's age:")
+    noises, ranges = [0, 1, 2], []
     for noise in noises:
-        found = pv.reconstruct(released(noise=noise), limit=5, time_limit=600)
-        whole = found.certain.iloc[:, :4].map(lambda cell: isinstance(cell, int | str)).all(axis=1)
-        assert set(records(found.certain[whole].iloc[:, :4])) <= set(RESIDENTS)
-        shares.append(int(whole.sum()))
-        print(f"With noise of up to {noise}: {found.summary} Whole records that are certain: {shares[-1]}.")
-    assert shares[0] == 7 and shares[-1] == 0
+        found = pv.bounds(released(noise=noise), "age.max()", time_limit=600)
+        ranges.append((found.lower, found.upper))
+        print(f"  With noise of up to {noise}, {found.lower} to {found.upper}.")
+        assert found.sharp and found.lower <= 84 <= found.upper and (found.lower < found.upper) == (noise > 0)
 
     ax = prepared(None)
-    ax.plot(noises, shares, "o-", color=AFTER)
-    ax.set(xlabel="greatest noise on each median and mean, in years", ylabel="whole records that are certain")
+    ax.vlines(noises, *np.transpose(ranges), color=AFTER, linewidth=4)
+    ax.plot(noises, [84] * len(noises), "o", color=ALARM)
+    ax.set(xlabel="greatest noise on each median and mean, in years", xticks=noises)
+    ax.set(ylabel="possible ages of the oldest resident")
     ax.figure.savefig(figures / "census_block.png", dpi=120)
     plt.close(ax.figure)
 

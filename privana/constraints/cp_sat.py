@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from fractions import Fraction
 from typing import Any
 
@@ -13,6 +14,8 @@ from privana.constraints.model import Junction, Linear, Model, Outcome, Row
 LARGEST = 2.0**50
 """Of a variable, or of a row's sum. Floats hold such numbers exactly."""
 _LARGEST_DENOMINATOR = 10**6
+_FIRST_TURN = 1.0
+"""In the solver's own measure of work, of which a unit takes about a second."""
 _MOST_GUARDED = 1000
 """More guarded rows slow the linear relaxation by more than they tighten it."""
 
@@ -47,8 +50,9 @@ class CpSat:
         self._api: Any = cp_model
         self._model, self._made = model, self._api.CpModel()
         self._variables: list[Any] = []
+        self._last: list[int] = []
         self._failures: dict[Row | Junction, Any] = {}
-        self._rows = self._products = self._guarded = 0
+        self._rows = self._products = self._guarded = self._turn = 0
 
     def _sum(self, weights: dict[int, int]) -> Any:
         return self._api.LinearExpr.weighted_sum([self._variables[i] for i in weights], [*weights.values()])
@@ -97,6 +101,22 @@ class CpSat:
             made.add_multiplication_equality(variables[product], [variables[a], variables[b]])
         self._rows, self._products = len(model.rows), len(model.products)
 
+    def _solver(self, seconds: float, listing: bool) -> Any:
+        """Two ways of searching take turns, each for longer than before, whenever one gets stuck."""
+        solver = self._api.CpSolver()
+        options = solver.parameters
+        options.num_workers, options.max_time_in_seconds = 1, min(max(seconds, 0.0), 1e9)
+        options.catch_sigint_signal, options.enumerate_all_solutions = False, listing
+        options.symmetry_level = options.cp_model_probing_level = 0
+        if not listing:
+            options.max_deterministic_time = _FIRST_TURN * 3.0 ** min(self._turn // 2, 20)
+        if self._turn % 2:
+            options.linearization_level, options.search_branching = 2, self._api.LP_SEARCH
+        else:  # statistics are dense rows, whose plain linear relaxation does most of the work
+            options.linearization_level = 2 if self._guarded < _MOST_GUARDED else 1
+            options.add_lp_constraints_lazily, options.cut_level = False, 0
+        return solver
+
     def solve(
         self, flags: list[int], seconds: float, objective: Linear | None = None, most: int = 1
     ) -> Outcome:
@@ -105,14 +125,8 @@ class CpSat:
         places = [variable.index for variable in self._variables]
         api, made, found = self._api, self._made.clone(), []
         made.add_bool_and([self._variables[i] for i in flags])
-        solver = api.CpSolver()
-        options = solver.parameters
-        options.num_workers, options.max_time_in_seconds = 1, min(max(seconds, 0.0), 1e9)
-        options.catch_sigint_signal = False
-        # Statistics are dense rows, whose plain linear relaxation does most of the work.
-        options.linearization_level = 2 if self._guarded < _MOST_GUARDED else 1
-        options.add_lp_constraints_lazily = False
-        options.cut_level = options.symmetry_level = options.cp_model_probing_level = 0
+        for variable, value in zip(self._variables, self._last):  # the next solution is often near
+            made.add_hint(variable, value)
         if objective:
             weights, factor, error = in_whole_numbers(self._model, objective.weights)
             made.maximize(self._sum(weights))
@@ -123,13 +137,17 @@ class CpSat:
                 if len(found) >= most:
                     self.stop_search()
 
-        options.enumerate_all_solutions = most > 1
-        status = solver.solve(made, Collector() if most > 1 else None)
+        end, status = time.monotonic() + seconds, None
+        while status is None or (status == api.UNKNOWN and time.monotonic() < end - 0.01 and most == 1):
+            solver = self._solver(end - time.monotonic(), most > 1)
+            status = solver.solve(made, Collector() if most > 1 else None)
+            self._turn += most == 1 and status in (api.UNKNOWN, api.FEASIBLE)
         if status not in (api.OPTIMAL, api.FEASIBLE):
             return Outcome([], status == api.INFEASIBLE)
         if most > 1:
             return Outcome(found, status == api.OPTIMAL and len(found) < most)
         found = [np.array(solver.response_proto.solution)[places]]
+        self._last = found[0].tolist()
         if not objective:
             return Outcome(found, False)
         bound = (solver.best_objective_bound + error) / factor + objective.constant + objective.error

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 
@@ -121,6 +122,31 @@ class Model:
         if low > high or low - linear.error > most or high + linear.error < least:
             return False
         return Row(linear.weights, low, high, linear.error) if least < most else True
+
+    def narrowed(self, passes: int = 8) -> list[tuple[float, float]]:
+        """The limits of each variable that follow from the rows with no guard, one row at a time."""
+        lower, upper = np.array(self.lower, float), np.array(self.upper, float)
+        for row in [row for row, guard in self.rows if guard is None] * passes:
+            used = [i for i, weight in row.weights.items() if weight]
+            weights = np.array([row.weights[i] for i in used])
+            for sign, end in ((1.0, row.high + row.slack), (-1.0, row.slack - row.low)):
+                least = np.minimum(sign * weights * lower[used], sign * weights * upper[used])
+                known, unknown = np.where(np.isinf(least), 0.0, least), np.isinf(least)
+                room = end - (known.sum() - known) + 1e-12 * (np.abs(known).sum() + abs(end))
+                limit = np.where(unknown.sum() > unknown, np.inf, room) / (sign * weights)
+                upper[used] = np.where(sign * weights > 0, np.minimum(upper[used], limit), upper[used])
+                lower[used] = np.where(sign * weights < 0, np.maximum(lower[used], limit), lower[used])
+            if (lower > upper).any():  # the solver will find that out for itself
+                return list(zip(self.lower, self.upper))
+        whole = np.array(self.whole, bool)
+        spare = np.where(whole, 0.0, 0.01 * np.nan_to_num(upper - lower, posinf=0.0) + 0.01)  # so that the rows stay
+        lower, upper = np.maximum(lower - spare, self.lower), np.minimum(upper + spare, self.upper)
+        return list(
+            zip(
+                np.where(whole, np.ceil(lower), lower).tolist(),
+                np.where(whole, np.floor(upper), upper).tolist(),
+            )
+        )
 
     def flag(self, formula: Formula) -> Linear:
         """A number that may be 1 only where the formula holds, and may always be 0."""

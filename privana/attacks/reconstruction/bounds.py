@@ -171,5 +171,11 @@ def bounds_of(release: Release, node: Node, text: str) -> Bounds:
     sharp = found.sharp.all(axis=0).reshape(node.shape)
     lower, upper, all_sharp = (x if node.shape else x.item() for x in (*ends, sharp))
     return Bounds(
-        lower, upper, all_sharp, text, () if sharp.all() else why_open(problem), attained, witnesses
+        lower,
+        upper,
+        all_sharp,
+        text,
+        () if sharp.all() else why_open(problem, release.budget),
+        attained,
+        witnesses,
     )

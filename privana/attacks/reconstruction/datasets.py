@@ -99,11 +99,15 @@ def reconstruction_of(source: Source, limit: int) -> Reconstruction:
     columns = columns_in(release)
     problem = release.problem(listed=True).encode()
     release.note(problem)
-    solutions, complete = problem.listing(limit, release.budget.part(0.7), release.columns)
+    solutions, complete = problem.listing(limit, budget := release.budget.part(0.8), release.columns)
     if complete and not solutions:
         raise problem.impossible()
     reasons = (
-        () if complete else ("the list stops at its limit",) if len(solutions) >= limit else why_open(problem)
+        ()
+        if complete
+        else ("the list stops at its limit",)
+        if len(solutions) >= limit
+        else why_open(problem, budget)
     )
     certain = certain_of(release, problem, columns, solutions, complete)
     return Reconstruction([frame_of(columns, problem, x) for x in solutions], complete, certain, reasons)

@@ -110,9 +110,9 @@ def columns_of(value: Value) -> list[Node]:
     return value.layout.parts(value.nodes)[2] if isinstance(value.layout, Frame) else list(value.nodes)
 
 
-def why_open(problem: Problem) -> tuple[str, ...]:
+def why_open(problem: Problem, budget: Budget) -> tuple[str, ...]:
     """What stood in the way of a proof."""
     reasons = [f"no constraint states {name}" for name in problem.encoding.left_out]
-    reasons += ["the time limit passed"] * (problem.budget.left < 0.1 * min(problem.budget.seconds, 10))
+    reasons += ["the time limit passed"] * (budget.left < 0.1 * min(budget.seconds, 10))
     reasons += ["some inputs could be neither confirmed nor ruled out"] * bool(problem.doubtful)
     return tuple(reasons) or ("the search reached its limit",)

@@ -73,7 +73,7 @@ class Encoding:
                 found = self._selected(*key)
             else:
                 ends = max(low, term.low), min(high, term.high)
-                finite = ends[0] <= ends[1] and low < INF and high > -INF and self._finite(term, *ends)
+                finite = ends[0] <= ends[1] and low < 1e300 and high > -1e300 and self._finite(term, *ends)
                 signs = [sign for sign, end in ((-1, low), (1, high)) if end == sign * INF and low <= high]
                 found = any_of([finite, *(self._not_finite(term, sign) for sign in signs + [0] * nan)])
             self._formulas[key] = found

@@ -170,7 +170,8 @@ class Extremes:
         """By the solver's objective where the element is linear, and otherwise by bisection."""
         problem, term, sign = self._problem, self._problem.targets[i], 2.0 * side - 1
         end, objective, leap = time.monotonic() + seconds, None, True
-        if _is_linear(term) and (value := problem.encoding.value(term)).weights:
+        direct = _is_linear(term) and (problem.continuous or term.op != "rank")
+        if direct and (value := problem.encoding.value(term)).weights:
             objective = combined([(sign, value)])
         while self._open[side, i] and (left := end - time.monotonic()) > 0:
             least, reached = self._beyond(side, i), self._reached[side, i]
@@ -201,5 +202,5 @@ class Extremes:
 def _is_linear(term: Term) -> bool:
     steps = descendants([term])
     return (
-        not term.wild and term.op != "rank" and all(x.op not in ("divide", "sqrt", "unknown") for x in steps)
+        not term.wild and all(x.op not in ("divide", "sqrt", "unknown") for x in steps)
     )

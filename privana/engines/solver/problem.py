@@ -22,7 +22,7 @@ from privana.engines.solver.encoding import Encoding
 from privana.engines.solver.records import Point, Records, support_conditions
 from privana.engines.solver.symmetry import grouped, interchangeable
 from privana.engines.solver.terms import INF, Term, descendants
-from privana.engines.solver.translation import Translation, check_size
+from privana.engines.solver.translation import Limits, Translation, check_size
 from privana.engines.solver.variables import Variables
 from privana.errors import ImpossibleObservation, TooLarge
 from privana.graph import build
@@ -99,30 +99,44 @@ class Problem:
         check_size([*self.conditions, *roots])
         self.asked, self.budget, self._referee = list(asked), budget, referee
         self.records = Records(roots, columns)
-        self.translate = translate = Translation(self.records, budget)
-        pins = []
-        if any(x.op == "take" or x.applies("where", "divide") for x in ancestors(roots)):
-            pins = translate.pin([x for node in conditions for x in translate(node)])
-        self._facts = [x for node in self.conditions for x in translate(node)]
-        self._root = translate.terms.bag({*self._facts, *pins, translate.terms.true})
-        self.brittle = self._root.brittle
-        """Whether a solution may hold in only some orders of its records."""
-        self.targets = [x for node in asked for x in translate(node)]
-        self._kept = [x for node in kept for x in translate(node)]
-        self.marks: dict[int, list[Term]] = {}
-        for column in (column for column in columns if listed):
-            rows = self.records.rows[column.shape[0]] if column.ndim else None
-            for i, term in enumerate(translate(column)):
-                if rows is None:
-                    self._kept.append(term)
-                else:
-                    self.marks.setdefault(rows[i * len(rows) // column.size], []).append(term)
         self.doubtful: list[Solution] = []
         """Proposals that were ruled out, though it is neither proven that they fail nor that they do not."""
         self._rng = np.random.default_rng(0)
         self._noisy = any(x.op == "blackbox" and x.stochastic for x in ancestors(roots))
         self.sure = not self._noisy
         """Whether the answers of the doubtful proposals are what the real function would give."""
+        self._compile(kept, columns if listed else (), {})
+        if any(x.op == "leaf" and x.size == INF for x in descendants([self._root])):
+            # A choice between rows needs limits on their variables, which a published total may give.
+            self.symmetry(())
+            self._state(())
+            limits = self.model.narrowed()
+            limits_by_slot = {
+                slot: limits[i] for slot, i in self.variables.leaves.items() if limits[i][0] <= limits[i][1]
+            }
+            self._compile(kept, columns if listed else (), limits_by_slot)
+
+    def _compile(self, kept: Sequence[Node], listed: Sequence[Node], limits: Limits) -> None:
+        self.translate = translate = Translation(self.records, self.budget, limits)
+        pins = []
+        if any(
+            x.op == "take" or x.applies("where", "divide") for x in ancestors([*self.conditions, *self.asked])
+        ):
+            pins = translate.pin([x for node in self.conditions for x in translate(node)])
+        self._facts = [x for node in self.conditions for x in translate(node)]
+        self._root = translate.terms.bag({*self._facts, *pins, translate.terms.true})
+        self.brittle = self._root.brittle
+        """Whether a solution may hold in only some orders of its records."""
+        self.targets = [x for node in self.asked for x in translate(node)]
+        self._kept = [x for node in kept for x in translate(node)]
+        self.marks: dict[int, list[Term]] = {}
+        for column in listed:
+            rows = self.records.rows[column.shape[0]] if column.ndim else None
+            for i, term in enumerate(translate(column)):
+                if rows is None:
+                    self._kept.append(term)
+                else:
+                    self.marks.setdefault(rows[i * len(rows) // column.size], []).append(term)
 
     def symmetry(self, targets: Sequence[Term]) -> list[list[int]]:
         """The sets of records that are alike, if these targets must not change."""
@@ -135,6 +149,13 @@ class Problem:
         """Make the constraints. Only these targets, or by default all, may then be searched on."""
         targets = self.targets if targets is None else targets
         self.alike = self.symmetry(targets)
+        self._state(targets)
+        for records in self._swappable:
+            self.variables.put_in_order(records)
+        self._solver = Mixed(self.model) if self.variables.real else CpSat(self.model)
+        return self
+
+    def _state(self, targets: Sequence[Term]) -> None:
         terms = descendants([self._root, *targets])
         marks = [x for own in self.marks.values() for x in own]
         leaves = [x for x in descendants([*terms, *marks, *self._kept]) if x.op == "leaf"]
@@ -149,10 +170,6 @@ class Problem:
             raise TooLarge(
                 "The release is too long a chain of steps to be compiled to constraints."
             ) from None
-        for records in self._swappable:
-            self.variables.put_in_order(records)
-        self._solver = Mixed(self.model) if self.variables.real else CpSat(self.model)
-        return self
 
     def impossible(self) -> ImpossibleObservation:
         return ImpossibleObservation(

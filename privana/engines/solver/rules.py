@@ -134,9 +134,8 @@ def _rounded(terms: Terms, name: str, x: Term, scale: Term) -> Term | None:
         x, name = terms.linear([(1.0, terms.multiply(x, scale))], name), "rint"
     if name == "cast" and x.wild:  # what NaN becomes is up to the processor
         finite = terms.within(x, -1.7e308, 1.7e308, jumps=False)
-        whole = terms.make("floor", [x], "finite", _floors(x), 1.0, firm=False, jumps=True)
         junk = terms.make("unknown", [x], ("NaN as an integer", None), (-INF, INF), 1.0, firm=False)
-        return terms.where(finite, whole, junk) if x.low >= 0 else None
+        return (whole := _rounded(terms, "trunc", x, x)) and terms.where(finite, whole, junk)
     if x.step == 1:
         return x
     if name == "ceil" or (name in ("cast", "trunc") and x.high <= 0):
@@ -183,7 +182,9 @@ def total(terms: Terms, node: Node, items: Sequence[Term]) -> Term:
     if node.dtype.kind == "f" and any(x.applies("square", "power") for x in sources):
         spread = _squared_deviations(terms, items)
         parts = spread or [(1.0, x) for x in items]
-        return terms.linear(parts, "variance", max(precision, _VARIANCE_PRECISION), inexact=True)
+        found = terms.linear(parts, "variance", max(precision, _VARIANCE_PRECISION), inexact=True)
+        found.low = max(found.low, 0.0) if all(x.low >= 0 for x in items) else found.low
+        return found
     return terms.linear([(1.0, x) for x in items], node, precision)
 
 
