@@ -74,7 +74,9 @@ def block_by_hand(black_women):
     groups = [at_least(0), woman, man, black, white, both(non(married), adult), both(married, adult)]
     groups += [both(black, man), both(white, man), both(white, woman), non(at_least(5)), non(adult)]
     groups += [at_least(64)] + [both(black, woman)] * black_women
-    for inside, row in zip(groups, census_block.table(black_women)(*map(np.array, zip(*census_block.RESIDENTS)))):
+    for inside, row in zip(
+        groups, census_block.table(black_women)(*map(np.array, zip(*census_block.RESIDENTS)))
+    ):
         model.add(sum(inside) == row[0] if row else sum(inside) < 3)
         if row:
             count, median, mean = row
@@ -102,7 +104,9 @@ def block(black_women):
 def subsets(people, counts, base):
     members, ill = rng.integers(0, 2, (counts, people)), rng.integers(0, 2, people)
     shown = members @ ill // base
-    program = pv.Program(dataset=[pv.Bernoulli("ill", 0.5, people)], function=lambda ill: members @ ill // base)
+    program = pv.Program(
+        dataset=[pv.Bernoulli("ill", 0.5, people)], function=lambda ill: members @ ill // base
+    )
 
     def by_hand():
         model = cp_model.CpModel()
@@ -145,7 +149,9 @@ def amounts(firms, totals):
     limits = {"A_eq": members, "b_eq": members @ true, "bounds": (0, 1000)}
     return (
         lambda: bounded(program.given(output=members @ true), "x"),
-        lambda: [[sign * optimize.linprog(sign * x, **limits).fun for x in np.eye(firms)] for sign in (1, -1)],
+        lambda: [
+            [sign * optimize.linprog(sign * x, **limits).fun for x in np.eye(firms)] for sign in (1, -1)
+        ],
     )
 
 

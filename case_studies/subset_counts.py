@@ -32,9 +32,7 @@ def main(figures: Path) -> None:
         results.append([attack(members[:count], ill) for count in COUNTS])
     proven, guessed = np.mean(results, axis=0).T
     for count, sure, right in zip(COUNTS, proven, guessed):
-        print(
-            f"{count:2} counts over {PEOPLE} people: {sure:4.0%} of the bits are proven, {right:4.0%} guessed."
-        )
+        print(f"{count:2} counts: {sure:4.0%} of {PEOPLE} bits are proven, {right:4.0%} guessed.")
     assert proven[0] == 0 and proven[COUNTS.index(20)] == 1 and (np.diff(proven) >= 0).all()
 
     ax = prepared(None)

@@ -34,7 +34,9 @@ class Mixed:
                 if all(model.whole[i] for i in row.weights) or (guard and fixed[guard[0]] != guard[1]):
                     continue
                 size = max(abs(end) for end in (row.low, row.high, 0.0) if math.isfinite(end))
-                size = size if size > 1e-9 else 0.1
+                terms = sum(abs(weight * fixed[i]) for i, weight in row.weights.items())
+                tied = sorted(row.weights.values()) == [-1, 1]  # as a maximum is to the item that it equals
+                size = size if size > 1e-9 else 0.1 if tied else max(terms, 0.1)
                 inward = min(margin * size, (row.high - row.low) / 2)
                 inward = (row.high - row.low) / 2 if row.high - row.low < 1e-10 * size else inward
                 rows.append((row.weights, row.low + inward, max(row.high - inward, row.low + inward)))

@@ -139,7 +139,9 @@ class Model:
             if (lower > upper).any():  # the solver will find that out for itself
                 return list(zip(self.lower, self.upper))
         whole = np.array(self.whole, bool)
-        spare = np.where(whole, 0.0, 0.01 * np.nan_to_num(upper - lower, posinf=0.0) + 0.01)  # so that the rows stay
+        spare = np.where(
+            whole, 0.0, 0.01 * np.nan_to_num(upper - lower, posinf=0.0) + 0.01
+        )  # so that the rows stay
         lower, upper = np.maximum(lower - spare, self.lower), np.minimum(upper + spare, self.upper)
         return list(
             zip(

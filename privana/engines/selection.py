@@ -26,7 +26,7 @@ from privana.engines.pymc.steps import PyMCSteps
 from privana.engines.request import Effort, Request
 from privana.engines.sampling import Sampling
 from privana.engines.smc import PopulationMCMC
-from privana.engines.solver import Solver
+from privana.engines.solver import SolvedStarts, Solver
 from privana.engines.surrogates.affine import AffineSurrogate
 from privana.engines.surrogates.posterior import CountsSurrogate
 from privana.errors import Declined, ImpossibleObservation
@@ -55,6 +55,7 @@ ENGINES: tuple[Engine, ...] = (
     Nuts(early=True),
     RejectionSampling(),
     PopulationMCMC(),
+    SolvedStarts(),
     Nuts(early=False),
     PyMCSteps(),
 )

@@ -9,7 +9,13 @@ import pytest
 from scipy import optimize
 
 import privana as pv
-from privana.engines.solver import NAME
+from privana.budget import Budget
+from privana.engines.request import Request
+from privana.engines.selection import Selection
+from privana.engines.solver import NAME, SolvedStarts
+from privana.errors import Declined
+from privana.estimate import Tally
+from privana.lifting.model import analyse
 
 PEOPLE = pd.DataFrame({"sex": list("FFMMMF"), "age": [34, 83, 34, 51, 67, 12], "ill": [0, 1, 0, 1, 1, 0]})
 
@@ -192,6 +198,36 @@ def test_the_engine_weighs_the_few_solutions_by_the_prior():
     drawn = pv.infer(program, draws=500, chains=4, random_seed=0).posterior["ill"].to_numpy().reshape(-1, 80)
     assert (drawn[:, 2:] == ill[2:]).all()
     assert abs(drawn[:, 0].mean() - truth) < 4 * math.sqrt(truth * (1 - truth) / 2000)
+
+
+def from_solutions(program, quantity):
+    def work(model):
+        request = Request((model.number(quantity),), model.conditions)
+        task = Selection("auto", Budget()).sampling(request, np.random.default_rng(0))
+        draws = SolvedStarts().sample(task)(4, 1000)
+        return Tally().add(draws.values[0], draws.groups, draws.method).mean()
+
+    return analyse(program, work)
+
+
+def test_chains_from_scattered_solutions_reach_the_posterior():
+    p = np.linspace(0.1, 0.9, 10)
+    inputs = np.array([x for x in itertools.product((0, 1), repeat=10) if sum(x) == 4])
+    truth = np.average(inputs[:, 0], weights=np.where(inputs, p, 1 - p).prod(axis=1))
+    weights = np.arange(1, 11)
+    program = seen(lambda x: (x.sum(), x @ weights > 0), (4, True), pv.Bernoulli("x", p, 10))
+    found = from_solutions(program, "x[0]")
+    assert abs(found.value - truth) < 4 * found.stderr < 0.03
+
+
+def test_chains_from_solutions_agree_with_elimination_and_need_different_starts():
+    rng = np.random.default_rng(1)
+    members, ill = rng.integers(0, 2, (6, 22)), rng.integers(0, 2, 22)
+    program = seen(lambda x: members @ x, members @ ill, pv.Bernoulli("x", 0.2, 22))
+    found, truth = from_solutions(program, "x.sum()"), pv.expectation(program, "x.sum()", method="exact")
+    assert abs(found.value - truth.value) < 4 * found.stderr
+    with pytest.raises(Declined, match="too few different"):
+        from_solutions(seen(lambda x: x.sum(), 9, pv.Bernoulli("x", 0.2, 9)).given("x[0] + x[1] > 0"), "x[0]")
 
 
 def test_the_report_says_what_is_certain_and_withholds_it_of_real_people():

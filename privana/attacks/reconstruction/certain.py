@@ -173,7 +173,7 @@ def certain_of(
 
 
 def _proven(release: Release, nodes: list[Node], budget: Any, useless: float) -> Array:
-    """Bounds on each node. Work on one stops once it is seen to be ``useless``. Only counts get an upper bound."""
+    """Bounds on each. Work on one stops once it is seen to be ``useless``. Only counts get both ends."""
     with contextlib.suppress(InferenceError):  # too large or too late, so nothing is proven
         if nodes:
             found = Extremes(

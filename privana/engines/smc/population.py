@@ -16,7 +16,7 @@ from privana.engines.sampling import Sampling
 from privana.engines.smc.kernel import Kernel
 from privana.engines.smc.mixing import FORGOTTEN, islands_agree, memory
 from privana.engines.smc.search import Search
-from privana.engines.smc.target import FROZEN, LIKELIHOOD, Population, Target
+from privana.engines.smc.target import FAR, FROZEN, LIKELIHOOD, Population, Target
 from privana.engines.smc.tempering import NoMatch, temper
 from privana.engines.smc.tuning import Tuned, economise
 from privana.errors import Declined, InferenceError, NotFound, TooLarge
@@ -84,6 +84,22 @@ def sample(
         raise _out_of_time(effort) from None
 
 
+def sample_from(latent: Latent, effort: Effort, starts: State, chains: int, draws: int) -> Draws:
+    """The same from states that meet the observations, in no known proportion. They must be forgotten."""
+    islands = chains * math.ceil(ISLANDS / chains)
+    state = latent.select(starts, np.tile(np.arange(32 * islands) % starts.count, (latent.part_count, 1)))
+    kernel = Kernel(Target(latent, latent.draw(128, effort), effort), WORK_SECONDS / 3, [])
+    beta = np.where(kernel.target.kinds == LIKELIHOOD, 1.0, FROZEN)
+    population = Population(state, kernel.target.energies(state), beta, islands)
+    if not (np.abs(population.energies) < FAR).all():
+        raise Declined("the noise cannot explain some of the solutions")
+    if (sweeps := _burn_in(kernel, population, None, 0.0, False)) is None:
+        raise Declined("the chains do not forget the solutions that they start from")
+    for _ in range(2 * math.ceil(sweeps)):  # the starts were extreme, so a faint memory is a bias
+        kernel.sweep(population)
+    return _record(kernel, population, sweeps, chains, draws)
+
+
 def _out_of_time(effort: Effort) -> InferenceError:
     longer = " Or allow a longer time_limit." * effort.budget.expired
     return InferenceError(
@@ -131,7 +147,7 @@ def _settled(kernel: Kernel, start: State, islands: int, learnt: _Learnt) -> tup
 
 
 def _burn_in(
-    kernel: Kernel, population: Population, evidence: Array, tempering: float, pooled: bool
+    kernel: Kernel, population: Population, evidence: Array | None, tempering: float, pooled: bool
 ) -> float | None:
     """Sweep until the start is forgotten, or until it is clear that only the islands' weights can help."""
     began = kernel.budget.spent
@@ -163,8 +179,10 @@ def _burn_in(
         cost = (needed - done) * (kernel.budget.spent - began) / total
         if done < 12 or cost < max(tempering, 2.0):
             continue
-        if not left.drifted and islands_agree(
-            after[left.slow], evidence[np.unique(features.parts[left.slow])], pooled
+        if (
+            evidence is not None
+            and not left.drifted
+            and islands_agree(after[left.slow], evidence[np.unique(features.parts[left.slow])], pooled)
         ):
             return done
         if cost > (kernel.budget.allowed - kernel.budget.spent) * 0.7:

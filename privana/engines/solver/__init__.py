@@ -7,11 +7,15 @@ them, for the ``extremes`` of a quantity or for the list that the ``posterior`` 
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from privana.budget import Budget
 from privana.engines.decision import Unsupported
 from privana.engines.engine import EXACT, Engine, Sampler
+from privana.engines.latent import State
 from privana.engines.request import Request
 from privana.errors import Declined
 from privana.estimate import Estimate
@@ -22,14 +26,15 @@ if TYPE_CHECKING:
     from privana.engines.solver.posterior import Posterior
 
 NAME = "constraint solver"
+_SCATTERED = 32
 
 
-def _posterior(request: Request, budget: Budget) -> Posterior:
+def _posterior(request: Request, budget: Budget, scattered: int = 0) -> Posterior:
     if not request.conditions:
         raise Unsupported
     from privana.engines.solver.posterior import Posterior
 
-    return Posterior(request, budget)
+    return Posterior(request, budget, scattered)
 
 
 class Solver(Engine):
@@ -44,7 +49,7 @@ class Solver(Engine):
         (values,) = table.values
         if values.dtype == bool:
             return table.chance(values)
-        if not (abs(values) < float("inf")).all():
+        if not np.isfinite(values).all():
             raise Declined("the quantity is not a finite number in every outcome")
         return Estimate.exactly(values @ table.probability, NAME)
 
@@ -54,3 +59,25 @@ class Solver(Engine):
         return lambda chains, draws: Draws(
             posterior.draws(request.targets, chains * draws, effort), None, NAME
         )
+
+
+class SolvedStarts(Engine):
+    """For a release with too many solutions to list, to which population MCMC finds no way by itself."""
+
+    name = "MCMC from solutions"
+    methods = ("auto", "mcmc")
+    chained = True
+
+    def sample(self, task: Sampling) -> Sampler:
+        from privana.engines.smc.population import sample_from
+
+        if (effort := task.effort).budget.expired:
+            raise Unsupported
+        latent = task.latent
+        solutions = _posterior(Request((), latent.model.request.conditions), effort.budget, _SCATTERED)
+        if latent.results:
+            raise Declined("the program has a black box")
+        values = np.empty((latent.size, 1024))
+        for site, drawn in zip(latent.sites, solutions.draws(latent.sites, 1024, effort)):
+            values[latent.rows[site]] = drawn.reshape(1024, -1).T
+        return partial(sample_from, latent, effort, State(values, {}))

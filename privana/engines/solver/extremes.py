@@ -201,6 +201,4 @@ class Extremes:
 
 def _is_linear(term: Term) -> bool:
     steps = descendants([term])
-    return (
-        not term.wild and all(x.op not in ("divide", "sqrt", "unknown") for x in steps)
-    )
+    return not term.wild and all(x.op not in ("divide", "sqrt", "unknown") for x in steps)

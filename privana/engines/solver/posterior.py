@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from privana.budget import Budget
+from privana.constraints.model import Linear
 from privana.engines.counts.kinds import row_codes
 from privana.engines.request import Effort, Request
 from privana.engines.solver.problem import Problem, Solution
@@ -35,15 +36,19 @@ _SPARE_BITS = 16.0
 
 
 class Posterior:
-    def __init__(self, request: Request, budget: Budget):
+    def __init__(self, request: Request, budget: Budget, scattered: int = 0):
+        """With ``scattered``, it is no posterior: so many solutions that lie far apart, equally weighted."""
         self._targets = request.targets
         try:
-            self._problem = problem = _compiled(request, budget.part(0.5))
+            self._problem = problem = _compiled(request, budget.part(0.5), screened=not scattered)
         except (TooLarge, OutOfTime) as error:
             raise Declined(str(error)) from None
         self._chances = _chances(problem)
         if problem.may_tie():
             raise Declined("the order in which floats are added may decide a rounded figure")
+        if scattered:
+            self._solutions, self._weights = _scattered(problem, scattered), np.full(scattered, 1 / scattered)
+            return
         self._solutions, complete = problem.listing(
             MOST_SOLUTIONS, problem.budget, patience=budget.allowed / 2
         )
@@ -115,7 +120,23 @@ def _within(lumps: Array, chances: Array, wanted: Array, rng: np.random.Generato
     return kinds
 
 
-def _compiled(request: Request, budget: Budget) -> Problem:
+def _scattered(problem: Problem, count: int) -> list[Solution]:
+    """Each as far as it can go in a random direction, so that separate clusters of solutions all show."""
+    rng, found = np.random.default_rng(0), list[Solution]()
+    first = problem.search()
+    if first.finished and not first.solutions and not problem.doubtful:
+        raise problem.impossible()
+    for done in range(count if first.solutions else 0):
+        direction = Linear(dict(enumerate((rng.integers(-9, 10, problem.variables.count) * 1.0).tolist())))
+        found += problem.search(
+            (), direction, seconds=min(problem.budget.left / (count - done), 0.5)
+        ).solutions
+    if len({problem.key(solution.raw) for solution in found}) < count / 2 or len(found) < count:
+        raise Declined("too few different solutions were found to start from")
+    return found
+
+
+def _compiled(request: Request, budget: Budget, screened: bool) -> Problem:
     roots = request.targets + request.conditions
     nodes = ancestors(roots)
     if any(node.op in ("blackbox", "input") for node in nodes):
@@ -130,13 +151,13 @@ def _compiled(request: Request, budget: Budget) -> Problem:
     tries = min(_TRIES, budget.batch(0, 20 * request.cost.seconds))
     drawn = Plan(request.conditions).run(tries, np.random.default_rng(0))
     met = np.concatenate([x.reshape(tries, -1) for x in drawn], axis=1)
-    if met.all(axis=1).sum() > 1 and budget.allowed < budget.seconds:  # the user will take draws
+    if screened and met.all(axis=1).sum() > 1 and budget.allowed < budget.seconds:  # the user will take draws
         raise Declined("the release is common enough to be met by drawing")
     told = float(-np.log2(np.maximum(met.mean(axis=0), 2**-_UNSEEN_BITS)).sum())
     problem = Problem(
         request.conditions, request.targets, [node for node in randoms if node.ndim == 1], budget
     )
-    if problem.bits() > told + _SPARE_BITS:
+    if screened and problem.bits() > told + _SPARE_BITS:
         raise Declined("too many data sets give such a release for them to be listed")
     problem.encode()
     if problem.variables.real or any(x.brittle for x in problem.targets):

@@ -42,6 +42,8 @@ class Variables:
             counts = self._counts[group] = np.array([model.variable(0, size) for _ in group.first])
             model.require(model.between(Linear(dict.fromkeys(counts.tolist(), 1.0)), size, size))
         self.leaves = {leaf.param: model.variable(leaf.low, leaf.high, leaf.step > 0) for leaf in leaves}
+        self.count = len(model.whole)
+        """They are the first in the model."""
 
     def leads(self, local: Term) -> bool:
         """Whether this is the record that stands for its group."""
