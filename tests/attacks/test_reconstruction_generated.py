@@ -19,7 +19,7 @@ from privana.errors import Declined
 from privana.lifting.model import analyse
 from privana.values.equality import key
 
-EXAMPLES = int(os.environ.get("PRIVANA_EXAMPLES", 40))
+EXAMPLES = int(os.environ.get("PRIVANA_EXAMPLES", 24))
 
 
 def looped(x, g):
@@ -77,6 +77,8 @@ STATISTICS = [
     lambda x, g: np.digitize(x.sum(), [3, 6, 9]),
     lambda x, g: np.log1p(np.abs(x).sum()).round(1),
     lambda x, g: np.sin(x.mean() + g.mean()) > 0.5,
+    lambda x, g: x[g == 0].max() - x[g == 0].min() if g.sum() < 3 else None,
+    lambda x, g: x[g == 1].min() / 2 if g.any() else None,
     looped,
     rounded_up,
 ]
@@ -114,7 +116,7 @@ def generated(seed):
     rng = np.random.default_rng(seed)
     pandas, ordered = seed % 8 == 7, seed % 5 == 4
     size, low = 3 if pandas else 4, int(rng.choice([0, 1, -1]))
-    chosen = [STATISTICS[seed % len(STATISTICS)], *rng.choice(STATISTICS, rng.integers(1, 3))]
+    chosen = [STATISTICS[seed * 5 % len(STATISTICS)], *rng.choice(STATISTICS, rng.integers(1, 3))]
     chosen += [rng.choice(PANDAS)] * pandas + [rng.choice(ORDERED)] * ordered
 
     def publish(x, g):

@@ -17,6 +17,7 @@ import numpy as np
 
 from privana.attacks.reconstruction.release import Release
 from privana.attacks.reconstruction.tables import Column, alike_rows, tables_in
+from privana.budget import Budget
 from privana.engines.solver.extremes import Extremes
 from privana.engines.solver.problem import Problem, Solution
 from privana.engines.solver.variables import REAL_TOLERANCE
@@ -33,7 +34,6 @@ _ALL_SUBSETS = 5
 """With more columns, a part has one of them, two, or all."""
 _MOST_CANDIDATES = 400
 """That are put to the solver."""
-_PROOF_SECONDS = 10.0
 _FEW_VALUES = 4
 """A column of more numbers is also tried against a threshold."""
 Range = tuple[float, float]
@@ -68,9 +68,11 @@ class Part:
         return build.both(*tests)
 
     def extreme(self, column: Column, sign: float) -> Node:
-        """The greatest value of the column, times the sign, among the records that match."""
+        """How far the records that match reach up the column's range or, with the sign -1, down it."""
         signed = build.apply("multiply", build.cast(self._own(column), float), sign)
-        return build.reduce("max", build.where(self.tests(), signed, -1e9))
+        return build.reduce(
+            "max", build.where(self.tests(), build.apply("subtract", signed, _foot(column, sign)), 0.0)
+        )
 
     def beyond(self, column: Column, sign: float, edge: float) -> Part:
         return replace(
@@ -84,6 +86,10 @@ class Part:
             and (low <= own[column][0] <= own[column][1] <= high or repr(own[column]) == repr((low, high)))
             for column, (low, high) in other.ranges
         )
+
+
+def _foot(column: Column, sign: float) -> float:
+    return min(sign * end for end in bounds(column.node))
 
 
 def _parts(
@@ -141,47 +147,42 @@ def _thresholds(
 def certain_of(
     release: Release, problem: Problem, columns: list[Column], solutions: Sequence[Solution], complete: bool
 ) -> pd.DataFrame:
-    budget = release.budget.part(min(_PROOF_SECONDS / max(release.budget.left, 1e-9), 1.0))
     counts: dict[Part, tuple[int, int]] = {}
     for length, own in tables_in([x for x in columns if x.node.op != "const"]).items() if solutions else ():
         codes = {column: np.array([column.codes(x) for x in solutions], float) for column in own}
         parts = list(_parts(problem, length, own, codes))
         tried = _thresholds(parts, own, length)
-        edges = [
-            np.where(x.matches(codes), sign * codes[column], -1e9).max(axis=1).min()
-            for x, column, sign in tried
-        ]
-        if not complete:
+        if complete:
+            reaches = [
+                np.where(x.matches(codes), sign * codes[column] - _foot(column, sign), 0).max(axis=1).min()
+                for x, column, sign in tried
+            ]
+        else:
             parts, tried = parts[:_MOST_CANDIDATES], tried[: _MOST_CANDIDATES // 10]
-            edges = list(
-                _proven(
-                    release, [x.extreme(column, sign) for x, column, sign in tried], budget.part(0.4), -1e9
-                )[0]
-            )
-        for (group, column, sign), edge in zip(tried, edges):
-            if edge > min(sign * end for end in bounds(column.node)):
-                parts.append(group.beyond(column, sign, float(edge)))
+            nodes = [x.extreme(column, sign) for x, column, sign in tried]
+            reaches = list(_proven(release, nodes, release.budget.part(0.4), upper=False)[0])
+        for (group, column, sign), reach in zip(tried, reaches):
+            parts += [group.beyond(column, sign, float(reach) + _foot(column, sign))] if reach > 0 else []
         if complete:
             found = [part.matches(codes).sum(axis=1) for part in parts]
             ends: Any = [x.min() for x in found], [x.max() for x in found]
         else:
-            ends = _proven(release, [build.reduce("sum", part.tests()) for part in parts], budget, 0.0)
+            nodes = [build.reduce("sum", part.tests()) for part in parts]
+            ends = _proven(release, nodes, release.budget.part(0.5), upper=True)
         counts |= {
             x: (int(low), int(min(high, len(x.rows)))) for x, low, high in zip(parts, *ends) if low >= 1
         }
     return _table(columns, _most_telling(counts, complete and len(solutions) == 1))
 
 
-def _proven(release: Release, nodes: list[Node], budget: Any, useless: float) -> Array:
-    """Bounds on each. Work on one stops once it is seen to be ``useless``. Only counts get both ends."""
+def _proven(release: Release, nodes: list[Node], budget: Budget, upper: bool) -> Array:
+    """Bounds on numbers that are never negative. Work on one stops as soon as it is seen to be 0."""
     with contextlib.suppress(InferenceError):  # too large or too late, so nothing is proven
         if nodes:
-            found = Extremes(
-                release.problem(nodes, budget=budget),
-                lambda least: (least <= useless) | [[False], [useless < 0]],
-            )
+            problem = release.problem(nodes, budget=budget)
+            found = Extremes(problem, lambda least: (least <= 0) | [[False], [not upper]])
             return np.asarray(found.proven * [[-1.0], [1.0]])
-    return np.array([[useless], [np.inf]]).repeat(len(nodes), axis=1)
+    return np.array([[0.0], [np.inf]]).repeat(len(nodes), axis=1)
 
 
 def _most_telling(counts: dict[Part, tuple[int, int]], unique: bool) -> dict[Part, tuple[int, int]]:

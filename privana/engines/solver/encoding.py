@@ -196,6 +196,22 @@ class Encoding:
             )
             if middle:
                 return self._middle(term, low - term.param.constant, high - term.param.constant)
+        if op == "sum" and (loose := [x for x in term.args if x.op == "where" and x.args[2].op == "unknown"]):
+            # Such as NaN made an integer. Unless one of them is, they are the numbers that they stand for.
+            own = [x.args[1] if x in loose else x for x in term.args]
+            parts = [
+                (w, self.value(x))
+                for w, x in zip(term.param.weights, own)
+                if x.op != "local" or self._variables.leads(x)
+            ]
+            row = self.model.between(combined(parts, term.param.constant, term.param.error), low, high)
+            return any_of(
+                [
+                    row,
+                    *(self.may(x.args[0], 0, 0) for x in loose),
+                    *(x.args[1].wild and self._odd(x.args[1]) for x in loose),
+                ]
+            )
         wild = [x for x in term.args if x.wild]
         finite = not wild or self._at_least(wild, Linear({}, len(wild)), -1.7e308, 1.7e308)
         low, high = -INF if low <= term.low else low, INF if high >= term.high else high

@@ -169,18 +169,22 @@ class Extremes:
     def _push(self, side: int, i: int, seconds: float) -> None:
         """By the solver's objective where the element is linear, and otherwise by bisection."""
         problem, term, sign = self._problem, self._problem.targets[i], 2.0 * side - 1
-        end, objective, leap = time.monotonic() + seconds, None, True
+        end, objective, leap, turns = time.monotonic() + seconds, None, True, 0
         direct = _is_linear(term) and (problem.continuous or term.op != "rank")
         if direct and (value := problem.encoding.value(term)).weights:
             objective = combined([(sign, value)])
         while self._open[side, i] and (left := end - time.monotonic()) > 0:
             least, reached = self._beyond(side, i), self._reached[side, i]
             top = min(self.proven[side, i], term.high if side else -term.low)
-            if objective is None and (leap := problem.continuous or not leap) and reached > -INF:
+            if (
+                objective is None
+                and (leap := problem.continuous or not leap or (turns > 0 and term.step > 0))
+                and reached > -INF
+            ):
                 halfway = (reached + top) / 2 if top < INF else reached + 1000 * (1 + abs(reached))
                 least = max(least, math.ceil(halfway / term.step) * term.step if term.step else halfway)
             goals = [] if objective and problem.continuous else [self._goal(side, i, least)]
-            found = problem.search(goals, objective, seconds=left)
+            found, turns = problem.search(goals, objective, seconds=left), turns + 1
             self._take(found.solutions)
             if objective and found.bound < INF:
                 self._settle(side, i, found.bound, self._tolerance(side, i, objective.weights))

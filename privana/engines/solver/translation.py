@@ -91,18 +91,22 @@ class Translation:
     def _translated(self, node: Node) -> list[Term]:
         terms = self.terms
         if node.op == "const":
-            values, places = np.unique(node.param.astype(float).ravel().view(np.int64), return_inverse=True)
+            numbers = node.param.astype(float)
+            if node.dtype == np.int64:  # the extremes stand in for records that a maximum leaves out
+                ends = np.isin(node.param, (np.iinfo(np.int64).min, np.iinfo(np.int64).max))
+                numbers = np.where(ends, np.copysign(np.inf, numbers), numbers)
+            values, places = np.unique(numbers.ravel().view(np.int64), return_inverse=True)
             made = [terms.const(value) for value in values.view(float).tolist()]
             return [made[i] for i in places.tolist()]
         if node.op == "random":
             return [self._random(node, *place) for place in self.records.places[node]]
-        operands = [self._elements[x] for x in node.inputs]
+        operands = [self._operand(node, i) for i in range(len(node.inputs))]
         if node.op == "gather":
             return [operands[0][i] for i in node.param.ravel().tolist()]
         if node.op == "concat":
             return [x for part in operands for x in part]
         if node.op in _ELEMENTWISE:
-            columns = [self._spread(x, node) for x in node.inputs]
+            columns = [self._spread(own, x, node) for own, x in zip(operands, node.inputs)]
             each = functools.cache(lambda *args: self._elementwise(node, args))
             return list(map(each, *columns))
         if node.op == "take":
@@ -117,8 +121,22 @@ class Translation:
         args = [x for part in operands for x in part]
         return [terms.unknown(name, args, (node, i), node) for i in range(node.size)]
 
-    def _spread(self, operand: Node, node: Node) -> list[Term]:
-        own = self._elements[operand]
+    def _operand(self, node: Node, position: int) -> list[Term]:
+        """An infinity that stands for an extreme integer may only be moved. To all else it is unknown."""
+        source, terms = node.inputs[position], self.terms
+        own = self._elements[source]
+        moves = node.op in ("gather", "concat", "sort") or node.applies("max", "min", "maximum", "minimum")
+        moves |= (node.op == "take" and position == 0) or (node.applies("where") and position > 0)
+        if source.dtype.kind not in "iu" or (moves and node.dtype == source.dtype):
+            return own
+
+        def tamed(x: Term) -> Term:
+            other = terms.unknown("the extreme of an empty group", [x], None, source)
+            return terms.where(terms.within(x, -1.7e308, 1.7e308, jumps=False), x, other)
+
+        return [tamed(x) if x.wild else x for x in own]
+
+    def _spread(self, own: list[Term], operand: Node, node: Node) -> list[Term]:
         if operand.shape == node.shape:
             return own
         return [own[i] for i in np.ravel(source_of(operand, node.shape, np.arange(node.size))).tolist()]
@@ -139,7 +157,8 @@ class Translation:
 
     def _elementwise(self, node: Node, args: Sequence[Term]) -> Term:
         terms, random = self.terms, [x for x in args if x.op != "const"]
-        if all(x.op == "local" and x.param[0] == random[0].param[0] for x in random):
+        extreme = any(x.wild and source.dtype.kind in "iu" for x, source in zip(args, node.inputs))
+        if not extreme and all(x.op == "local" and x.param[0] == random[0].param[0] for x in random):
             name = node.param if node.op == "map" else node
             key = (name, node.dtype, *((x.param[1] if x.op == "local" else x) for x in args))
             if (key := (*key, *(x.dtype for x in node.inputs))) not in self._tables:
@@ -148,7 +167,7 @@ class Translation:
                 return terms.local(random[0].param[0] if random else -1, table)
         elif found := by_rule(terms, node, args):
             return found
-        elif len(set(random)) == 1 and (x := random[0]).step and not x.wild:
+        elif not extreme and len(set(random)) == 1 and (x := random[0]).step and not x.wild:
             signs = node.applies(*_READ_SIGNS) and any(source.dtype.kind == "f" for source in node.inputs)
             if (x.high - x.low) / x.step < _MOST_ENTRIES and not (signs and x.low <= 0 <= x.high):
                 values = np.arange(x.low, x.high + x.step / 2, x.step)
@@ -248,7 +267,8 @@ class Translation:
             return self.terms.rank(self._bags[node], index)
         if node.op in _ELEMENTWISE and node.ndim == 1 and depth:
             args = [found for x in node.inputs if (found := self._of_sorted(x, index, depth - 1))]
-            if len(args) == len(node.inputs):
+            tame = not any(x.wild and own.dtype.kind in "iu" for x, own in zip(args, node.inputs))
+            if len(args) == len(node.inputs) and tame:
                 (found,) = made = [self._elementwise(node, args)]
                 return self._whole(node, made)[0] if node.dtype.kind in "iu" else found
         return None
