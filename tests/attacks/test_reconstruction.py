@@ -44,6 +44,13 @@ def test_a_witness_gives_the_release_and_the_bound():
         found.witness("upper")
 
 
+def test_one_record_is_ranked_among_the_counted_others():
+    program = seen(lambda x: (np.median(x), x.max() - x.min()), (4.5, 3), pv.DiscreteUniform("x", 0, 9, 4))
+    inputs = [x for x in itertools.product(range(10), repeat=4) if (np.median(x), np.ptp(x)) == (4.5, 3)]
+    assert ends(pv.bounds(program, "x[0]")) == [np.min(inputs), np.max(inputs)]
+    assert ends(pv.bounds(program, "x.max() - x[0]")) == [0, 3]
+
+
 def test_wide_whole_numbers_are_solved_without_listing_them():
     def publish(pay):
         return round(pay.mean()), np.median(pay), pay.max() - pay.min()

@@ -18,8 +18,6 @@ _SIGNS = np.array([[-1.0], [1.0]])
 _FAR = 1e12
 """An end that has been pushed so far is left at its limit."""
 _FLOAT_TOLERANCE = 1e-11
-_FEW = 12
-"""Where the order of records may settle a tie, so many are each searched on their own."""
 
 
 class Extremes:
@@ -49,7 +47,7 @@ class Extremes:
         """For a value of one record, the same value of the first record that is like it."""
         targets = self._problem.targets
         own = [i for i, x in enumerate(targets) if x.op in ("local", "leaf")]
-        if len(own) < 2 or (self._problem.brittle and len(own) <= _FEW):
+        if len(own) < 2 or self._problem.brittle:  # a record's place may then settle a tie
             return {}
         alike = self._problem.symmetry([x for x in targets if x.op not in ("local", "leaf")])
         first, leaders = {record: some[0] for some in alike for record in some}, dict[int, int]()

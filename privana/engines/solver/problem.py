@@ -159,7 +159,8 @@ class Problem:
         terms = descendants([self._root, *targets])
         marks = [x for own in self.marks.values() for x in own]
         leaves = [x for x in descendants([*terms, *marks, *self._kept]) if x.op == "leaf"]
-        self.variables = Variables(self.records, self._groups, leaves)
+        bags = [x for x in terms if x.op == "bag" and not x.is_bit]
+        self.variables = Variables(self.records, self._groups, leaves, bags)
         self.model = self.variables.model
         self.continuous = any(not x.step for x in leaves)
         try:
@@ -328,7 +329,8 @@ class Problem:
                 flags = np.concatenate([[], *(solution.values[x].ravel() for x in self.conditions)])
                 failed = [self._facts[i] for i in np.flatnonzero(flags == 0)]
                 missed = [self.targets[goal.element] for goal in goals]
-                for fact in failed:
+                # A fact that was taken as given has failed, so the others' terms say nothing of this point.
+                for fact in () if any(x.op == "const" for x in failed) else failed:
                     self.model.require(self._elsewhere([fact], order))
                 if not failed:
                     self.model.require(self._elsewhere(missed, order), guard)

@@ -22,13 +22,18 @@ REAL_TOLERANCE = 1e-6
 
 
 class Variables:
-    def __init__(self, records: Records, groups: Sequence[Group], leaves: Sequence[Term]):
+    def __init__(
+        self, records: Records, groups: Sequence[Group], leaves: Sequence[Term], bags: Sequence[Term]
+    ):
         """A record on its own that is read only as a multiple of its kind, gets one variable."""
         self.model, self.records, self.groups = Model(), records, groups
         self.group_of = {record: group for group in groups for record in group.records}
         self.real = any(not leaf.step or leaf.size > LARGEST for leaf in leaves)
         """Whether it takes a solver of real numbers."""
         plain = {group for group in groups if _is_plain(group)}
+        for bag in bags:  # a rank among counted records is found by counting them all
+            members = {self.group_of[x.param[0]] for x in bag.args if x.op == "local"}
+            plain -= members if any(len(group.records) > 1 for group in members) else set()
         if (needed := sum(len(group.first) for group in groups if group not in plain)) > MOST_VARIABLES:
             raise TooLarge(
                 f"The records would take {needed:,} variables, and the limit is {MOST_VARIABLES:,}. "
