@@ -3,7 +3,7 @@
 The shadow attack runs the real release with and without the record, reads the usual features off each, fits
 a random forest to half of the runs, and bounds its accuracy on the other half as privana does. Its features
 are a model's answer on the record, a table's cells, or the moments of synthetic rows and the distance to the
-nearest. Each figure is a lower bound on the accuracy, as a mean over the seeds.
+nearest. Each figure is a lower bound on the accuracy, from one run.
 """
 
 import sys
@@ -20,7 +20,7 @@ from sklearn.tree import DecisionTreeClassifier
 import privana as pv
 from benchmarks.timing import print_table
 
-SIZE, SECONDS, SEEDS = 300, 12.0, 1
+SIZE = 300
 RECORD = {"height": 2.2, "weight": -1.6, "ill": 1}
 POINT = np.array([list(RECORD.values())])
 DATASET = [
@@ -67,13 +67,14 @@ def summary(rows):
 
 
 RELEASES = {
-    "Decision tree": (tree, confidence),
-    "Random forest": (forest, confidence),
-    "Nearest neighbours": (neighbours, confidence),
-    "Logistic regression": (regression, confidence),
-    "Synthetic rows": (synthetic, summary),
-    "Noisy table": (table, np.asarray),
+    "Decision tree": (tree, confidence, 0.02),
+    "Random forest": (forest, confidence, 0.05),
+    "Nearest neighbours": (neighbours, confidence, 0.04),
+    "Logistic regression": (regression, confidence, 0.03),
+    "Synthetic rows": (synthetic, summary, 0.005),
+    "Noisy table": (table, np.asarray, 0.004),
 }
+"""The release, the shadow attack's features, and a tolerance that keeps privana busy for some seconds."""
 
 
 def shadow_runs(release, features, seconds, rng):
@@ -97,9 +98,9 @@ def shadow_bound(rows):
     return max(stats.binomtest(right.sum(), len(right)).proportion_ci().low, 0.5)
 
 
-def compared(release, features, seed):
+def compared(release, features, tolerance, seed=0):
     program, start = pv.Program(dataset=DATASET, function=release), time.process_time()
-    found = pv.membership(program, RECORD, time_limit=SECONDS, tolerance=0.002, cores=1, random_seed=seed)
+    found = pv.membership(program, RECORD, time_limit=600, tolerance=tolerance, cores=1, random_seed=seed)
     seconds = time.process_time() - start
     rows, times = shadow_runs(release, features, 2 * seconds, np.random.default_rng(seed))
     same = shadow_bound(rows[: 2 * times.searchsorted(seconds)])
@@ -122,12 +123,12 @@ def calibration_seconds():
 
 if __name__ == "__main__":
     print("Calibration on an exact measure: {:.2f} CPU s for {} values.\n".format(*calibration_seconds()))
-    pv.membership(pv.Program(dataset=DATASET, function=tree), RECORD, tolerance=0.1, cores=1)  # imports
+    pv.membership(pv.Program(dataset=DATASET, function=synthetic), RECORD, tolerance=0.03, cores=1)  # imports
     print_table(
         ["Release", "CPU s", "privana", "Shadow attack", "Shadow attack, twice the time"],
         (
-            [name, *np.mean([compared(*pair, seed) for seed in range(SEEDS)], axis=0).tolist()]
-            for name, pair in RELEASES.items()
-            if not sys.argv[1:] or pair[0].__name__ in sys.argv[1:]
+            [name, *compared(*case)]
+            for name, case in RELEASES.items()
+            if not sys.argv[1:] or case[0].__name__ in sys.argv[1:]
         ),
     )

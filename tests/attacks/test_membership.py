@@ -17,6 +17,7 @@ from sklearn.tree import DecisionTreeClassifier
 import privana as pv
 from privana.attacks.membership.clues import Reader
 from privana.attacks.membership.trial import Ranked, _accuracy_bound
+from privana.values.layouts import Tensor
 
 POPULATION = pd.DataFrame(
     {"age": [30, 30, 50, 70], "area": pd.Categorical(list("aabb"), list("abc")), "job": list("xyxx")}
@@ -231,6 +232,15 @@ def test_the_records_own_cell_is_read_in_a_table_of_any_shape():
     ]
     for clues in reader.read(tables):
         assert [x[0] for name, x in clues.items() if name[0] == "the record's own cells"] == [7]
+
+
+def test_many_releases_are_read_at_once_as_each_is_alone():
+    reader = Reader(pd.DataFrame({"x": [0.1], "y": [1]}), [], plain=False)
+    releases = np.random.default_rng(0).normal(size=(3, 20, 2)).round(1)
+    stacked = reader.read_stacked(Tensor((20, 2), releases.dtype), [releases])
+    for one, alone in zip(stacked, reader.read(releases), strict=True):
+        assert list(one) == list(alone)
+        np.testing.assert_allclose(np.hstack(list(one.values())), np.hstack(list(alone.values())))
 
 
 def test_the_users_attack_joins_in():

@@ -15,6 +15,7 @@ from privana.attacks.membership import models, rows
 from privana.attacks.membership.rows import Clues
 from privana.graph.node import Array
 from privana.values.equality import is_number, key
+from privana.values.layouts import Frame, Layout, Tensor
 
 Name: TypeAlias = tuple[Any, Any, int]
 """What a clue is, where in the release it was found, and how many numbers it has."""
@@ -42,6 +43,30 @@ class Reader:
             for output in outputs:
                 found.append({(*name, len(x)): x for name, x in self._walk(output, ()) if len(x)})
         return found
+
+    def read_stacked(self, layout: Layout, leaves: Sequence[Array]) -> list[dict[Name, Array]] | None:
+        """The same for many releases at once, if each is one array or one whole frame of numbers."""
+        columns: dict[Any, Array] = {}
+        if isinstance(layout, Tensor) and len(layout.shape) == 1:
+            columns = {0: leaves[0]}
+        elif isinstance(layout, Tensor) and len(layout.shape) == 2:
+            columns = dict(enumerate(np.moveaxis(leaves[0], 2 if self._by_row(layout.shape) else 1, 0)))
+        elif isinstance(layout, Frame) and not layout.order and leaves[0].all() and leaves[1].all():
+            numeric = all(isinstance(column, Tensor) for column in layout.columns)
+            if numeric and self._record.keys().isdisjoint(layout.index.names):
+                columns = dict(zip(layout.names, leaves[2:]))
+        if not columns or not all(map(is_number, self._record.values())):
+            return None
+        count, clues = len(leaves[0]), {}
+        with np.errstate(all="ignore"), contextlib.suppress(ValueError, np.linalg.LinAlgError):
+            for words, clue in rows.in_columns(columns, self._record):
+                if np.size(clue):
+                    clues[words, (), np.size(clue) // count] = np.reshape(clue, (count, -1))
+        return [{name: clue[i] for name, clue in clues.items()} for i in range(count)]
+
+    def _by_row(self, shape: tuple[int, ...]) -> bool:
+        """Whether the records of a matrix seem to be its rows."""
+        return shape[1] == len(self._record) or (shape[0] != len(self._record) and shape[1] <= shape[0])
 
     def _walk(self, value: Any, path: tuple[Hashable, ...]) -> Iterator[tuple[tuple[Any, Any], Array]]:
         """A look that fails only leaves this attacker the weaker."""
@@ -130,8 +155,7 @@ class Reader:
         if array.ndim == 1 and len(array) > 1 and (rows.is_numeric(array) or isinstance(items[0], str)):
             yield from rows.in_columns({0: array}, self._record)
         elif array.ndim == 2:
-            width = len(self._record)
-            by_row = array.shape[1] == width or (array.shape[0] != width and array.shape[1] <= array.shape[0])
+            by_row = self._by_row(array.shape)
             columns = (
                 (array.T if by_row else array) if rows.is_numeric(array) else zip(*items) if by_row else items
             )

@@ -18,6 +18,7 @@ Clues: TypeAlias = Iterator[tuple[Hashable, Any]]
 _RADII = np.array([1e-9, 0.03, 0.1, 0.3, 0.6, 1.2])
 """In standard deviations."""
 _RANKS = np.array([0, 1, 2, 4, 9])
+_MOST_NEAR = 48
 _MISMATCH = 2.0
 _MOST_COLUMNS = 12
 
@@ -58,37 +59,39 @@ def floats(column: Any) -> Array:
 
 
 def neighbours(columns: Mapping[Any, Any], record: Mapping[Any, Any]) -> Clues:
-    """How near the rows come to the record, in all the columns together and in each."""
+    """How near the rows come to the record. Columns of numbers may have a first axis over many releases."""
     gaps, numbers = [], []
     for name, column in columns.items():
         value = record[name]
         if is_numeric(column) and is_number(value) and value == value:
-            x = floats(column) - value
+            x = np.ascontiguousarray(floats(column) - value)
             if np.isnan(x).any():
-                x = np.where(np.isnan(x), np.nanmax(np.abs(x), initial=1.0), x)
-            spread = x.std()
+                x = np.where(np.isnan(x), np.nanmax(np.abs(x), -1, keepdims=True, initial=1.0), x)
+            spread = x.std(axis=-1)
             numbers.append(x)
-            gaps.append(np.abs(x) / (spread or 1.0))
-            yield ("the moments of a column", name), [x.mean(), spread, x.min(), x.max()]
+            gaps.append(np.abs(x) / np.where(spread > 0, spread, 1.0)[..., None])
+            yield ("the moments of a column", name), np.stack([x.mean(-1), spread, x.min(-1), x.max(-1)], -1)
         else:
             gaps.append(_MISMATCH * ~matches(column, value))
-    apart = np.array(gaps)
-    distances = np.sqrt((apart**2).sum(axis=0))
-    nearest = np.sort(distances)
-    yield "the distance to the nearest rows", np.log(nearest.take(_RANKS, mode="clip") + 1e-9)
-    yield "the number of rows near the record", nearest.searchsorted(_RADII)
-    yield "the density of rows at the record", np.exp(-((distances / _RADII[2:, None]) ** 2) / 2).sum(axis=1)
-    yield "the distance to the first row", distances[0]
+    apart = np.stack(gaps, axis=-2)
+    distances = np.sqrt((apart**2).sum(axis=-2))
+    nearest = np.sort(distances)[..., None, :_MOST_NEAR]
+    yield "the distance to the nearest rows", np.log(nearest[..., 0, :].take(_RANKS, -1, mode="clip") + 1e-9)
+    yield "the density of rows at the record", np.exp(-((nearest / _RADII[1:, None]) ** 2) / 2).sum(axis=-1)
+    yield "the number of rows near the record", (distances[..., None, :] < _RADII[:, None]).sum(axis=-1)
+    yield "the distance to the first row", distances[..., 0]
     if len(gaps) > 1:
-        yield "the rows that share a value with the record", (apart == 0).sum(axis=1)
-        yield "the nearest value in a column", np.log(apart.min(axis=1) + 1e-9)
-        yield "the most values that a row shares with the record", (apart == 0).sum(axis=0).max()
-    if 0 < len(numbers) < len(distances) - 1:
-        mean, covariance = np.mean(numbers, axis=1), np.atleast_2d(np.cov(numbers))
-        with contextlib.suppress(np.linalg.LinAlgError):
-            yield "how typical of the rows the record is", mean @ np.linalg.solve(covariance, mean)
+        same = apart == 0
+        yield "the rows that share a value with the record", same.sum(axis=-1)
+        yield "the nearest value in a column", np.log(apart.min(axis=-1) + 1e-9)
+        yield "the most values that a row shares with the record", same.sum(axis=-2).max(axis=-1)
+    if 0 < len(numbers) < distances.shape[-1] - 1:
+        mean = (x := np.stack(numbers, axis=-2)).mean(axis=-1, keepdims=True)
+        covariance = (x - mean) @ (x - mean).swapaxes(-1, -2) / x.shape[-1]
+        weighed = np.linalg.solve(covariance + np.eye(len(numbers)) * (1e-9 * covariance + 1e-300), mean)
+        yield "how typical of the rows the record is", (mean * weighed).sum(axis=(-1, -2))
         if len(numbers) <= _MOST_COLUMNS:
-            yield "the covariance of the rows", covariance[np.triu_indices(len(numbers), 1)]
+            yield "the covariance of the rows", covariance[..., *np.triu_indices(len(numbers), 1)]
 
 
 def in_columns(columns: Mapping[Any, Any], record: Mapping[Any, Any]) -> Clues:
@@ -98,7 +101,7 @@ def in_columns(columns: Mapping[Any, Any], record: Mapping[Any, Any]) -> Clues:
         yield from neighbours(shared, record)
         own = np.all([matches(column, record[name]) for name, column in shared.items()], axis=0)
         rest = [column for name, column in columns.items() if name not in shared and is_numeric(column)]
-        yield "the record's own cells", [np.nansum(floats(column)[own]) for column in rest]
+        yield "the record's own cells", np.transpose([np.nansum(floats(x) * own, axis=-1) for x in rest])
     elif names := next((names for names in (record, numeric) if len(names) == len(columns)), None):
         yield from neighbours(dict(zip(names, columns.values())), record)
     elif len(columns) * len(record) <= 3 * _MOST_COLUMNS:

@@ -114,7 +114,10 @@ class Simulation:
         ]
 
     def _read(self, samples: Samples) -> list[dict[Name, Array]]:
-        return self._reader.read(samples.decoded(self._output)) if self._reader else []
+        if self._reader is None:
+            return []
+        stacked = self._reader.read_stacked(self._output.layout, [samples[x] for x in self._output.nodes])
+        return stacked or self._reader.read(samples.decoded(self._output))
 
     def _matrix(self, samples: Samples, clues: list[dict[Name, Array]]) -> Array:
         matrix, start = np.full((samples.count, len(self.names)), np.nan), int(self._attack is not None)
