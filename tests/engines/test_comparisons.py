@@ -147,6 +147,15 @@ def test_each_order_of_like_draws_is_as_likely(law):
     assert chance_of(chain, *[law] * 7) == pytest.approx(-math.lgamma(8), abs=1e-8)
 
 
+@pytest.mark.parametrize("gap", [10, 20, 300])
+def test_a_chain_of_normals_is_right_in_the_tail_or_else_unknown(gap):
+    steps = np.diff([9000, 6000, 3000, 0, gap])
+    chain = [(((i, 1.0), (i + 1, -1.0)), step, INF) for i, step in enumerate(steps)]
+    truth = stats.norm.logsf(gap / math.sqrt(2)) if gap < 100 else math.nan
+    found = chance_of(chain, *[(families.NORMAL, (0.0, 1.0))] * 5)
+    assert found == pytest.approx(truth, abs=1e-8, nan_ok=True)
+
+
 def test_a_cycle_is_declined():
     ring = [(((a, 1.0), (b, -1.0)), -1, INF) for a, b in ((0, 1), (1, 2), (0, 2))]
     with pytest.raises(Declined, match="cycle"):

@@ -263,6 +263,9 @@ def log_chances(regions: Sequence[Sequence[Limit]], laws: Sequence[Continuous], 
             found = _integrated(law, trees, budget) if nested else law.log_between(*ends)
             logs[[numbers[tree] for tree in trees]] = found
     logs[[number for tree, number in numbers.items() if _has_sliver(tree)]] = np.nan
+    if any(law.family is NORMAL for law in laws):  # far out, its peaks fall between the inner nodes
+        deep = [n for tree, n in numbers.items() if any(child.children for _, child in tree.children)]
+        logs[deep] = np.where((logs[deep] < -150) & (logs[deep] > -np.inf), np.nan, logs[deep])
     if not all(law.precise for law in laws):
         logs[(logs < FLOOR + 50) & (logs > -np.inf)] = np.nan
     index = np.array(list(itertools.zip_longest(*forests, fillvalue=-1)) or [(-1,) * len(regions)], int)
