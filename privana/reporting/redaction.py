@@ -61,6 +61,13 @@ def rarity(program: Program, secret: Secret, nodes: Sequence[Node]) -> float:
     return FEWEST_PEOPLE * float(drawn + pinned)
 
 
+def copies_a_row(source: ProgramSource, nodes: Sequence[Node], singled_out: bool) -> bool:
+    """Whether a condition may tie a secret outside the records to a row that is singled out or pinned."""
+    pools = [draw for records in records_of(source.model.program) for draw, _ in records.source.pools]
+    tied = set(ancestors(source.conditions)).intersection(x for x in ancestors(nodes) if x.op == "random")
+    return bool(tied) and (singled_out or any(draw.op == "const" for draw in pools))
+
+
 def singles_out(source: ProgramSource) -> bool:
     """Whether what is assumed or given may narrow some record down to too few real rows."""
     pools = [pool for records in records_of(source.model.program) for pool in records.source.pools]

@@ -234,6 +234,9 @@ def _opened(source: Source, named: Mapping[str, Secret]) -> tuple[tuple[Lifted, 
         question = posed(source.before(), secret, None, "report")
         assert question.named is not None
         rare = redaction.rarity(source.model.program, secret, question.named.nodes)
-        rare = math.inf if rare and singled_out else rare
+        if (rare and singled_out) or (
+            not rare and redaction.copies_a_row(source, question.named.nodes, singled_out)
+        ):
+            rare = math.inf
         subjects.append(Subject(name, secret, question.continuous, rare))
     return lifted, tuple(subjects)

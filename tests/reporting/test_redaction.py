@@ -81,3 +81,11 @@ def test_a_row_that_is_singled_out_in_any_way_is_withheld(change):
 def test_an_assumption_that_fits_many_withholds_nothing_more():
     text = page("people['illness'][0]", change=lambda program: program.assuming("people['town'][0] == 'Aby'"))
     assert "<th>flu</th>" in text
+
+
+def test_a_secret_that_an_assumption_ties_to_one_row_is_withheld():
+    inputs = [pv.Records("people", STAFF, 2), pv.Categorical("claim", [0.5, 0.5], ["flu", "Zedpox"])]
+    program = pv.Program(dataset=inputs, function=lambda people, claim: len(people))
+    known = program.assuming("people['illness'][0] == claim").assuming("people['pay'][0] == 777_119")
+    html = pv.report(known, {"the claim": "claim"}, random_seed=0, time_limit=4).html
+    assert "Zedpox" not in re.sub("<code>Categorical.*?</code>", "", html)  # the prior lists both labels
