@@ -151,7 +151,10 @@ class _Search:
         if not isinstance(program, Program):
             raise SpecificationError(f"make_program must return a Program, not {reprlib.repr(program)}.")
         rough = self.budget.seconds / min(self._looks / 2, 20)
-        trial = self._look(value, program, rough, None)
+        left, trial = self.budget.left, self._look(value, program, rough, None)
+        one_sided = not (trial.meets or trial.fails or trial.undecided)
+        if precise and one_sided and left - self.budget.left > rough / 2 and self._looks_left:
+            trial = self._look(value, program, max(self.budget.left / 4, rough), None)  # it may lack time
         for _ in range(_LOOKS_EACH - 1):
             if not (precise and trial.undecided and self._looks_left) or self.budget.expired:
                 break

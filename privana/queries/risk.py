@@ -74,7 +74,8 @@ def risk(
     Returns
     -------
     Ranking
-        Its ``table`` has a row for each class, and ``worst`` is the estimate in the first.
+        Its ``table`` has a row for each class, ``worst`` is the estimate in the first, and ``gain``
+        the most that the attacker gains on any class.
     """
     records = _only_records(program)
     knows = checked_columns(records, secret, knows)

@@ -317,6 +317,24 @@ def test_a_bad_record(record, message):
         pv.membership(program(lambda people: np.arange(100)[people["age"].max()], people(3)), record)
 
 
+def test_columns_that_tell_every_row_apart_are_set_each_on_its_own():
+    frame = pd.DataFrame(
+        {"day": pd.to_datetime(["2020-01-01", "2021-01-01"]), "name": ["a", "b"], "n": [0, 1]}
+    )
+    records, record = pv.Records("rows", frame, 3), {"day": "2030-01-01", "name": "b", "n": 0}
+    functions = [lambda rows: rows["day"].max(), lambda rows: rows["name"][0], lambda rows: rows["n"][0]]
+    found = [pv.membership(program(function, records), record).accuracy.value for function in functions]
+    assert found == pytest.approx([1, 0.75, 0.75])
+
+
+def test_rows_from_a_network_do_not_pass_the_record_on_to_its_children():
+    smoker = pv.networks.Node("smoker", ["no", "yes"], parents=[], table=[0.5, 0.5])
+    ill = pv.networks.Node("ill", ["no", "yes"], parents=["smoker"], table=[[0.9, 0.1], [0.5, 0.5]])
+    records = pv.Records("rows", pv.networks.BayesianNetwork([smoker, ill]), 2)
+    found = pv.membership(program(lambda rows: rows["ill"][0], records), {"smoker": "no", "ill": "yes"})
+    assert found.accuracy.value == pytest.approx(0.85)
+
+
 def test_one_of_two_tables_with_the_same_columns():
     both = program(lambda people, other: other["age"].max(), people(2), pv.Records("other", POPULATION, 2))
     with pytest.raises(pv.SpecificationError, match="Say which"):

@@ -1,6 +1,7 @@
 """The least protection that meets a limit."""
 
 import contextlib
+import time
 
 import numpy as np
 import pandas as pd
@@ -143,6 +144,19 @@ def test_a_lower_bound_or_a_refusal_never_passes():
     assert "neither" in str(found)
     with pytest.raises(pv.InferenceError, match=r"closest is 2, which gives 0\.5 "):
         pv.calibrate(noisy_count, epsilon, at_most=0.1, between=(1, 2))
+
+
+def test_a_bound_that_was_one_sided_for_lack_of_time_gets_more(monkeypatch):
+    clock = [time.monotonic() + 1]
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+
+    def measure(program):
+        clock[0] += min(program.options["time_limit"], 100)
+        if program.options["time_limit"] < 100:
+            return pv.Estimate(0.1, 0.0, (0.1, np.inf), False, "a witness", "lower")
+        return pv.Estimate.exactly(0.1, "a proof")
+
+    assert pv.calibrate(holding, measure, at_most=1, among=range(20), time_limit=1000).value == 0
 
 
 def test_the_plot_marks_the_choice_on_risk_against_usefulness():

@@ -66,7 +66,10 @@ def placed(program: Program, record: Any) -> Placed:
         first = build.concat([build.truth(member), build.const(np.zeros(column.shape[0] - 1, bool))])
         first = build.reshape(first, (-1,) + (1,) * (column.ndim - 1))
         cells.append(Cell(column, entry, build.where(first, build.const(entry), column)))
-        nodes = build.replace(nodes, {column: cells[-1].either})
+        if isinstance(program.inputs[name], Records):  # a column may be the very node that picks the rows
+            nodes[leaves.index(places[key])] = cells[-1].either
+        else:
+            nodes = build.replace(nodes, {column: cells[-1].either})
     copies = {item: copy.copy(item) for item in program.inputs.values()}
     for name, item in program.inputs.items():
         own = tuple(node for node, (owner, _) in zip(nodes, leaves) if owner == name)

@@ -19,6 +19,7 @@ from privana.estimators.samples import Samples, draw, targets_of
 from privana.graph import build
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.plan import Plan
+from privana.lifting.blackbox import BlackBox
 from privana.values.canonical import canonical
 from privana.values.equality import is_number
 
@@ -47,7 +48,8 @@ class Simulation:
             worlds.pair(self._nodes),
             Plan(_seeded_apart(self._nodes), given=[self._member]),
         )
-        drawn = [x for node in self._plan.nodes if node.op == "random" for x in node.inputs]
+        laws = [node for node in self._plan.nodes if node.stochastic and not isinstance(node.param, BlackBox)]
+        drawn = [parameter for node in laws for parameter in node.inputs]
         self.pairable = not worlds.source.conditions and self._member not in ancestors(drawn)
         """Whether one pair of draws is independent of the next. A law that the record changes may use up
         more random numbers in one world, which would shift them onto other draws."""
@@ -152,7 +154,9 @@ class Simulation:
 
 
 def _seeded_apart(nodes: list[Node]) -> list[Node]:
-    for box in reversed([node for node in ancestors(nodes) if node.op == "blackbox" and node.stochastic]):
+    for box in reversed(
+        [node for node in ancestors(nodes) if isinstance(node.param, BlackBox) and node.stochastic]
+    ):
         nodes = build.replace(nodes, {box: Node(box.op, box.inputs, box.param.seeded_apart(), (), box.dtype)})
     return nodes
 
