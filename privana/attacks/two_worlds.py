@@ -102,16 +102,21 @@ def best_of(scores: Iterable[Score], draws: Pair, held_out: Pair, merit: Merit) 
     return next(test for test in tests if test.merit >= min(0.99 * best, best))  # the plainest come first
 
 
+def _separation(likely: Array, unlikely: Array) -> Array:
+    """The gap between two chances, on the scale on which all shares of draws are equally sure."""
+    return np.asarray(np.arcsin(np.sqrt(likely)) - np.arcsin(np.sqrt(np.minimum(unlikely, 1))))
+
+
 def _round(
     pairs: Mapping[int, tuple[World, World]],
     merit: Merit,
     count: int,
     budget: Budget,
     rng: np.random.Generator,
-) -> tuple[dict[int, Test], float]:
-    """The best test for as many pairs as there is time for, and what choosing one took for each draw."""
+) -> tuple[dict[int, Test], dict[int, float], float]:
+    """For the pairs that there is time for: the best test, how far apart they are, and the seconds a draw."""
     drawn: dict[World, Outputs] = {}
-    tests, pace = {}, math.inf
+    tests, apart, pace = {}, {}, math.inf
     seconds = 0.6 * budget.left / len({world for pair in pairs.values() for world in pair})
     longest = max(seconds, budget.left / 10)
     for i, (first, second) in pairs.items():
@@ -122,11 +127,12 @@ def _round(
                 seconds = min(seconds * max(min(count, _FEWEST) / len(drawn[world]), 1) ** 0.5, longest)
         start = time.monotonic()
         tests[i] = best_test(drawn[first], drawn[second], merit)
+        apart[i] = best_test(drawn[first], drawn[second], _separation).merit if len(pairs) > 1 else 0.0
         pace = min(pace, (time.monotonic() - start) / len(drawn[first]))
         drawn = dict(list(drawn.items())[-16:])
         if budget.expired and (len(tests) > 3 or budget.with_grace().expired):
             break
-    return tests, pace
+    return tests, apart, pace
 
 
 def distinguish(
@@ -143,13 +149,15 @@ def distinguish(
     whole, left = budget.left, list(range(len(pairs)))
     tests: dict[int, Test] = {}
     pace = 0.0
-    for most, share, kept in zip(_LEARNING_DRAWS, (0.25, 0.2, 0.3), (6, 2, 1)):
+    for most, share, kept in zip(_LEARNING_DRAWS, (0.25, 0.2, 0.3), (6, 3, 1)):
         if tests and budget.left < whole / 2:
             break
         own = budget.part(share)
         count = int(min(most, max(own.calls(pace * len(left), 0.4), _FEWEST)))
-        tests, pace = _round({i: pairs[i] for i in left}, merit, count, own, rng)
-        left = sorted(tests, key=lambda i: -tests[i].merit)[:kept]
+        tests, apart, pace = _round({i: pairs[i] for i in left}, merit, count, own, rng)
+        # On few draws merit is a noisy guide, so only its leader stays for it.
+        leader = max(tests, key=lambda i: tests[i].merit)
+        left = list(dict.fromkeys([leader, *sorted(apart, key=lambda i: -apart[i])]))[:kept]
         if enough(*tests[left[0]].chances) < count / 4:  # the choice was judged on more than the bound needs
             break
     test, chances = tests[left[0]], []
