@@ -73,7 +73,7 @@ def main(figures: Path) -> None:
 
     # The oldest resident is 84. How much noise hides that age?
     print("\nThe oldest resident's age:")
-    noises, ranges = [0, 1, 2], []
+    noises, ranges = [0, 1], []
     for noise in noises:
         found = pv.bounds(released(noise=noise), "age.max()", time_limit=600)
         ranges.append((found.lower, found.upper))

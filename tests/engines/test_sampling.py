@@ -250,18 +250,15 @@ def test_a_closure_works_on_two_cores():
     assert abs(errors_off(draw(program, "(x - 0.6) ** 2", "forward", cores=2), 0.1)[0]) < 4
 
 
-@pytest.mark.parametrize(
-    "program",
-    [
-        pv.Program(dataset=bits(2), function=lambda x: x[0] or x[1])
-        .given("not output")
-        .given("x[0] + x[1] > 0"),
-        seen([pv.Uniform("x", num_elements=3)], np.max, 1.1),
-    ],
-)
-def test_no_match_is_a_refusal(program):
+def test_no_match_is_a_refusal():
     with pytest.raises(pv.InferenceError, match="No inputs were found"):
-        draw(program, "x[0]")
+        draw(seen([pv.Uniform("x", num_elements=3)], np.max, 1.1), "x[0]")
+
+
+def test_a_contradiction_among_finite_inputs_is_proven():
+    program = pv.Program(dataset=bits(2), function=lambda x: x[0] or x[1])
+    with pytest.raises(pv.ImpossibleObservation):
+        draw(program.given("not output").given("x[0] + x[1] > 0"), "x[0]")
 
 
 def test_streams_end_at_the_deadline():
