@@ -195,6 +195,7 @@ def test_a_tree_is_asked_in_the_form_that_it_was_fitted_on():
     dataset = normal(40, "a"), normal(40, "b"), bits(40, "ill")
     found = pv.membership(program(publish, *dataset), {"a": 0.3, "b": -0.4, "ill": 1}, **QUICK)
     assert found.accuracy.interval[0] > 0.78  # one prediction is right nine times in ten
+    assert found.true_positive_rate(0.01).interval[0] > 0.02
     assert (found.accuracy.bound, found.leaks) == ("lower", True)
     with pytest.raises(pv.InferenceError):
         assert found.accuracy < 0.99

@@ -46,9 +46,9 @@ class Ranked:
         outsiders = np.flatnonzero(~self.members)
         draws = len(outsiders)
         caught = np.r_[outsiders - np.arange(draws), draws]
-        allowed = max(int(stats.binom.ppf(RATE_MISS / 2, draws, rate)) - 1, 0)
-        false = chance(allowed, draws, RATE_MISS / 2).interval[1]
-        true = chance(int(caught[allowed]), draws, RATE_MISS / 2).interval[0]
+        allowed = max(int(stats.binom.ppf(RATE_MISS / 3, draws, rate)) - 1, 0)
+        false = chance(allowed, draws, RATE_MISS / 3).interval[1]
+        true = chance(int(caught[allowed]), draws, RATE_MISS / 3).interval[0]
         low = float(np.interp(rate, [0.0, false, 1.0], [0.0, true, 1.0]))
         seen = float(np.interp(rate * (draws + 1), np.arange(draws + 2), np.r_[0, caught])) / draws
         return seen, low
@@ -112,7 +112,15 @@ class Trial:
     def true_positive_rate(self, rate: float) -> Estimate:
         ranked = self.cautious[int(np.abs(np.log(_RATES / max(rate, 1e-9))).argmin())]
         ranked = self.guesser if rate > 0.2 else ranked
-        return self._estimate(*ranked.bound(rate), rate, ranked.words)
+        # On few draws, the guesser's own point, diluted by guessing, may show more.
+        true, false = (
+            chance(int(x.sum()), self.draws, RATE_MISS / 6) for x in self.guesses[self.guesser.words]
+        )
+        diluted = float(np.interp(rate, [0.0, false.interval[1], 1.0], [0.0, true.interval[0], 1.0]))
+        value, low = ranked.bound(rate)
+        return self._estimate(
+            value, max(low, diluted), rate, (self.guesser if diluted > low else ranked).words
+        )
 
 
 def _caught(rate: float, true: Array, false: Array) -> Array:
