@@ -42,7 +42,7 @@ _ONE_BY_ONE = 200
 _LISTED = 8
 """So few records may be listed in every combination."""
 _TOLD_NOISE = "an attacker who also knows the other records' noise"
-_FEW_CHAINS = 8
+_FEW_CHAINS, _FEW_KINDS = 8, 32
 FIRST = build.const(0)
 
 
@@ -228,7 +228,8 @@ def _observed(
             found, len(batches), max((goal.look(one, 0).required for one in found if one), default=0.0)
         )
 
-    found = until_precise(source, look, 1, Cost(1.0, 0.0, 0), most=4 if source.settings.tolerance else 1)
+    most = 4 if source.settings.tolerance or kinds.count <= _FEW_KINDS else 1
+    found = until_precise(source, look, 1, Cost(1.0, 0.0, 0), most)
     # Only a proof leaves a class out. One that no draw had may be anywhere between the limits.
     empty = np.zeros(kinds.count, bool)
     for factor in published.factors:
