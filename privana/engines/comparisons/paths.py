@@ -127,14 +127,16 @@ class Walk:
         self, results: Sequence[Step], wanted: Sequence[Any] = (), most: float = math.inf
     ) -> list[Path]:
         """All that give the ``wanted`` values for the first results. ``None`` there is any value."""
-        stack, done = [Path()], []
+        stack, done, guessed = [Path()], [], False
         while stack:
             path = stack.pop()
             forks = self._advance(path, results, wanted)
             stack += forks or ()
             done += [path] * (forks is None)
-            if forks is None and len(done) == 64:  # decline now if the rest cannot be afforded
-                count = sorted(self._guesses(results, wanted))[1]
+            if (
+                not guessed and max(len(done), len(stack) // 2) >= 64
+            ):  # decline now if the rest costs too much
+                count, guessed = sorted(self._guesses(results, wanted))[1], True
                 self.budget.foresee(count * 1e-4, _WHAT)
                 most = 0 if count > 4 * most else most
             if len(done) > most:
@@ -147,7 +149,8 @@ class Walk:
         for _ in range(3):
             forks, count = [Path()], 1.0
             while forks := self._advance(forks[rng.integers(len(forks))], results, wanted) or []:
-                count *= len(forks)
+                if (count := count * len(forks)) > 1e12 and not any(x is not None for x in wanted):
+                    break
             yield count
 
     def _advance(self, path: Path, results: Sequence[Step], wanted: Sequence[Any]) -> list[Path] | None:
@@ -334,7 +337,7 @@ class Walk:
 
     def _winner(self, values: Sequence[Any], way: int) -> int:
         """The position of the greatest value or, against the way, the least. Of equals the first wins."""
-        self._work += len(values) // 2
+        self._work += len(values)
         best: dict[Terms, tuple[Linear, int]] = {}
         for place, form in enumerate(map(parts, values)):
             if form.constant != form.constant:
@@ -354,6 +357,9 @@ class Walk:
             return found
         if len(live) == 1:
             return next(iter(live.values()))
+        self._work += len(live) * (
+            1 + (len(live) + len(self._path.values)) // 20
+        )  # each fork copies the path
         forks = []
         for winner in live:
             forks.append(path := self._path.copy())
