@@ -118,6 +118,12 @@ def test_an_order_that_bounded_noise_cannot_make_is_impossible():
     assert pv.probability(program, "output == 2", **EXACT).value == pytest.approx(0.7**2 / 2, rel=1e-10)
 
 
+def test_an_overlap_as_narrow_as_rounding_is_neither_ruled_out_nor_in_the_way():
+    program = on(lambda x: np.argmax(x + np.random.uniform(0, 1, 3)), [1e-14, 1, 0.5])
+    assert pv.probability(program, "output == 2", **EXACT).value == pytest.approx(0.125)
+    assert pv.probability(program, "output == 0", **EXACT).interval[1] > 0
+
+
 def chance_of(limits, *laws):
     return log_chances([limits], [continuous(*law) for law in laws], Budget())[0]
 
@@ -154,6 +160,22 @@ def test_a_chain_of_normals_is_right_in_the_tail_or_else_unknown(gap):
     truth = stats.norm.logsf(gap / math.sqrt(2)) if gap < 100 else math.nan
     found = chance_of(chain, *[(families.NORMAL, (0.0, 1.0))] * 5)
     assert found == pytest.approx(truth, abs=1e-8, nan_ok=True)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_ranking_by_gumbel_noise_has_the_chance_of_plackett_and_luce(seed):
+    scores = np.random.default_rng(seed).normal(0, 4, 7)
+    chain = [(((i, 1.0), (i + 1, -1.0)), step, INF) for i, step in enumerate(np.diff(scores))]
+    truth = (scores - np.logaddexp.accumulate(scores[::-1])[::-1]).sum()
+    assert chance_of(chain, *[(families.GUMBEL, (0.0, 1.0))] * 7) == pytest.approx(truth, abs=1e-8)
+
+
+def test_a_chain_whose_inner_rules_disagree_is_unknown():
+    laws = [(families.LAPLACE, (0.4, 0.03)), (families.GUMBEL, (3.4, 1.0))]
+    laws += [(families.UNIFORM, (-0.6, -0.57)), (families.UNIFORM, (-0.1, -0.07))]
+    laws += [(families.LOGISTIC, (-0.2, 1.0)), (families.LAPLACE, (2.1, 1.0))]
+    found = chance_of([(((i, -1.0), (i + 1, 1.0)), 0, INF) for i in range(5)], *laws)
+    assert not abs(found + 88.606419) > 1e-5  # by SciPy's quadrature, given the third draw
 
 
 def test_a_cycle_is_declined():

@@ -28,6 +28,8 @@ from privana.joint import Evidence, Table
 
 METHOD = "quadrature over comparisons"
 _MOST_DRAWS = 1000
+_FAINT = -1e300
+"""Stands for the log of a chance below about 1e-13, which is left out beside likelier ones."""
 
 
 class Comparisons(Engine):
@@ -52,7 +54,8 @@ class Comparisons(Engine):
             )
             for node in request.targets
         )
-        return Table(values, chances[chances > 0] / chances.sum(), not chances.all(), METHOD)
+        truncated = not chances.all() or bool(logs.min() <= _FAINT)
+        return Table(values, chances[chances > 0] / chances.sum(), truncated, METHOD)
 
     def mean(self, request: Request, budget: Budget) -> Estimate:
         table = self.joint(request, budget)
@@ -84,9 +87,12 @@ def _weighed(request: Request, budget: Budget) -> tuple[list[Path], Array, int]:
     solved = [(path, *found) for path in every if (found := _without_pins(path, walk))]
     for dimensions in sorted({entry[3] for entry in solved}):
         paths, regions, densities, _ = zip(*(entry for entry in solved if entry[3] == dimensions))
-        logs = log_chances(regions, walk.laws, budget) + densities + [path.log for path in paths]
+        weights = np.add(densities, [path.log for path in paths])
+        logs = log_chances(regions, walk.laws, budget, _FAINT) + weights
         if np.isnan(logs).any() or (logs == np.inf).any():
             raise Declined("an integral over the comparisons did not settle")
+        if (weights[(-np.inf < logs) & (logs <= _FAINT)] > np.logaddexp.reduce(logs) + 9).any():
+            raise Declined("the observations are too rare to be told from rounding")
         if (possible := logs > -np.inf).any():
             return [path for path, kept in zip(paths, possible) if kept], logs[possible], dimensions
     if any(path.pins for path in every):

@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -33,6 +34,8 @@ _TOLERANCE = 1e-7
 """On the 7-point rule's relative error. That of the 15-point rule, which is the one used, is far less."""
 _OWN = np.array([1, 2, 4, 8, 16, 32, 64, 256, 4096.0])
 _CHILD = np.array([1, 4, 16, 64.0])
+_ORDERS = (3, 4, 7, 12, 24)
+"""Of the inner rules. The parent's nodes cut the panels so finely that a short one is mostly enough."""
 _MOST_NODES = 400_000
 _VALUE_SECONDS = 4e-8
 _WHAT = "integrating the comparisons"
@@ -43,6 +46,9 @@ class Tree(NamedTuple):
     low: float
     high: float
     children: tuple[tuple[tuple[Line, ...], Tree], ...]
+
+
+_gauss = functools.cache(np.polynomial.legendre.leggauss)
 
 
 @functools.cache
@@ -165,7 +171,7 @@ def _cuts(law: Continuous, marks: Sequence[tuple[Array, Array]], more: Any = ())
     return np.asarray(cuts[np.concatenate([[True], ~law.empty(cuts[:-1], cuts[1:])])])
 
 
-def _given(lines: Sequence[Line], child: Tree, parent: Array, budget: Budget) -> Array:
+def _given(lines: Sequence[Line], child: Tree, parent: Array, order: int, budget: Budget) -> Array:
     """The log chance that a child and all below it keep their limits, at each value of its parent."""
     low: Any = child.low
     high: Any = child.high
@@ -179,12 +185,11 @@ def _given(lines: Sequence[Line], child: Tree, parent: Array, budget: Budget) ->
     cuts = _cuts(law, [_marks(child, _OWN)], np.concatenate([low, high]))
     if len(cuts) > _MOST_NODES or not (law.precise and len(cuts) > 1):
         raise Declined("the comparisons between continuous draws form too long a chain")
-    # The parent's nodes cut the panels so finely that a short rule is enough.
-    nodes, weights = np.polynomial.legendre.leggauss(4)
+    nodes, weights = _gauss(order)
     x = (cuts[:-1, None] + np.diff(cuts)[:, None] * (nodes + 1) / 2).ravel()
     budget.charge(_VALUE_SECONDS * 4 * x.size * (1 + len(child.children)), _WHAT)
-    logs = law.log_density(x) + sum(_given(*below, x, budget) for below in child.children)
-    panels = np.logaddexp.reduce(logs.reshape(-1, 4) + np.log(weights / 2), 1) + np.log(np.diff(cuts))
+    logs = law.log_density(x) + sum(_given(*below, x, order, budget) for below in child.children)
+    panels = np.logaddexp.reduce(logs.reshape(-1, order) + np.log(weights / 2), 1) + np.log(np.diff(cuts))
     left = np.concatenate([[-np.inf], np.logaddexp.accumulate(panels)])
     right = np.concatenate([np.logaddexp.accumulate(panels[::-1])[::-1], [-np.inf]])
     i, j = (np.maximum(cuts.searchsorted(end, "right") - 1, 0) for end in (low, high))
@@ -198,13 +203,15 @@ def _given(lines: Sequence[Line], child: Tree, parent: Array, budget: Budget) ->
     return np.where((i < j) | beyond, inside, -np.inf)
 
 
-def _integrated(law: Continuous, trees: Sequence[Tree], budget: Budget) -> Array:
+def _integrated(law: Continuous, trees: Sequence[Tree], order: int, budget: Budget) -> Array:
     """The log chance of each of some trees whose roots have one law, or NaN if the rule does not settle."""
     factors: dict[Any, int] = {None: 0}
     rows = [[factors.setdefault(f, len(factors)) for f in ((t.low, t.high), *t.children)] for t in trees]
     if len(trees) > 1 and (len(trees) > 600 or len(factors) > 64 + 2 * len(rows[0])):
         half = len(trees) // 2
-        return np.concatenate([_integrated(law, part, budget) for part in (trees[:half], trees[half:])])
+        return np.concatenate(
+            [_integrated(law, part, order, budget) for part in (trees[:half], trees[half:])]
+        )
     index = np.array(list(itertools.zip_longest(*rows, fillvalue=0)))
     own = [factor for factor in factors if factor and not isinstance(factor[1], Tree)]
     marks = [_seen_by_parent(*factor) for factor in factors if factor and isinstance(factor[1], Tree)]
@@ -219,7 +226,7 @@ def _integrated(law: Continuous, trees: Sequence[Tree], budget: Budget) -> Array
         table = np.zeros((len(factors), x.size))
         for factor, row in factors.items():
             if factor and isinstance(factor[1], Tree):
-                table[row] = _given(factor[0], factor[1], x, budget)
+                table[row] = _given(factor[0], factor[1], x, order, budget)
             elif factor:
                 table[row, (x < factor[0]) | (x > factor[1])] = -np.inf
         logs = table[index[0]] + (law.log_density(x) + np.repeat(np.log(np.diff(cuts)), len(nodes)))
@@ -242,12 +249,41 @@ def _integrated(law: Continuous, trees: Sequence[Tree], budget: Budget) -> Array
     return np.where(settled & (top > -1e8), np.log(total) + top, np.nan)
 
 
-def _has_sliver(tree: Tree) -> bool:
-    return tree.law.is_sliver(tree.low, tree.high) or any(_has_sliver(child) for _, child in tree.children)
+def _nested(law: Continuous, trees: Sequence[Tree], budget: Budget) -> Array:
+    """The same, with longer inner rules until two in a row agree."""
+    logs = _integrated(law, trees, _ORDERS[0], budget)
+    left = np.flatnonzero([any(child.children for _, child in tree.children) for tree in trees])
+    for order in _ORDERS[1:]:
+        if len(left := left[np.isfinite(logs[left])]):
+            before, logs[left] = (
+                logs[left],
+                _integrated(law, [trees[i] for i in left.tolist()], order, budget),
+            )
+            left = left[abs(logs[left] - before) > _TOLERANCE]
+    logs[left] = np.nan
+    return logs
 
 
-def log_chances(regions: Sequence[Sequence[Limit]], laws: Sequence[Continuous], budget: Budget) -> Array:
-    """The log chance of each region. It is minus infinity only if there is none, and NaN if unknown."""
+def _room(tree: Tree) -> tuple[float, float]:
+    """The root's values that let all below it keep their limits, by Fourier-Motzkin elimination."""
+    low, high = max(tree.low, tree.law.low), min(tree.high, tree.law.high)
+    for lines, child in tree.children:
+        for (a, least, _), (b, _, most) in itertools.product([*lines, (0.0, *_room(child))], repeat=2):
+            if a != b:
+                crossing = (most - least) / (a - b)
+                low, high = (low, min(high, crossing)) if a > b else (max(low, crossing), high)
+            elif least >= most:
+                return 0.0, 0.0
+    return low, high
+
+
+def log_chances(
+    regions: Sequence[Sequence[Limit]], laws: Sequence[Continuous], budget: Budget, faint: float = math.nan
+) -> Array:
+    """The log chance of each region. It is minus infinity only if there is none, and NaN if unknown.
+
+    It is ``faint`` for one that is too narrow or too rare to integrate, which rounding alone may have made.
+    """
     budget.charge(sum(2e-5 + 1e-5 * len(limits) for limits in regions), _WHAT)
     numbers: dict[Tree, int] = {}
     forests = [
@@ -260,13 +296,10 @@ def log_chances(regions: Sequence[Sequence[Limit]], laws: Sequence[Continuous], 
     with np.errstate(all="ignore"):
         for (law, nested), trees in groups.items():
             ends = np.array([(tree.low, tree.high) for tree in trees]).T
-            found = _integrated(law, trees, budget) if nested else law.log_between(*ends)
+            found = _nested(law, trees, budget) if nested else law.log_between(*ends)
             logs[[numbers[tree] for tree in trees]] = found
-    logs[[number for tree, number in numbers.items() if _has_sliver(tree)]] = np.nan
-    if any(law.family is NORMAL for law in laws):  # far out, its peaks fall between the inner nodes
-        deep = [n for tree, n in numbers.items() if any(child.children for _, child in tree.children)]
-        logs[deep] = np.where((logs[deep] < -150) & (logs[deep] > -np.inf), np.nan, logs[deep])
     if not all(law.precise for law in laws):
         logs[(logs < FLOOR + 50) & (logs > -np.inf)] = np.nan
+    logs[[n for tree, n in numbers.items() if logs[n] == -np.inf and operator.lt(*_room(tree))]] = faint
     index = np.array(list(itertools.zip_longest(*forests, fillvalue=-1)) or [(-1,) * len(regions)], int)
     return np.where((logs[index] == -np.inf).any(0), -np.inf, logs[index].sum(0))
