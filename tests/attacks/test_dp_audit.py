@@ -221,6 +221,49 @@ def test_a_chance_too_small_to_tell_from_rounding_is_not_taken_for_none():
     assert math.log(1e15) in found.epsilon
 
 
+@pytest.mark.parametrize(
+    "rare",
+    [
+        lambda: abs(rng.laplace() - rng.laplace()) < 1e-14,
+        lambda: rng.random() < 1e-14 * rng.random(),
+        lambda: rng.gumbel() < -800,
+    ],
+)
+def test_a_leak_too_rare_to_integrate_is_not_proven_absent(rare):
+    assert audit(lambda x: x[0] if rare() else -1, bits(1)).epsilon.interval[1] == INF
+
+
+def test_a_total_that_meets_a_threshold_in_some_orders_only():
+    def release(x):
+        return rng.random() < (0.99 if x.sum() == 0.6 and x.max() > x.min() else 0.5)
+
+    found = audit(release, pv.Categorical("x", [1 / 3] * 3, [0.1, 0.2, 0.3], 3))
+    assert found.epsilon.interval == pytest.approx((math.log(50),) * 2)
+
+
+def test_outputs_that_differ_in_their_last_digits_are_not_taken_for_one():
+    with pytest.raises(pv.InferenceError, match="twelfth digit"):
+        audit(lambda x: 1.7e9 + x[0] / 1000 + rng.integers(4), bits(1))
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_partition_selection_has_an_upper_end(listed):
+    def release(x):
+        counts = np.bincount(x, minlength=2)
+        noisy = counts + rng.laplace(size=2)
+        kept = (counts > 0) & (noisy > 1 + math.log(50))
+        return [(k, noisy[k]) for k in range(2) if kept[k]] if listed else np.where(kept, noisy, np.nan)
+
+    found = audit(release, bits(8), "add_remove", 0.0101)
+    truth = 1 + 2 * math.log(1 - 0.0101)  # that of a large count, with nothing withheld
+    assert found.epsilon.interval == pytest.approx((truth, truth), rel=1e-3)
+    assert found.delta(2).interval == pytest.approx((0.01, 0.01))  # a lone record's key is shown
+
+
+def test_an_unclipped_mean_of_many_records_is_shown_to_promise_nothing():
+    assert audit(lambda x: x.mean() + rng.laplace(0, 100), pv.Normal("x", 0, 1, 100)).epsilon > 20
+
+
 def test_supports_that_differ_only_by_rounding_show_nothing():
     found = audit(lambda x: (0.1 + 0.2 if x[0] else 0.3) + rng.exponential(), bits(1))
     assert found.epsilon.interval[0] < 1e-5

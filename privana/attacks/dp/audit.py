@@ -7,7 +7,7 @@ import itertools
 import math
 import reprlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -53,6 +53,18 @@ def between(low: float, high: float, trivial: float, method: str, drawn: bool) -
     if not high or (math.isclose(low, high, rel_tol=_SAME) and not drawn):
         return Estimate.exactly(high, method)
     return Estimate(low, 0.0, (low, high), False, method, "lower" if high >= trivial else None)
+
+
+def _beyond_doubt(witness: Witness) -> Witness:
+    """With intervals three times as wide, since a bound from draws is now and then too high."""
+    first, second = (
+        replace(
+            chance,
+            interval=(3 * chance.interval[0] - 2 * chance.value, 3 * chance.interval[1] - 2 * chance.value),
+        )
+        for chance in witness.chances
+    )
+    return replace(witness, chances=(first, second))
 
 
 @dataclass(frozen=True)
@@ -163,9 +175,12 @@ class _Auditor:
         witness, method = self._witness(seeker, goal, budget)
         low = goal.of(witness)
         drawn = method != search.METHOD
-        slack = 0.2 if drawn else 1e-6  # a bound from draws is now and then too high
-        if seeker.refuted or low > high + slack * (high + 0.1):
+        if seeker.refuted or goal.of(_beyond_doubt(witness) if drawn else witness) > high + 1e-6 * (
+            high + 0.1
+        ):
             high, proof = trivial, "none, as the real function contradicts what was read from its graph"
+        if high < trivial and self.neighbours.relation == "add_remove":
+            proof += ", between the priors' length and one less"
         return between(low, high, trivial, f"lower end: {method}; upper end: {proof}", drawn), witness
 
     def _witness(self, seeker: search.Search, goal: Goal, budget: Budget) -> tuple[Witness, str]:
@@ -186,11 +201,12 @@ class _Auditor:
 
 
 def _reach(program: Program, relation: str, pair: Any, budget: Budget) -> float:
-    """How far an endless domain is searched: well past every number in the priors and the function."""
+    """How far an endless domain is searched: so far that one record moves a mean well past every number."""
+    size = max(item.value.nodes[-1].size for item in program.inputs.values() if item.value.nodes)
     numbers = analyse(program, lambda model: constants(model.output.nodes), budget)
     given = () if pair is None else Neighbours(Domain(program, 2.0**52), relation).given(pair)
     wanted = [abs(point.at).max() for point in given]
-    return float(max([min(32 * np.abs([1.0, *numbers]).max(), 2.0**50), *wanted]))
+    return float(max([min(32 * size * np.abs([1.0, *numbers]).max(), 2.0**50), *wanted]))
 
 
 @interruptible()

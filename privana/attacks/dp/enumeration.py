@@ -7,6 +7,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,20 +17,47 @@ from privana.attacks.dp.domain import Domain, Point
 from privana.attacks.dp.events import Goal
 from privana.attacks.dp.mechanism import Lifted, Mechanism, sharing_noise
 from privana.attacks.dp.neighbours import Neighbours, Pair
-from privana.attacks.dp.outputs import Law
+from privana.attacks.dp.outputs import Address, Branch, Kind, Law
 from privana.budget import Budget
+from privana.engines.comparisons.integrals import log_chances
 from privana.engines.comparisons.steps import Step, Steps
 from privana.errors import Declined
+from privana.graph.analysis.continuity import has_density
 from privana.graph.analysis.exchangeability import alike_columns
+from privana.graph.analysis.support import finite_values
 from privana.graph.families import LAPLACE
-from privana.graph.node import Array
-from privana.proofs import Guarantee
+from privana.graph.node import Array, Node, ancestors
+from privana.graph.operations import STEPS
 from privana.proofs.fingerprints import Fingerprints
 
 METHOD = "enumeration of the domain"
-_MOST_OUTCOMES = 1 << 18
+_MOST_OUTCOMES = 1 << 20
+_KNOTS = 32
 _PAIR_SECONDS = 3e-4
 _WHAT = "enumerating the domain"
+
+
+def _rounded_terms(roots: Sequence[Node]) -> list[Node]:
+    """The terms of the float totals that meet a threshold, which they may do in one order and not another."""
+
+    def rounds(x: Node) -> bool:
+        return x.dtype.kind == "f" and (
+            (values := finite_values(x)) is None or bool((values * 1024 % 1).any())
+        )
+
+    tests = [
+        node
+        for node in ancestors(roots)
+        if (node.applies(*STEPS) or (node.dtype.kind != "f" and node.op in ("map", "bucket", "argsort")))
+        and not any(map(has_density, node.inputs))
+    ]
+    terms = []
+    for node in ancestors(tests):
+        if node.op in ("cumsum", "bincount") or node.applies("sum", "prod"):
+            terms += [node.inputs[-1]]
+        elif node.applies("add") and not node.shape and node.inputs[0].applies("add"):
+            terms += [node.inputs[1]]
+    return list(filter(rounds, terms))
 
 
 def _ignores_order(lifted: Lifted) -> bool:
@@ -41,7 +69,7 @@ def _ignores_order(lifted: Lifted) -> bool:
     if any(node.size % count for node in lifted.sources):
         return False
     noise = [node for node in alike_columns(roots, (count,)) if node not in lifted.sources]
-    plain = Fingerprints(roots, lifted.sources).of
+    plain, kept = Fingerprints(roots, lifted.sources).of, [*roots, *_rounded_terms(roots)]
 
     def unchanged(order: Array, moved: Sequence[object]) -> bool:
         places = {node: order for node in noise if node in moved}
@@ -50,7 +78,7 @@ def _ignores_order(lifted: Lifted) -> bool:
             places[node] = np.empty(node.size, int)
             places[node][own] = own[order]
         prints = Fingerprints(roots, lifted.sources, places).of
-        return all(np.array_equal(plain[root], prints[root]) for root in roots)
+        return all(np.array_equal(plain[node], prints[node]) for node in kept if node in plain)
 
     orders = np.r_[1, 0, 2:count], np.roll(np.arange(count), 1)
     # Noise that is drawn for each record, as in a subsample, may move with the records.
@@ -165,28 +193,63 @@ def _pairs(mechanism: Mechanism, relation: str, budget: Budget) -> Iterator[Pair
                     yield Point(at), other
 
 
-def _at_kinks(laws: Sequence[Law], budget: Budget) -> Array:
-    """The log densities of two mixtures of Laplace laws of one scale, at their peaks.
-
-    Between two peaks their ratio is monotone, and beyond the last it is constant, so its extremes are there.
-    """
-    kinds = {kind for law in laws for kind in law.branches}
-    mixtures: list[list[tuple[float, float]]] = [[], []]
-    scales = set()
-    for law, mixture in zip(laws, mixtures):
-        for branch in itertools.chain(*law.branches.values()):
-            if len(kinds) > 1 or branch.limits or [len(number.terms) for number in branch.numbers] != [1]:
-                raise Declined("the output is continuous")
-            ((draw, coefficient),), constant = branch.numbers[0]
-            noise = law.draws[draw]
-            scales.add(abs(coefficient) * noise.scale if noise.family is LAPLACE else None)
-            mixture.append((branch.log, constant + coefficient * noise.centre))
-    if len(scales) > 1 or (scale := scales.pop()) is None:
+def _bumps(law: Law, branch: Branch, budget: Budget) -> tuple[float, list[tuple[float, ...]]]:
+    """The log weight of a branch, and the peak, ends and scale of each of its independent Laplace numbers."""
+    limits, bumps = list(branch.limits), list[tuple[float, ...]]()
+    draws = [draw for number in branch.numbers for draw, _ in number.terms]
+    if len(draws) > len(branch.numbers) or len(set(draws)) < len(draws):
         raise Declined("the output is continuous")
-    peaks = np.unique([peak for mixture in mixtures for _, peak in mixture])
-    budget.charge(1e-4 + 1e-7 * len(peaks) ** 2, _WHAT)
-    terms = (logs - abs(peaks[:, None] - own) / scale for logs, own in map(np.transpose, mixtures))
-    return np.array([np.logaddexp.reduce(own, axis=1) for own in terms])
+    for ((draw, coefficient),), constant in branch.numbers:
+        noise, own = law.draws[draw], [limit for limit in limits if draw in dict(limit[0])]
+        if noise.family is not LAPLACE or [terms for terms, _, _ in own] not in ([], [((draw, 1.0),)]):
+            raise Declined("the output is continuous")
+        ends = limits.pop(limits.index(own[0]))[1:] if own else (-math.inf, math.inf)
+        low, high = sorted(constant + coefficient * end for end in ends)
+        bumps.append((constant + coefficient * noise.centre, low, high, abs(coefficient) * noise.scale))
+    log = branch.log + (log_chances([limits], law.draws, budget)[0] if limits else 0.0)
+    if math.isnan(log) or any(low == high for _, low, high, _ in bumps):
+        raise Declined("the chance of some output is not known")
+    return log, bumps
+
+
+def _at_knots(laws: Sequence[Law], kind: Kind, budget: Budget) -> Array:
+    """Two discrete laws that tell no less than two mixtures of Laplace laws of one scale.
+
+    Between two knots each density is a sum of a rising and a falling exponential, so it is fixed by its
+    values at the two knots. Moving its chance to them keeps the greatest loss, and can only add to delta.
+    """
+    found = [_bumps(law, branch, budget) for law in laws for branch in law.branches.get(kind, ())]
+    terms, axes = np.array([[log for log, _ in found]]), np.array([bumps for _, bumps in found])
+    for peaks, lows, highs, scales in axes.transpose(1, 2, 0):
+        if np.ptp(scales):
+            raise Declined("the output is continuous")
+        knots = np.unique(np.r_[np.clip(peaks, lows, highs), lows, highs, -np.inf, np.inf])
+        knots = np.union1d(knots, np.linspace(knots[1], knots[-2], _KNOTS // axes.shape[1] ** 2 + 1))
+        budget.charge(2e-4 + 4e-7 * terms.size * len(knots), _WHAT)
+        starts, stops = knots[:-1, None], knots[1:, None]
+        with np.errstate(divide="ignore"):
+            logs = np.log(np.tanh((stops - starts) / (2 * scales)) / 2 * (lows <= starts) * (stops <= highs))
+        own = np.vstack([logs - abs(at - peaks) / scales for at in (starts, stops)])
+        terms = (terms[:, None] + own[(own > -np.inf).any(1)]).reshape(-1, len(found))
+    sides = np.split(terms, [len(laws[0].branches.get(kind, ()))], axis=1)
+    return np.array([np.logaddexp.reduce(side, axis=1) for side in sides])
+
+
+def _table(group: Sequence[Address], laws: Sequence[Law], budget: Budget) -> Array:
+    """The log chances of the outcomes of one independent part, with a row for each input."""
+    if max(law.blur for law in laws) > 1e-9:
+        raise Declined("the statistics are too large beside their noise for floats to hold")
+    smooth = dict.fromkeys(kind for law in laws for kind in law.branches if None in kind[1])
+    tables = [_at_knots(laws, kind, budget) for kind in smooth]
+    atoms = [
+        replace(law, branches={k: b for k, b in law.branches.items() if k not in smooth}) for law in laws
+    ]
+    if any(law.branches for law in atoms):
+        (part,) = parts_of(group, atoms, Detail(1, 1, 1.0), budget)
+        if not part.known:
+            raise Declined("the chance of some output is not known")
+        tables.append(part.logs)
+    return np.hstack(tables)
 
 
 def _least_epsilon(logs: Array, delta: float) -> float:
@@ -206,22 +269,10 @@ class Enumeration:
         if not mechanism.whole.traced:
             raise Declined("the code is a black box")
         self._cases: dict[tuple[bytes, ...], tuple[Pair, list[Array], float]] = {}
-        self._densities = False
-        """Whether some tables hold densities, which give only the greatest loss."""
         for pair in _pairs(mechanism, neighbours.relation, budget):
-            tables, cut = [], 0.0
-            for group, *laws in mechanism.laws(pair, budget):
-                cut += max(law.cut for law in laws)
-                if max(law.blur for law in laws) > 1e-9:
-                    raise Declined("the statistics are too large beside their noise for floats to hold")
-                if any(None in numbers for law in laws for _, numbers in law.branches):
-                    tables.append(_at_kinks(laws, budget))
-                    self._densities = True
-                    continue
-                (part,) = parts_of(group, laws, Detail(1, 1, 1.0), budget)
-                if not part.known:
-                    raise Declined("the chance of some output is not known")
-                tables.append(part.logs)
+            parts = mechanism.laws(pair, budget)
+            tables = [_table(group, laws, budget) for group, *laws in parts]
+            cut = sum(max(a.cut, b.cut) for _, a, b in parts)
             name = tuple(sorted(table[:, np.lexsort(table)].round(13).tobytes() for table in tables))
             self._cases.setdefault((*name, repr(cut).encode()), (pair, tables, cut))
         if mechanism.may_raise:
@@ -229,10 +280,6 @@ class Enumeration:
 
     def worst(self, goal: Goal) -> tuple[float, Pair]:
         """What holds for every pair, and a pair for which nothing less does."""
-        if self._densities and not goal.pure:
-            epsilon, pair = self.worst(Goal())
-            alone = Guarantee(aligned=epsilon)
-            return alone.epsilon(goal.delta) if goal.epsilon is None else alone.delta(goal.epsilon), pair
         with np.errstate(all="ignore"):
             found = [
                 (max(_bound([table[::way] for table in tables], cut, goal) for way in (1, -1)), pair)

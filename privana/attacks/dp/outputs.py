@@ -28,7 +28,8 @@ from privana.graph.kernels import snap
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.patterns import shuffled
 from privana.graph.plan import Plan
-from privana.joint import CUT_MASS, Table
+from privana.joint import Table
+from privana.measures.ratios import omitted_mass
 from privana.values.canonical import blanked
 from privana.values.equality import dissect
 from privana.values.layouts import Items, Keyed, Labelled, Layout, Tensor, split
@@ -218,7 +219,8 @@ class Component:
         columns = plan.run(count, np.random.default_rng(0), given)
         rows = ([x for column in columns for x in column[row].flat] for row in range(count))
         logs = np.log(table.probability).tolist()
-        return self._walked(steps, list(zip(logs, rows)), CUT_MASS * table.truncated, _MOST_PATHS, budget)
+        omitted = omitted_mass(table.probability, table.truncated)
+        return self._walked(steps, list(zip(logs, rows)), omitted, _MOST_PATHS, budget)
 
     def _walked(
         self, steps: Steps, rows: Sequence[tuple[float, Sequence[Any]]], cut: float, most: int, budget: Budget
@@ -258,6 +260,9 @@ class Component:
                 raise Declined("a continuous value is written as text, or decides an order")
             snapped = snap(np.array(numbers)).tolist()
             kind = forms, tuple(None if raw in marks else x for raw, x in zip(numbers, snapped))
+            for new, old, fixed in zip(numbers, taken_apart(self._examples.get(kind, ()))[1], kind[1]):
+                if fixed is not None and abs(new - old) > 1e-11 + 3e-14 * abs(new):
+                    raise Declined("two outputs differ only past their twelfth digit")
             self._kinds[name], self._examples[kind] = (kind, places), values
         return self._kinds[name]
 
