@@ -93,7 +93,7 @@ def scan(source: Source, outputs: Sequence[Node], element: Masks, low: float, hi
     progress = np.r_[0.0, measure.cumsum()] / measure.sum()
     thresholds = np.column_stack([points[cells], points[cells + 1]])
     resolved = high - low > 1e-8 * max(abs(low), abs(high))  # values that agree to 12 digits are one secret
-    return Scan(points, progress, thresholds, np.unique(turns)[:16], complete and resolved)
+    return Scan(points, progress, thresholds, np.unique(turns)[:16], complete and resolved and watch.sees_all)
 
 
 class _Watch:
@@ -116,6 +116,8 @@ class _Watch:
                 self._curves += [build.gather(node, index)] if node.op not in ("gather", "concat") else []
             elif node.op not in ("blackbox", "random") and (node.op == "part" or real & set(node.inputs)):
                 self._branches.append(build.gather(node, index))
+        self.sees_all = all(node.op != "blackbox" for node in reading)
+        """A black box may do anything between two points."""
         plan = Plan([*self._branches, *self._curves], given=[self._slot])
         drawn = any(node.op == "random" and (node.size > 1 or node not in element) for node in steps)
         self.contexts = CONTEXTS if drawn and not plan.has_black_box else 1

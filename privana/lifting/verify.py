@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 import reprlib
 import time
@@ -49,6 +50,8 @@ POOL = 1_000
 NEGLIGIBLE = 1e-9
 """A failure that is this unlikely, both before and after the release, is let pass but by a worst case."""
 _POOL_VALUES = 500_000
+_SHARE = 0.1
+"""Of the time that is left, the most for one batch of draws through a black box."""
 _SLOW = 0.02
 """Trials of fewer seconds each are made however late it is."""
 _MOST_TIES = 24
@@ -192,7 +195,11 @@ def _trials(
     size += sum(node.size for node in plan.nodes if node.op != "const") // 10  # what it takes to draw them
     trials = max(3, min(TRIALS, _POOL_VALUES // size))
     more = 10 if may_fail else 1
-    pool = trials * more if plan.has_black_box else max(trials, min(POOL, _POOL_VALUES // size) * more)
+    pool = max(trials, min(POOL, _POOL_VALUES // size) * more)
+    affordable = math.inf
+    if plan.has_black_box:  # each draw calls it, which leaves less time for the answer
+        affordable = max(probes.budget.calls(plan.cost.seconds, _SHARE), 3)
+        trials, pool = int(min(trials, affordable)), int(min(trials * more, affordable))
     batch = dict(zip(nodes, probes.sample(plan, pool)))
     planted = designs(plan, inputs)
     discrete = sum(node.op == "random" and node.param.family.discrete for node in plan.nodes)
@@ -210,6 +217,8 @@ def _trials(
     yield from ((batch, row, True) for row in dict.fromkeys(rows))
 
     sought = levelled or any(not found.size and event.op != "const" for event, found in met.items())
+    if affordable < EDGES + LEVELLED:
+        sought, planted = False, []
     try:
         unusual = probes.unusual(plan, planted, None if sought else min(EDGES, trials))
     except PrivanaError:  # a black box inside may refuse such unlikely inputs

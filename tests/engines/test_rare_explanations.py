@@ -148,6 +148,8 @@ def test_point_masses_that_exclude_each_other_are_refused():
     "opens",
     [
         lambda key: key * 48_271 % 2_147_483_647 == 12_345,
+        lambda key: key * 48_271 - 2_147_483_647 * (key * 48_271 // 2_147_483_647) == 12_345,
+        lambda key: np.sin(key * 1.0) > 1 - 1e-14,
         lambda key: (key % 197 == 5) & (key % 199 == 7) & (key % 193 == 1) & (key % 191 == 3),
         lambda key: (key // 50_000) ** 2 + (key % 50_000) ** 2 == 9973**2 + 7919**2,
     ],

@@ -20,6 +20,7 @@ from privana.graph.analysis.bounds import bounds
 from privana.graph.analysis.continuity import Continuity
 from privana.graph.analysis.support import tabled
 from privana.graph.node import Array, Node, ancestors
+from privana.graph.operations import ROUNDINGS
 from privana.graph.patterns import fixed_law
 from privana.graph.plan import Plan
 from privana.graph.rewriting import flat, origins
@@ -35,7 +36,8 @@ _GENTLE_POWER = 16
 _TAILS, _HEAVY = (1e-3, 1e-6, 1e-9, 1e-12), 100
 """A tail is heavy if the third of these quantiles lies so many times as far out as the first."""
 _VALUES, _FEW_VALUES = 1 << 24, 256
-_SCRAMBLING = ("remainder", "fmod", "bitwise_and", "bitwise_xor")
+_SCRAMBLING = ("remainder", "fmod", "bitwise_and", "bitwise_xor", "sin", "cos")
+_PRODUCTS = ("multiply", "square", "power")
 _CONNECTIVES = ("logical_and", "logical_or", "bitwise_and", "bitwise_or", "all", "any")
 _SATURATING = ("tanh", "expit", "ndtr", "erf", "erfc")
 
@@ -138,7 +140,7 @@ class Explanations:
 def _scrambled(tests: Sequence[Node]) -> set[Node]:
     """The tests that read so many low-order digits that chance may not meet them, and no slope leads there.
 
-    Those come from remainders, from bits, and from an equality on a product of two wide whole numbers.
+    Those come from remainders, waves and bits, and from an equality on a product of two wide whole numbers.
     """
     read: dict[Node, frozenset[Node]] = {}
     found = set()
@@ -146,20 +148,40 @@ def _scrambled(tests: Sequence[Node]) -> set[Node]:
         inner = [read[x] for x in node.inputs if x.dtype != bool or node.dtype == bool]
         read[node] = frozenset([node] * _scrambles(node)).union(*inner)
         if node.applies("less", "less_equal", "greater", "greater_equal"):
-            read[node] = frozenset(x for x in read[node] if x.applies(*_SCRAMBLING))
+            read[node] = frozenset(x for x in read[node] if not x.applies(*_PRODUCTS))
         # A part of a compound test that reads all its digits is itself listed.
         compound = node.applies(*_CONNECTIVES) and read[node] in inner
         if node.op == "gather" or node.applies("logical_not"):
             compound = node.inputs[0] not in found
-        if not compound and not math.prod(np.ptp(bounds(x)) + 1 for x in read[node]) <= _FEW_VALUES:
+        if not compound and not math.prod(map(_count, read[node])) <= _FEW_VALUES:
             found.add(node)
     return found
 
 
 def _scrambles(node: Node) -> bool:
-    if node.applies("multiply", "square", "power") and node.dtype.kind in "iu":
+    if node.applies(*_PRODUCTS) and node.dtype.kind in "iu":
         return all(map(_is_wide, node.inputs[: 2 if node.param == "multiply" else 1]))
+    if node.applies("add", "subtract") and all(x.op != "const" for x in node.inputs):
+        first, second = map(_chain, node.inputs)  # as in k - m * (k // m)
+        return bool(first & second) and any(map(_rounds, first ^ second))
     return node.applies(*_SCRAMBLING) and node.dtype != bool
+
+
+def _chain(node: Node) -> set[Node]:
+    """The node, and those of which it is a function by steps that read nothing else."""
+    found = {node}
+    while node.op == "map" and len(varying := [x for x in node.inputs if x.op != "const"]) == 1:
+        found.add(node := varying[0])
+    return found
+
+
+def _rounds(node: Node) -> bool:
+    truncates = node.applies("cast") and node.dtype.kind in "iu" and node.inputs[0].dtype.kind == "f"
+    return truncates or node.applies("right_shift", *ROUNDINGS)
+
+
+def _count(node: Node) -> float:
+    return math.inf if node.dtype.kind == "f" else float(np.ptp(bounds(node)) + 1)
 
 
 def _is_wide(node: Node) -> bool:

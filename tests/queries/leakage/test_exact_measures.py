@@ -280,3 +280,12 @@ def test_epsilon_ignores_the_very_end_of_a_range():
         dataset=[pv.Uniform("x", 0, 2)], function=lambda x: np.floor(x) + 0 * x + np.random.laplace()
     )
     assert pv.epsilon(floored, "x", random_seed=0).value == pytest.approx(1)
+
+
+def test_a_grid_gives_no_upper_end_inside_a_black_box():
+    def release(x):
+        with memoryview(b""):
+            return 500_000 < x < 500_010
+
+    found = pv.worst_case_prior(pv.Program(dataset=[pv.Uniform("x", 0, 1e6)], function=release), "x").leakage
+    assert found.interval[0] <= 1 <= found.interval[1] and found.bound == "lower"
