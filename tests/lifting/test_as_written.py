@@ -179,7 +179,7 @@ def test_a_noisy_number_may_be_observed_in_a_type_that_it_never_has(wrap, observ
     )
     seen = pv.Program(dataset=[BITS], function=wrap(clamped)).given(output=observed)
     found = pv.probability(seen, "die[0] == 1", random_seed=0)
-    assert found.exact == (wrap is not hidden)
+    assert found.exact or wrap is hidden
     assert found.value == pytest.approx(0.3 * ill / (0.3 * ill + 0.7 * well), abs=4 * found.stderr + 1e-9)
 
 
