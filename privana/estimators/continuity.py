@@ -57,6 +57,7 @@ def is_blurred(axis: Node, rng: np.random.Generator, held: Mapping[Node, Array] 
 
     With every discrete choice and the ``held`` nodes fixed, what is continuous must still move the number
     across many bins. Otherwise its density has spikes, and the secret could sit in their places.
+    Where it does not move at all, the value must be one that recurs, so that it gets a bin of its own.
     """
     real, held = real_valued([axis]), held or {}
     choices = list({parent: None for node in ancestors([axis]) if node in real for parent in node.inputs})
@@ -70,7 +71,8 @@ def is_blurred(axis: Node, rng: np.random.Generator, held: Mapping[Node, Array] 
     moved, near, nearer = (
         np.count_nonzero((shift > 0) & (shift < reach)) for reach in (1, 1 / 256, 1 / 3000)
     )
-    return bool(moved and near < 0.1 * draws and nearer <= 5 + near / 4)
+    still = np.unique(first.ravel()[shift == 0], return_counts=True)[1]
+    return bool(moved and (still == 1).sum() <= 3 and near < 0.1 * draws and nearer <= 5 + near / 4)
 
 
 def any_soars(nodes: Sequence[Node]) -> bool:
