@@ -41,6 +41,8 @@ class Estimate:
     """Set if only that end of the interval was measured. The other is then a trivial bound."""
     vacuous: bool = False
     """Whether it is the leakage of a secret that the prior already fixes. It then refuses to be compared."""
+    proven: bool = False
+    """Whether the upper end of an inexact value owes nothing to draws, so that it cannot miss by chance."""
 
     @staticmethod
     def exactly(value: float, method: str) -> Estimate:
@@ -58,11 +60,11 @@ class Estimate:
         The arms grow with the log of the count, which allows for errors with tails as long as a rare count's.
         """
         low, high = self.interval
-        if not self.stderr or count <= 2 or not math.isfinite(self.value):
+        if self.exact or count <= 2 or not math.isfinite(self.value):
             return low, high
         more = math.log(0.05 / count) / math.log(0.025) - 1
         below, above = (max(arm, Z * self.stderr) for arm in (self.value - low, high - self.value))
-        return low - more * below, high + more * above
+        return low - more * below, high if self.proven else high + more * above
 
     def __bool__(self) -> bool:
         raise TypeError("An Estimate is neither true nor false. Compare it with a limit, as in leak < 0.01.")

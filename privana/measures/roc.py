@@ -53,10 +53,11 @@ class Roc:
         if self.draws:
             stderr = float(parts.std()) * math.sqrt(self.draws)
             margin += Z * stderr + 2 * RULE_OF_THREE / self.draws
+            stderr = stderr or margin / Z
         elif margin < _EXACT * value or margin < 1e-11:
             return Estimate.exactly(value, self.method)
         interval = max(value - margin, least), min(value + margin, 1.0)
-        return Estimate(value, stderr or margin / Z * bool(self.draws), interval, False, self.method)
+        return Estimate(value, stderr, interval, False, self.method, proven=not self.draws)
 
     @property
     def accuracy(self) -> Estimate:
@@ -112,7 +113,10 @@ def differences(inside: tuple[Array, Array], outside: tuple[Array, Array]) -> tu
     blur = _ROUNDING * (1 + np.linalg.norm(sizes / scales))
     if apart > 1e4 * blur:
         return None
-    if apart > blur or blur > 1e-4 * widths[:rank].min(initial=1.0):
+    # A faint trace of the first world may be all that is left along a direction that was dropped.
+    change = np.abs(np.subtract(*(np.linalg.norm(x[1], axis=0) for x in (inside, outside)))) / scales
+    faint = rank < len(shift) and ((shift != 0) & (np.abs(shift) + change < _ROUNDING)).any()
+    if faint or apart > blur or blur > 1e-4 * widths[:rank].min(initial=1.0):
         raise Declined("rounding hides how the two Gaussians differ")
     blocks = np.split(left[:, :rank], [len(inside[1])])
     turn = np.linalg.eigh(blocks[0].T @ blocks[0])[1]

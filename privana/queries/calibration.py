@@ -13,7 +13,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from privana.budget import Budget
-from privana.errors import InferenceError, OutOfTime, SpecificationError
+from privana.errors import InferenceError, SpecificationError
 from privana.estimate import Estimate
 from privana.inference.settings import Options, Settings
 from privana.queries.choice import Calibration, Limit, Trial
@@ -191,14 +191,17 @@ class _Search:
             )
         if found.vacuous:
             _ = found <= self.limit.value  # raises, saying why
-        self._looks_left -= bool(found.stderr)
-        return Trial(value, self.limit, found, found.among(self._looks))
+        trial = Trial(value, self.limit, found, found.among(self._looks))
+        self._looks_left -= trial.sampled
+        if trial.sampled and not found.half_width:  # draws that all agree are no proof
+            return Trial(value, self.limit, None, refusal=f"{found!r} is not exact, yet has no margin.")
+        return trial
 
     def _utility(self, program: Program, seconds: float) -> float:
         assert self.utility is not None
         try:
             found = self.utility(self._with_options(program, seconds, None))
-        except OutOfTime:
+        except InferenceError:
             return math.nan
         if not (isinstance(found, Estimate) or is_number(found)):
             raise SpecificationError(
@@ -241,7 +244,9 @@ def _in_range(search: _Search, low: float, high: float) -> list[Trial]:
         return trials[place]
 
     def places() -> list[float]:
-        return sorted(trials, reverse=1.0 in trials and trials[1.0].is_worse_than(trials[0.0]))
+        """A refusal at an end does not show that end to be the unsafe one."""
+        measured = [trials[place] for place in sorted(trials) if trials[place].estimate is not None]
+        return sorted(trials, reverse=bool(measured) and measured[-1].is_worse_than(measured[0]))
 
     def close_in() -> None:
         order = places()
@@ -251,9 +256,10 @@ def _in_range(search: _Search, low: float, high: float) -> list[Trial]:
         ends = order[first - 1], order[first]
         step = _SAMPLED_STEP if any(trials[place].sampled for place in ends) else _EXACT_STEP
         if logarithmic:
-            accuracy = step / (math.log(high) - math.log(low))
-        else:
-            accuracy = step * max(min(abs(trials[place].value) for place in ends) / (high - low), 1e-3)
+            accuracy = step / max(math.log(high) - math.log(low), 1.0)
+        else:  # near 0 no share of the value will do, so each call goes some way further
+            nearest = min(abs(trials[place].value) for place in ends) / (high - low)
+            accuracy = step * float(np.clip(nearest, 1e-3 * abs(ends[0] - ends[1]), 1.0))
         if abs(ends[0] - ends[1]) > accuracy:
             optimize.brentq(lambda place: at(place).excess, *ends, xtol=accuracy, disp=False)
 

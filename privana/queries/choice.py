@@ -79,7 +79,7 @@ class Trial:
 
     @property
     def sampled(self) -> bool:
-        return self.estimate is None or bool(self.estimate.stderr)
+        return self.estimate is None or not (self.estimate.exact or self.estimate.proven)
 
     @property
     def width(self) -> float:
@@ -108,7 +108,7 @@ class Trial:
     @property
     def name(self) -> str:
         value = self.value.item() if isinstance(self.value, np.generic) else self.value
-        return f"{value:.12g}" if isinstance(value, float) else reprlib.repr(value)
+        return repr(value).removesuffix(".0") if isinstance(value, float) else reprlib.repr(value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +167,7 @@ class Calibration:
         place = next(i for i, trial in enumerate(self.trials) if trial.meets)
         chosen, earlier, later = self.trials[place], self.trials[:place], self.trials[place + 1 :]
         said = [f"Choose {chosen.name}: the measure is then {self.estimate}, and the limit is {self.limit}."]
-        if chosen.utility is not None:
+        if chosen.utility is not None and not math.isnan(chosen.utility):
             said.append(f"The utility is {chosen.utility:.4g}.")
         if not earlier and self.ordered:
             said.append("That is an end of the range, so less protection may do.")

@@ -371,3 +371,53 @@ def test_the_report_shows_both_results_and_not_the_record():
     assert "98765" not in report.html
     harmless = pv.report(program(lambda x: x[1], bits(3)), membership={"x": 1})
     assert harmless.findings[0].level == "seldom"
+
+
+def test_bins_do_not_cap_a_release_in_which_the_record_has_many_rare_values():
+    """Only with the record is the release a multiple of 0.37, so the best attacker is always right."""
+    scaled = program(lambda x: x[0] * np.random.randint(1, 10**6), pv.Uniform("x", 0, 1, num_elements=3))
+    assert 1 in pv.membership(scaled, {"x": 0.37}, tolerance=0.04, time_limit=5, random_seed=1).accuracy
+
+
+def test_a_common_value_does_not_hide_the_rare_ones():
+    def release(x):
+        if np.random.rand() < 0.04:
+            return x[0] * np.random.randint(1, 10**6)
+        return x[1] * 1e6 if x[2] < 0.1 else 0.0
+
+    mixed = program(release, pv.Uniform("x", 0, 1, num_elements=3))
+    assert 0.52 in pv.membership(mixed, {"x": 0.37}, time_limit=5, random_seed=1).accuracy
+
+
+def test_a_faint_difference_of_two_numbers_is_not_dropped():
+    faint = program(lambda x, z: (1e15 * z[0] + x.sum(), 1e15 * z[0]), normal(10), normal(2, "z"))
+    assert 0.68 in pv.membership(faint, {"x": 3}, tolerance=0.1, time_limit=3, random_seed=1).accuracy
+
+
+def test_a_record_that_would_miss_another_argument_is_refused():
+    import pymc as pm
+
+    with pm.Model() as model:
+        z = pm.Normal("z", shape=6)
+        head, _ = pm.Deterministic("head", z[:3]), pm.Deterministic("twice", 2 * z[:4])
+        pm.Deterministic("noisy", z[:5] + pm.Normal("noise", shape=5))
+    priors, fixed = pv.from_pymc(model), pv.Constant("head", np.zeros(3))
+    for pair in (
+        (priors["head"], priors["z"]),
+        (priors["head"], priors["twice"]),
+        (fixed, pv.Normal("y", fixed, 1)),
+    ):
+        with pytest.raises(pv.SpecificationError, match=r"another argument|fixed parameter"):
+            pv.membership(
+                program(lambda a, b: b.sum(), *pair),
+                {head.name: 3} | ({"y": ...} if pair[0] is fixed else {}),
+            )
+    assert (
+        pv.membership(program(lambda a, b: b.sum(), priors["noisy"], priors["z"]), {"noisy": 3}).accuracy
+        == 0.5
+    )
+
+
+def test_a_contradicted_assumption_is_refused_though_the_release_ignores_the_record():
+    with pytest.raises(pv.SpecificationError, match="cannot hold"):
+        pv.membership(program(lambda x: x[1:].sum(), bits(3)).assuming("x[0] == 0"), {"x": 1})

@@ -199,3 +199,32 @@ def test_bad_input(change):
     arguments = {"make_program": holding, "measure": exactly(abs), "at_most": 1, "between": (1, 2)}
     with pytest.raises(pv.SpecificationError):
         pv.calibrate(**arguments | change)
+
+
+@pytest.mark.parametrize("where", [(0, 1e6), (0, 1e9), (0.69, 0.7)])
+def test_the_crossing_is_found_closely_in_a_range_of_any_width(where):
+    found = pv.calibrate(holding, exactly(lambda x: np.exp(-x)), at_most=0.5, between=where)
+    assert 0 <= found.value - np.log(2) <= 2e-3 * min(np.log(2), where[1] - where[0])
+
+
+def test_a_refusal_at_the_safe_end_or_of_the_utility_does_not_mislead():
+    def measure(program):
+        if held(program) < 1.1:
+            raise pv.TooLarge("too large")
+        return pv.Estimate.exactly(held(program), "formula")
+
+    found = pv.calibrate(holding, measure, at_most=5, between=(1, 10), utility=measure)
+    assert 4.99 <= found.value <= 5
+
+
+def test_an_interval_without_a_standard_error_is_no_proof():
+    def chosen(interval, **rest):
+        estimates = [pv.Estimate(0, 0, interval, False, "draws", **rest), pv.Estimate.exactly(0, "formula")]
+        return pv.calibrate(holding, lambda p: estimates[int(held(p))], at_most=0.1, among=[0, 1]).value
+
+    assert [chosen((0, 0)), chosen((0, 0.09)), chosen((0, 0.05)), chosen((0, 0.09), proven=True)] == [
+        1,
+        1,
+        0,
+        0,
+    ]

@@ -49,6 +49,7 @@ def best_test(worlds: Worlds) -> Roc:
     question = Question((member,), tuple(canonical(source.output)), False)
     outputs = simplest(source, question, band=False).outputs
     if not outputs:
+        worlds.pair([])  # raises if the record contradicts what is assumed
         return Roc(np.ones(1), np.ones(1), "independence")
     reasons = []
     for route in (_from_gaussians, _from_tables, _through_noise, _on_counts):

@@ -13,9 +13,10 @@ import pandas as pd
 
 from privana.errors import SpecificationError
 from privana.graph import build
+from privana.graph.analysis.dependence import Dependence
 from privana.graph.families import BERNOULLI
 from privana.graph.node import Array, Node, ancestors
-from privana.graph.rewriting import origins
+from privana.graph.rewriting import origins, patched, substitute
 from privana.queries.released import nearest_hint
 from privana.spec.inputs import Input, Joined
 from privana.spec.program import Dataset, Program
@@ -32,6 +33,11 @@ class Cell:
     entry: Array
     either: Node
     """The column, with the entry first if the record is a member."""
+
+    def with_first(self, entry: Node) -> Node:
+        first = np.zeros(self.column.shape, bool)
+        first[0] = True
+        return patched(self.column, first, entry)
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,7 @@ def placed(program: Program, record: Any) -> Placed:
     layouts = {name: item.value.layout for name, item in program.inputs.items()}
     leaves = [(name, i) for name, item in program.inputs.items() for i in range(len(item.value.nodes))]
     nodes = [node for item in program.inputs.values() for node in item.value.nodes]
-    member, cells, shown = build.random(BERNOULLI, "member", [0.5], ()), [], {}
+    member, cells, shown = build.random(BERNOULLI, "member", [0.5], ()), {}, {}
     depth = {node: i for i, node in enumerate(ancestors(nodes))}
     # A column may depend on another, which is changed first.
     for key in sorted(places, key=lambda key: depth[nodes[leaves.index(places[key])]]):
@@ -65,21 +71,22 @@ def placed(program: Program, record: Any) -> Placed:
         column = nodes[leaves.index(places[key])]
         first = build.concat([build.truth(member), build.const(np.zeros(column.shape[0] - 1, bool))])
         first = build.reshape(first, (-1,) + (1,) * (column.ndim - 1))
-        cells.append(Cell(column, entry, build.where(first, build.const(entry), column)))
+        cell = Cell(column, entry, build.where(first, build.const(entry), column))
+        cells[key] = program.inputs[name], cell
         if isinstance(program.inputs[name], Records):  # a column may be the very node that picks the rows
-            nodes[leaves.index(places[key])] = cells[-1].either
+            nodes[leaves.index(places[key])] = cell.either
         else:
-            nodes = build.replace(nodes, {column: cells[-1].either})
+            nodes = build.replace(nodes, {column: cell.either})
     copies = {item: copy.copy(item) for item in program.inputs.values()}
     for name, item in program.inputs.items():
         own = tuple(node for node, (owner, _) in zip(nodes, leaves) if owner == name)
         copies[item].value = Value(layouts[name], own)
-    _check_reached(program, places, copies)
+    _check_reached(program, cells, copies)
     changed = copy.copy(program)
     changed.inputs = {name: copies[item] for name, item in program.inputs.items()}
     changed.dataset = Dataset([copies[item] for item in program.dataset.input_specs])
     row = {name: series for key in places for name, series in shown[key].items()}
-    return Placed(changed, member, tuple(cells), pd.DataFrame(row))
+    return Placed(changed, member, tuple(cell for _, cell in cells.values()), pd.DataFrame(row))
 
 
 def _as_dict(record: Any) -> dict[Any, Any]:
@@ -158,20 +165,41 @@ def _missing(program: Program, places: dict[Any, tuple[str, int]]) -> Iterator[A
         yield from lacking(item)
 
 
-def _check_reached(program: Program, places: dict[Any, tuple[str, int]], copies: dict[Input, Input]) -> None:
+def _check_reached(
+    program: Program, cells: dict[Any, tuple[Input, Cell]], copies: dict[Input, Input]
+) -> None:
     """The record must reach the function by every way that the first row does."""
     arguments = program.dataset.input_specs
     read = set(ancestors(node for item in arguments for node in copies[item].value.nodes))
-    for key, (name, leaf) in places.items():
-        item = program.inputs[name]
-        if copies[item].value.nodes[leaf] not in read:
+    inside = {cell.either: cell.with_first(build.const(cell.entry)) for _, cell in cells.values()}
+    for key, (item, cell) in cells.items():
+        if cell.either not in read:
             raise SpecificationError(f"The function is not handed {key!r} itself. Name one of its arguments.")
-        if isinstance(item, Joined):
-            first = origins([build.take(item.value.nodes[0], build.const(0))])
-            for other in (other for other in arguments if other is not item):
-                theirs = origins(other.value.nodes)
-                if any((mask & theirs.get(node, False)).any() for node, mask in first.items()):
-                    raise SpecificationError(f"The first of {key!r} is in another argument too. Name that.")
+        for other, own in copies.items():  # a prior holds the numbers of a constant, and not its node
+            if (
+                item in other.parts
+                and cell.column.op == "const"
+                and cell.either not in ancestors(own.value.nodes)
+            ):
+                raise SpecificationError(
+                    f"{key!r} is a fixed parameter of {other.name!r}, which the record would not change. "
+                    "Combine the two in the function."
+                )
+        others = [node for other in arguments if other is not item for node in copies[other].value.nodes]
+        if others and not isinstance(item, Records) and cell.column.op != "random":
+            first, *others = substitute([build.take(cell.column, build.const(0)), *others], inside)
+            if _shows(others, first):
+                raise SpecificationError(f"The first of {key!r} is in another argument too. Name that.")
+
+
+def _shows(nodes: list[Node], row: Node) -> bool:
+    """Whether the nodes copy a part of the row, or read all the draws that it is made from."""
+    copied, dependence = origins(nodes), Dependence([row, *nodes])
+    if any((mask & copied.get(node, False)).any() for node, mask in origins([row]).items()):
+        return True
+    own, theirs = (dependence.upstream(dict.fromkeys(some, True)) for some in ([row], nodes))
+    draws = [node for node, mask in own.items() if node.op == "random" and mask.any()]
+    return bool(draws) and all(np.all(own[node] <= theirs.get(node, False)) for node in draws)
 
 
 def _encoded(layout: Any, leaf: int, key: Any, value: Any) -> tuple[Any, Array, dict[Any, Any]]:

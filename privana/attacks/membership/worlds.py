@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from privana.attacks.membership.record import Cell, Placed
 from privana.errors import SpecificationError
 from privana.graph import build
 from privana.graph.analysis.continuity import any_real
 from privana.graph.node import Node
 from privana.graph.patterns import conjuncts
-from privana.graph.rewriting import patched, substitute
+from privana.graph.rewriting import substitute
 from privana.inference.source import ProgramSource
 
 CONTRADICTED = "What is assumed cannot hold with this record in the data. Change one of the two."
@@ -53,12 +51,7 @@ class Worlds:
         return self._changed(nodes, changes)
 
     def _first(self, entry: Callable[[Cell], Node]) -> dict[Node, Node]:
-        changes = {}
-        for cell in self.placed.cells:
-            first = np.zeros(cell.column.shape, bool)
-            first[0] = True
-            changes[cell.either] = patched(cell.column, first, entry(cell))
-        return changes
+        return {cell.either: cell.with_first(entry(cell)) for cell in self.placed.cells}
 
     def _changed(self, nodes: Sequence[Node], changes: dict[Node, Node]) -> World:
         # In one pass, because a random node that reads the record is made anew.
