@@ -9,6 +9,7 @@ import pytest
 from scipy import optimize, stats
 
 import privana as pv
+from privana.proofs import Guarantee
 
 INF = math.inf
 PEOPLE = pd.DataFrame({"age": [20, 35, 64, 65, 80], "sex": list("fmfmf"), "ill": [0, 1, 1, 0, 1]})
@@ -137,6 +138,7 @@ class CountAndSum:
         (gumbel_by_hand, bits(2), "all_by_1", 1),
         (bonus_past_a_threshold, reals(100, 0, 10), "one_by_1", 2),
         (hidden_when_few, bits(1000), "add_remove", INF),
+        (lambda x: v if (v := x.sum() + rng.laplace()) > 5 + x[0] / 100 else None, reals(2), "one_by_1", INF),
         (one_noise_for_all, reals(3), "one_by_1", INF),
         (elderly_and_ill, pv.Records("x", PEOPLE, 20), "add_remove", 0.5),
         (keys_that_occur, pv.Records("x", PEOPLE, 5), "replace_one", INF),
@@ -260,6 +262,15 @@ def test_partition_selection_has_an_upper_end(listed):
     assert found.delta(2).interval == pytest.approx((0.01, 0.01))  # a lone record's key is shown
 
 
+def test_parts_too_many_to_join_keep_the_upper_end_of_delta_0():
+    def release(x):
+        return [(v + rng.binomial(1, 0.3 + i / 100)) % 2 + rng.laplace(0, 0.7) for i, v in enumerate(x)]
+
+    pure, approximate = (audit(release, bits(4), "all_by_1", delta).epsilon for delta in (0, 0.01))
+    assert pure.exact
+    assert approximate.interval[1] < pure.value
+
+
 def test_an_unclipped_mean_of_many_records_is_shown_to_promise_nothing():
     assert audit(lambda x: x.mean() + rng.laplace(0, 100), pv.Normal("x", 0, 1, 100)).epsilon > 20
 
@@ -332,6 +343,13 @@ def test_what_has_no_exact_law_is_bounded_by_draws():
     found = audit(release, bits(1), method="auto", tolerance=0.1, time_limit=60)
     assert 0.7 < found.epsilon.interval[0] < 1.03
     assert not found.chances[0].exact
+
+
+def test_a_proof_that_draws_contradict_is_withdrawn(monkeypatch):
+    monkeypatch.setattr("privana.attacks.dp.audit.prove", lambda *_: Guarantee(aligned=0.95))
+    found = audit(responses, bits(1), method="forward", tolerance=0.02).epsilon
+    assert 0.95 < found.interval[0] < found.interval[1] == INF
+    assert "contradicts" in found.method
 
 
 @pytest.mark.parametrize(

@@ -141,15 +141,15 @@ class _Auditor:
         self._drawn: Witness | None = None
 
     def _enumerated(self, goal: Goal, budget: Budget) -> tuple[float, Pair]:
+        own = budget.part(0.7).allowing(min(budget.seconds, 3600) / 4)
         if self._enumeration is None:
             try:
-                own = budget.part(0.7).allowing(min(budget.seconds, 3600) / 4)
                 self._enumeration = enumeration.Enumeration(self.mechanism, self.neighbours, own)
             except Declined as declined:
                 self._enumeration = str(declined)
         if isinstance(self._enumeration, str):
             raise Declined(self._enumeration)
-        return self._enumeration.worst(goal)
+        return self._enumeration.worst(goal, own.allowing(own.allowed))
 
     def ends(self, goal: Goal, budget: Budget) -> tuple[Estimate, Witness]:
         guarantee, trivial = self.guarantee, math.inf if goal.epsilon is None else 1.0

@@ -122,8 +122,10 @@ def _edges(
             terms, constant = _measured(branch, measure)
             draws = [(c, law.draws[draw]) for draw, c in terms]
             own.append(constant + sum(c * draw.centre for c, draw in draws))
+            kept = {limit[0]: limit[1:] for limit in branch.limits}  # as of a value shown past a threshold
+            spans = [(c, kept.get(((i, 1.0),), (law.draws[i].low, law.draws[i].high))) for i, c in terms]
             for way in (1, -1) if draws else ():
-                own.append(constant + sum(c * (d.high if way * c > 0 else d.low) for c, d in draws))
+                own.append(constant + sum(c * span[int(way * c > 0)] for c, span in spans))
             scales += [math.hypot(*(c * draw.scale for c, draw in draws))] * bool(draws)
             ends += own[-2:] if draws else [constant]
     finite = [[at for at in own if math.isfinite(at)] or [0.0] for own in kinks]

@@ -28,6 +28,7 @@ from privana.graph.analysis.support import finite_values
 from privana.graph.families import LAPLACE
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.operations import STEPS
+from privana.proofs import Guarantee
 from privana.proofs.fingerprints import Fingerprints
 
 METHOD = "enumeration of the domain"
@@ -278,30 +279,41 @@ class Enumeration:
         if mechanism.may_raise:
             raise Declined("the function may raise")
 
-    def worst(self, goal: Goal) -> tuple[float, Pair]:
+    def worst(self, goal: Goal, budget: Budget) -> tuple[float, Pair]:
         """What holds for every pair, and a pair for which nothing less does."""
-        with np.errstate(all="ignore"):
-            found = [
-                (max(_bound([table[::way] for table in tables], cut, goal) for way in (1, -1)), pair)
-                for pair, tables, cut in self._cases.values()
-            ]
+        try:
+            with np.errstate(all="ignore"):
+                found = [
+                    (
+                        max(_bound([table[::way] for table in tables], cut, goal, budget) for way in (1, -1)),
+                        pair,
+                    )
+                    for pair, tables, cut in self._cases.values()
+                ]
+        except Declined:  # what holds at a delta of 0 needs no joint table
+            epsilon, pair = self.worst(Goal(), budget)
+            if epsilon == math.inf:
+                raise
+            alone = Guarantee(aligned=epsilon)
+            return alone.epsilon(goal.delta) if goal.epsilon is None else alone.delta(goal.epsilon), pair
         return max(found, key=lambda entry: entry[0])
 
 
-def _bound(tables: Sequence[Array], cut: float, goal: Goal) -> float:
+def _bound(tables: Sequence[Array], cut: float, goal: Goal, budget: Budget) -> float:
     if goal.pure:
         return math.inf if cut else sum(_least_epsilon(table, 0.0) for table in tables)
-    logs = functools.reduce(_joined, tables, np.zeros((2, 1)))
+    logs = functools.reduce(functools.partial(_joined, budget), tables, np.zeros((2, 1)))
     logs[1] += math.log1p(-cut)
     if goal.epsilon is not None:
         return min(float(np.maximum(goal.shown(*logs), 0).sum()) + cut, 1.0)
     return _least_epsilon(logs, goal.delta - cut) if goal.delta > cut else math.inf
 
 
-def _joined(first: Array, second: Array) -> Array:
+def _joined(budget: Budget, first: Array, second: Array) -> Array:
     """The outcomes of two independent parts, with those of one loss as one."""
     if first.shape[1] * second.shape[1] > _MOST_OUTCOMES:
         raise Declined("there are too many outputs to enumerate")
+    budget.charge(5e-5 + 1e-7 * first.size * second.size, _WHAT)
     logs = (first[:, :, None] + second[:, None, :]).reshape(2, -1)
     logs = logs[:, logs[0] > -np.inf]
     losses, groups = np.unique((logs[0] - logs[1]).round(12), return_inverse=True)
