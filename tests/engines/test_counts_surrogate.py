@@ -148,10 +148,17 @@ def test_what_tells_more_than_its_counts_is_not_taken_for_them(query):
         assert agreement(sqlite(query)) < 0.95
 
 
-def test_a_rule_near_the_observation_is_not_missed():
-    """Eleven ill people in the hamlet are published as ten, which the prior almost never meets."""
-    query = "select area, count(*), sum(ill) - (sum(ill) = 11 and count(*) = 12) from people group by 1"
-    seen = program(sqlite(query)).given(output=[("city", 12, 2), ("hamlet", 12, 10)])
+@pytest.mark.parametrize(
+    "ill, shown",
+    [
+        ("sum(ill) - (sum(ill) = 11 and count(*) = 12)", 10),
+        ("case when area = 'hamlet' and count(*) = 12 and sum(ill) >= 10 then 0 else sum(ill) end", 0),
+    ],
+)
+def test_a_rule_that_the_prior_almost_never_meets_is_not_missed(ill, shown):
+    """Other files give the same release, whether they are one record away or ten."""
+    query = f"select area, count(*), {ill} from people group by 1"
+    seen = program(sqlite(query)).given(output=[("city", 12, 2), ("hamlet", 12, shown)])
     try:
         found = pv.probability(seen, SECRET, **RUN, time_limit=2)
     except pv.InferenceError:

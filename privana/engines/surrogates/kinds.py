@@ -44,14 +44,15 @@ class Kinds:
             raise Declined(f"its arguments are not the columns of {FEWEST_RECORDS} or more records")
         self._plan = Plan([self.result], given=self.inputs)
         self._usual = Plan(self.inputs).run(int(np.clip(1e6 / self.size, EXAMPLES, 1000)), rng)
-        self._read = self._read_columns()
-        supports = [finite_values(self.inputs[i], MOST_KINDS) for i in self._read]
+        self.read = self._read_columns()
+        supports = [finite_values(self.inputs[i], MOST_KINDS) for i in self.read]
         self._supports = [values for values in supports if values is not None]
         self._shape = [len(values) for values in self._supports]
         if not 0 < len(supports) == len(self._supports) or math.prod(self._shape) > _MOST_COMBINATIONS:
             raise Declined("the columns that it reads have too many values")
-        code = record_codes([self.inputs[i] for i in self._read], self._supports)
-        (usual,) = Plan([code], given=self.inputs).run(len(self._usual[0]), rng, self._given(self._usual))
+        code = record_codes([self.inputs[i] for i in self.read], self._supports)
+        self._code = Plan([code], given=self.inputs)
+        usual = self.codes(self._usual)
         affordable = min(budget.calls(box.param.measured, 0.25), MOST_KINDS)
         self._codes = np.arange(math.prod(self._shape))
         if len(self._codes) > affordable and len(seen := np.unique(usual)) < len(self._codes):
@@ -66,6 +67,10 @@ class Kinds:
 
     def _given(self, columns: Sequence[Array]) -> dict[Node, Array]:
         return dict(zip(self.inputs, columns))
+
+    def codes(self, columns: Sequence[Array]) -> Array:
+        """For each record of some files, a number that only those of its kind share."""
+        return self._code.run(len(columns[0]), self.rng, self._given(columns))[0]
 
     def results(self, columns: Sequence[Array]) -> Array:
         if self.budget.expired:
@@ -95,6 +100,6 @@ class Kinds:
         for some in np.array_split(files, -(-len(files) // max(min(200_000 // self.size, 64), 1))):
             columns = [np.broadcast_to(column[0], some.shape) for column in self._usual]
             places = np.unravel_index(self._codes[some], self._shape)
-            for i, values, place in zip(self._read, self._supports, places):
+            for i, values, place in zip(self.read, self._supports, places):
                 columns[i] = values[place].astype(self.inputs[i].dtype)
             yield columns

@@ -21,12 +21,12 @@ from privana.graph.plan import Plan
 from privana.graph.rewriting import substitute
 from privana.joint import Draws
 
-NEIGHBOURS = 300
-"""Files a few records from those that give the observation, on which a surrogate is checked too."""
+OTHER_FILES = 800
+"""Files that are made from those that give the observation, on which a surrogate is checked too."""
 
 
 class CountsSurrogate(Engine):
-    """Hands the other engines the surrogate, and runs the real code on every draw and on files nearby."""
+    """Hands the other engines the surrogate, and runs the real code on every draw and on other files."""
 
     name = NAME
     methods = ("auto", "mcmc")
@@ -50,7 +50,7 @@ class CountsSurrogate(Engine):
             real, tests = [build.same(*guess.needs)], substitute(request.conditions, guess.changes)
         conditions = tuple(conjuncts(tests))
         files = replace(task, request=Request(tuple(kinds.inputs), conditions), for_trace=True)
-        _check_nearby(guess, _drawn(files, 4, max(min(NEIGHBOURS, 4_000_000 // kinds.size) // 4, 8)).values)
+        _check_others(guess, _drawn(files, 4, max(min(OTHER_FILES, 4_000_000 // kinds.size) // 4, 8)).values)
         holds = build.both(*(build.overall("all", test) for test in real))
         simpler = task.of(Request((holds, *request.targets), conditions))
 
@@ -70,18 +70,32 @@ def _drawn(simpler: Sampling, chains: int, draws: int) -> Draws:
         raise Declined("its surrogate does not give the observed value") from None
 
 
-def _check_nearby(guess: Guess, files: Sequence[Array]) -> None:
-    """Other files may give the observation too, if the real code blurs or hides what the surrogate shows."""
+def _check_others(guess: Guess, files: Sequence[Array]) -> None:
+    """Other files may give the observation too, if the real code blurs or hides what the surrogate shows.
+
+    Half are on the way to the prior, where they would weigh most. In the rest, any number of the records of
+    one kind change in one column, which takes a cell through its range while most others stay as seen.
+    """
     columns, inputs, rng = [np.array(column) for column in files], guess.kinds.inputs, guess.kinds.rng
-    count, size = columns[0].shape
-    changed = rng.random((count, size)) < rng.choice([1, 1, 2, 2, 4, 8, size], (count, 1)) / size
-    for column, usual in zip(columns, Plan(inputs).run(count, rng)):
-        values = np.where(rng.random((count, 1)) < 0.5, usual, rng.choice(np.unique(usual), usual.shape))
-        np.copyto(column, values, where=changed)
+    (count, size), usual = columns[0].shape, Plan(inputs).run(len(columns[0]), rng)
+    values, half = (
+        [np.unique([*drawn[:100], *column[:4]]) for drawn, column in zip(usual, columns)],
+        count // 2,
+    )
+    changed = rng.random((half, size)) < size ** -rng.random((half, 1))
+    for column, drawn, held in zip(columns, usual, values):
+        fresh = np.where(rng.random((half, 1)) < 0.5, drawn[:half], rng.choice(held, (half, size)))
+        np.copyto(column[:half], fresh, where=changed)
+    for row, kind_of in enumerate(guess.kinds.codes([column[half:] for column in columns]), half):
+        alike = rng.permutation(np.flatnonzero(kind_of == rng.choice(np.unique(kind_of))))
+        i = rng.choice(guess.kinds.read)
+        if len(others := values[i][values[i] != columns[i][row, alike[0]]]):
+            kept = min(rng.integers(len(alike)), rng.choice([size, size, 4]))  # small cells get special rules
+            columns[i][row, alike[kept:]] = rng.choice(others)
     given: dict[Node, Array] = dict(zip(inputs, columns))
     try:
         found = Plan(guess.needs, given=inputs).run(count, rng, given, guess.kinds.budget.cores)
     except ProgramError:
         raise Declined("the black box raises on an unusual file") from None
     if not guess.agrees(found).all():
-        raise Declined("the black box departs from its surrogate near the observed value")
+        raise Declined("the black box departs from its surrogate on other files")
