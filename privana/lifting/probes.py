@@ -10,9 +10,9 @@ import numpy as np
 
 from privana.budget import Budget
 from privana.graph.analysis.bounds import bounds
+from privana.graph.designs import EDGES, LEVELLED, Design, unusual
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.plan import Plan
-from privana.lifting.designs import EDGES, LEVELLED, Design, unusual
 from privana.values.layouts import Value
 
 
@@ -38,7 +38,7 @@ class Probes:
     def unusual(
         self, plan: Plan, planted: list[Design], used: int | None = None
     ) -> tuple[list[Array], list[Design]] | None:
-        """The draws that ``lifting.designs`` describes, and the designs that end them.
+        """The draws that ``graph.designs`` describes, and the designs that end them.
 
         ``used`` says that, but for the designs, only so many of the first draws will be read.
         """

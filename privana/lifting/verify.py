@@ -19,11 +19,11 @@ from privana.budget import Budget
 from privana.errors import OutOfTime, PrivanaError
 from privana.graph import build
 from privana.graph.analysis.zeros import picks_a_zero
+from privana.graph.designs import EDGES, LEVELLED, designs
 from privana.graph.node import Array, Node, ancestors
 from privana.graph.operations import COMPARISONS, ROUNDINGS
 from privana.lifting.agreement import agree
 from privana.lifting.callables import unwrapped
-from privana.lifting.designs import EDGES, LEVELLED, designs
 from privana.lifting.dispatch import Dispatcher
 from privana.lifting.mechanisms import law_of
 from privana.lifting.mechanisms.fit import Case, LawCheck

@@ -17,7 +17,7 @@ from privana.graph import build, families
 from privana.graph.node import Node, Shape
 from privana.graph.plan import Plan
 from privana.spec.inputs import MAX_ELEMENTS
-from privana.spec.pymc_import import Reader, explained, try_out
+from privana.spec.pymc_import import Reader, explained, trial_draws, try_out
 from privana.spec.pymc_laws import Compiled
 from privana.spec.pymc_operations import translated
 from privana.spec.pymc_versions import evaluate, is_distribution, is_random, shape_of
@@ -38,7 +38,8 @@ class ModelReader(Reader):
                 f"The model has observed data or potentials that bear on {', '.join(missing)}. Pass a "
                 "posterior= that holds them, as pm.sample gives, or leave the data out of the model."
             )
-        self._fitted = {x: draws[x] for x in informed} if informed else draws
+        read.update(ancestors([x for x in draws if self._is_constrained(x)]))
+        self._fitted = {x: values for x, values in draws.items() if x in read or not informed}
         above = set(ancestors(list(self._fitted)))
         if missing := [x.name for x in model.free_RVs if x in above and x not in draws]:
             raise SpecificationError(
@@ -51,6 +52,13 @@ class ModelReader(Reader):
             self._nodes[variable] = build.take(build.const(values), index)
         for variable in model.observed_RVs:
             self._nodes[variable] = build.const(evaluate(model.rvs_to_values[variable]))
+
+    def _is_constrained(self, variable: Any) -> bool:
+        """Whether it has another transform than its distribution's own, or other limits for that."""
+        if not (given := self._model.rvs_to_transforms.get(variable)):
+            return False
+        pair = given, _default_transform(variable.owner.op, variable)
+        return len({(type(x), getattr(getattr(x, "args_fn", None), "__code__", None)) for x in pair}) > 1
 
     def _frontier(self, variable: Any) -> list[Any]:
         """The model's variables that one reads directly."""
@@ -91,8 +99,7 @@ class ModelReader(Reader):
         )
 
     def _distribution(self, variable: Any) -> Node:
-        transform = self._model.rvs_to_transforms.get(variable)
-        if transform and type(transform) is not type(_default_transform(variable.owner.op, variable)):
+        if self._is_constrained(variable):
             raise SpecificationError(
                 f"{variable.name!r} has a transform of its own, which changes its distribution. "
                 "Pass a posterior= that holds it, or state the constraint with assuming()."
@@ -113,7 +120,7 @@ class ModelReader(Reader):
         )
 
     def _compiled(self, variable: Any, inputs: Sequence[Any], shape: Shape | None) -> Node:
-        inputs = list(dict.fromkeys(inputs))
+        inputs = list(dict.fromkeys(x.owner.inputs[0] if _is_scalar_view(x) else x for x in inputs))
         holes = [pt.tensor(dtype=x.dtype, shape=x.type.shape) for x in inputs]
         box = Compiled(
             variable.name or str(variable.owner.op), holes, clone_replace(variable, dict(zip(inputs, holes)))
@@ -123,8 +130,13 @@ class ModelReader(Reader):
                 f"{box.name} draws inside a loop of PyTensor's. Make it a pm.CustomDist, or a free variable."
             )
         nodes, rng = list(map(self.read, inputs)), np.random.default_rng(0)
-        (example,) = box.run(Plan(nodes).run(8, rng), 8, rng, 1)
+        (example,) = box.run(trial_draws(Plan(nodes), 32), 32, rng, 1)
         return build.blackbox(box, nodes, [(example.shape[1:], example.dtype)])[0]
+
+
+def _is_scalar_view(x: Any) -> bool:
+    """An index is no tensor, but is made from one."""
+    return bool(x.owner) and type(x.owner.op).__name__ == "ScalarFromTensor"
 
 
 def _draws(posterior: Any, variables: Sequence[Any]) -> dict[Any, Any]:

@@ -14,7 +14,8 @@ import pymc as pm
 
 from privana.errors import PrivanaError, SpecificationError, TooLarge
 from privana.graph import build, families
-from privana.graph.node import Node, Shape, ancestors
+from privana.graph.designs import EDGES, unusual
+from privana.graph.node import Array, Node, Shape, ancestors
 from privana.graph.plan import Plan
 from privana.spec.inputs import MAX_ELEMENTS
 from privana.spec.pymc_laws import FAMILIES, Simulator, family_of, is_builtin
@@ -79,12 +80,22 @@ def _require_fixed_parameters(name: str, dist: Any) -> None:
         )
 
 
+def trial_draws(plan: Plan, count: int) -> list[Array]:
+    """The first few are at the ends of each variable's range, or take its rare values."""
+
+    def family(node: Node) -> families.Family:
+        return unusual((), node) if node.param.family in FAMILIES.values() else node.param.family
+
+    return plan.with_families(family).run(count, np.random.default_rng(0))
+
+
 def try_out(node: Node) -> None:
     sources = [source for source in ancestors([node]) if source.op == "random"]
     parents = [parent for source in sources for parent in source.inputs if parent.op != "const"]
     plan = Plan([node, *sources, *parents])
     count = int(np.clip(100_000 // plan.width, 2, 1000)) if parents and not plan.has_black_box else 2
-    drawn = dict(zip([node, *sources, *parents], plan.run(count, np.random.default_rng(0))))
+    found = trial_draws(plan, count) if count > EDGES else plan.run(count, np.random.default_rng(0))
+    drawn = dict(zip([node, *sources, *parents], found))
     for source in sources:
         extra = source.param.family is families.CATEGORICAL
         values = [

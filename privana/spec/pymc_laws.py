@@ -16,6 +16,7 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc.pytensorf import find_rng_nodes
 from scipy import stats
 
+from privana.errors import SpecificationError
 from privana.graph import families
 from privana.graph.families import Family
 from privana.graph.node import Array, Node, Shape
@@ -236,5 +237,12 @@ class Compiled:
         self, arguments: Sequence[Array], draws: int, rng: np.random.Generator, cores: int
     ) -> list[Array]:
         columns = [x.astype(dtype) for x, dtype in zip(arguments, self._dtypes)]
-        values = np.array([self._draw(rng, *(x[i, ...] for x in columns)) for i in range(draws)])
+        try:
+            values = np.array([self._draw(rng, *(x[i, ...] for x in columns)) for i in range(draws)])
+        except (IndexError, ValueError) as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise SpecificationError(
+                f"The PyMC model's {self.name} fails on some draws ({reason}). Its indices and parameters "
+                "must be valid, and its shape the same, in every draw."
+            ) from None
         return [values.astype({"f": float, "b": bool}.get(values.dtype.kind, np.int64))]

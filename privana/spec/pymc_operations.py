@@ -11,8 +11,8 @@ from pytensor.tensor import constant
 
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
+from privana.graph.analysis.support import finite_values
 from privana.graph.node import Node
-from privana.graph.plan import Plan
 from privana.spec.pymc_versions import compile_python
 
 Read = Callable[[Any], Node]
@@ -60,9 +60,9 @@ def translated(apply: Any, given: Sequence[Node | None], read: Read) -> Node | N
     if len(apply.outputs) > 1:
         return None
     if name == "Elemwise":
-        return _elementwise(
-            type(op.scalar_op).__name__, [_compact(read(x)) for x in inputs], dtype, apply.outputs[0].ndim
-        )
+        operands, output = [_compact(read(x)) for x in inputs], apply.outputs[0]
+        found = _elementwise(type(op.scalar_op).__name__, operands, dtype, output.ndim)
+        return None if found and _may_wrap(found, np.dtype(output.dtype)) else found
     if name in _UNCHANGED:
         return given[0]
     if name in _MOVES and getattr(op, "set_instead_of_inc", True):
@@ -81,6 +81,14 @@ def translated(apply: Any, given: Sequence[Node | None], read: Read) -> Node | N
             a, b = build.reshape(a, (*a.shape[:-1], 1, a.shape[-1])), build.rearrange(b, np.transpose)
         return build.reduce("sum", build.apply("multiply", a, b))
     return None
+
+
+def _may_wrap(x: Node, dtype: np.dtype[Any]) -> bool:
+    """PyTensor gives small constants, and so their products with Booleans, a type of 8 or 16 bits."""
+    if dtype.kind not in "iu" or dtype.itemsize > 2:
+        return False
+    low, high = bounds(x)
+    return bool(low < np.iinfo(dtype).min or high > np.iinfo(dtype).max)
 
 
 def _compact(x: Node) -> Node:
@@ -139,16 +147,11 @@ def _indexed(apply: Any, read: Read) -> Node | None:
         return None
     table, flat = read(x), None
     for size, index in zip(table.shape, map(read, indices)):
-        index = _within(index, size)
+        values = finite_values(index)
+        low, high = bounds(index) if values is None else values[[0, -1]]
+        if low < -size or high >= size:  # PyTensor itself must look, and raise if it passes the end
+            return None
+        index = index if low >= 0 else build.apply("remainder", index, size)
         flat = index if flat is None else build.apply("add", build.apply("multiply", flat, size), index)
     assert flat is not None
     return build.take(build.reshape(table, (-1, *table.shape[len(indices) :])), flat)
-
-
-def _within(index: Node, size: int) -> Node:
-    low, high = bounds(index)
-    if low < -size or high >= size:
-        (seen,) = Plan([index]).run(max(10_000 // index.size, 8), np.random.default_rng(0))
-        if seen.min() < -size or seen.max() >= size:
-            raise IndexError(f"an index passes the end of an axis of {size}")
-    return index if low >= 0 else build.apply("remainder", index, size)

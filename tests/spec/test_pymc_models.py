@@ -5,6 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
+from pymc.distributions import transforms
 from scipy import special, stats
 
 import privana as pv
@@ -26,7 +27,12 @@ TRACED = {
     "softmax": lambda x, k: pt.special.softmax(x[:, None] * DESIGN.T, axis=-1),
     "set": lambda x, k: pt.set_subtensor(pt.zeros(4)[1:], x.cumsum()) + pt.argmax(x) + pt.ones_like(x).sum(),
 }
-BOXED = {"sort": lambda x, k: pt.sort(x), "columns": lambda x, k: pt.constant(DESIGN)[:, k]}
+BOXED = {
+    "sort": lambda x, k: pt.sort(x),
+    "columns": lambda x, k: pt.constant(DESIGN)[:, k],
+    "column": lambda x, k: pt.constant(DESIGN)[:, k[0]],
+    "int8": lambda x, k: (k > 0) * 100 + (k > 1) * 100,
+}
 
 
 def draws(priors, count):
@@ -110,6 +116,14 @@ def test_a_posterior_keeps_its_variables_together_and_the_rest_are_drawn_afresh(
             pv.from_pymc(model, posterior)
 
 
+def test_a_posterior_gives_an_ordered_variable_that_no_data_bear_on():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a"), observed=1.0)
+        pm.Normal("cuts", shape=2, transform=transforms.ordered)
+    cuts = pv.from_pymc(model, fitted(a=[[0.0, 1.0]], cuts=[[[0.0, 1.0], [-1.0, 1.0]]]))["cuts"]
+    assert pv.expectation(pv.Program(dataset=[cuts], function=min), "output").value == pytest.approx(-0.5)
+
+
 def test_a_posterior_from_another_model():
     with pm.Model() as model:
         pm.Bernoulli("ill", pm.Uniform("rate"), shape=2)
@@ -124,9 +138,11 @@ def test_a_posterior_from_another_model():
         (lambda: pm.Flat("x"), "cannot be drawn"),
         (lambda: pm.Normal("x", 0, pm.Normal("sigma")), "outside its range"),
         (lambda: pm.Bernoulli("x", pm.Exponential("p", 1)), "outside its range"),
-        (lambda: pm.Normal("x", shape=2, transform=pm.distributions.transforms.ordered), "transform"),
+        (lambda: pm.Normal("x", shape=2, transform=transforms.ordered), "transform"),
         (lambda: pm.Potential("tilt", pm.Normal("x")), "potentials"),
-        (lambda: pm.Deterministic("x", pt.arange(2.0)[pm.Poisson("k", 2)]), "passes the end"),
+        (lambda: pm.Deterministic("x", pt.arange(2.0)[pm.Poisson("k", 2)]), "out of bounds"),
+        (lambda: pm.Bernoulli("x", 0.5 + pm.Bernoulli("rare", 1e-6)), "outside its range"),
+        (lambda: pm.Uniform("x", 0, 9, default_transform=transforms.Interval(0, 1)), "transform"),
     ],
 )
 def test_what_is_no_prior_is_refused(make, words):
