@@ -94,8 +94,8 @@ class Dispatcher(Host):
         finally:
             self._running.pop()
 
-    def note_equality(self, site: Hashable, a: Any, b: Any) -> None:
-        self.misspellings.note(site, a, b)
+    def note_equality(self, site: Hashable, a: Any, b: Any, among: bool = False) -> None:
+        self.misspellings.note(site, a, b, among)
 
     def note_form_read(self) -> None:
         self.read_form |= self._after_box or bool(self.boxes)
@@ -110,6 +110,9 @@ class Dispatcher(Host):
             self._site = outer
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        name = name_of(function)
+        if name in ("eq", "ne", "isin") and len(args) == 2 and package_of(function) in ("numpy", "pandas"):
+            self.note_equality(self._site, args[0], args[1], name == "isin")
         result = self._dispatch(function, args, kwargs)
         watched = (self._after_box or self.boxes) and not self.read_form
         if watched and result is not None and not is_traced(result) and is_traced(args):

@@ -30,6 +30,11 @@ def mean(function, population=POPULATION, expression="output"):
         lambda people: (people.code != 1).sum(),
         lambda people: (people["ill"] == "1").sum(),
         lambda people: sum(area == "town" for area in people["area"]),
+        lambda people: people["area"].isin(["City", "Hamlet"]).sum(),
+        lambda people: people["ill"].isin(["1"]).sum(),
+        lambda people: people["area"].eq("town").sum(),
+        lambda people: sum(area in ("citty", "vale") for area in people["area"]),
+        lambda people: len(people.query("area == 'city' or area == 'hamlett'")),
     ],
 )
 def test_it_is_an_error(function):
@@ -49,6 +54,9 @@ def test_it_is_an_error_in_an_expression():
         (lambda people: (people["band"] == "high").sum() + people["area"].isin(["town"]).sum(), 0),
         (lambda people: (people["ill"] == 2).sum() + (people["born"] == "1990-01-01").sum(), 2),
         (lambda people: (people["area"].str.upper() == "CITY").sum(), 2),
+        (lambda people: ((people["area"] != "") & (people["area"] != "Unknown")).sum(), 4),
+        (lambda people: people["area"].isin(["city", "City"]).sum(), 2),
+        (lambda people: sum((a == "city") + (a == "town") + (a == "hamlet") for a in people["area"]), 4),
     ],
 )
 def test_what_may_be_meant_is_counted(function, truth):

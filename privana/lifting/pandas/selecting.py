@@ -113,6 +113,9 @@ def _query(frame: DataFrame, expr: str) -> Table:
         )
         if searches or isinstance(part, ast.Call | ast.Attribute | ast.Subscript):
             raise Untraceable("a query may read more than one row at a time")
+        match part:
+            case ast.Compare(ast.Name(name), [ast.Eq() | ast.NotEq()], [ast.Constant(value)]):
+                tracer().note_equality((tracer().place, part.col_offset), frame[name], value)
     names = list(dict.fromkeys(part.id for part in parts if isinstance(part, ast.Name)))
     columns = [frame.data[frame.slot(name)] for name in names]
     test = tabulated(

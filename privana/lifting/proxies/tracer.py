@@ -97,6 +97,10 @@ class Tracer:
         """Call a function as the traced code would. ``lifting.dispatch`` says how."""
         raise NotImplementedError
 
+    def note_equality(self, site: Hashable, a: Any, b: Any, among: bool = False) -> None:
+        """The source compares the two with ``==`` or ``!=``, or looks for the first among the second."""
+        raise NotImplementedError
+
     def box(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Call a function as a black box."""
         raise NotImplementedError

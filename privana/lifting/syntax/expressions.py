@@ -180,8 +180,8 @@ class Expressions:
             op = node.ops[i]
             operands.append(self.evaluate(node.comparators[i]))
             a, b = operands[-2:]
-            if isinstance(op, ast.Eq | ast.NotEq):
-                self.tracer.note_equality(node.comparators[i], a, b)
+            if isinstance(op, ast.Eq | ast.NotEq | ast.In | ast.NotIn):
+                self.tracer.note_equality(node.comparators[i], a, b, isinstance(op, ast.In | ast.NotIn))
             if not isinstance(op, ast.In | ast.NotIn | ast.Is | ast.IsNot):
                 return self.binary(OPERATORS[type(op)], a, b)
             found = self.tracer.call(OPERATORS[type(op)], b, a)

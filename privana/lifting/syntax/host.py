@@ -40,9 +40,5 @@ class Host(Tracer, abc.ABC):
     def set_attribute(self, owner: Any, name: str, value: Any) -> None: ...
 
     @abc.abstractmethod
-    def note_equality(self, site: Hashable, a: Any, b: Any) -> None:
-        """The source compares the two with ``==`` or ``!=``."""
-
-    @abc.abstractmethod
     def note_form_read(self) -> None:
         """A test came out as a constant, which a black box's guessed layout may have decided."""
