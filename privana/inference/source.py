@@ -30,6 +30,7 @@ from privana.inference.progress import interruptible
 from privana.inference.settings import Options, Settings
 from privana.inference.unverified import analyse_closely
 from privana.joint import Draws, Gaussian, Table
+from privana.lifting.lift import STATED_LAW
 from privana.lifting.model import Model, Scope, analyse_draws
 from privana.spec.program import Program
 from privana.values.layouts import Value
@@ -41,6 +42,7 @@ K = TypeVar("K")
 T = TypeVar("T")
 
 BLACK_BOX = "a black box may hide rare behaviour"
+TESTED_LAW = "assumes each mechanism's law, which was tested on draws"
 _ROW_SECONDS = 3e-7
 """What a query spends on each draw, besides making it."""
 
@@ -285,9 +287,11 @@ def _done(work: Callable[[Source], T], source: Source) -> T:
 
 
 def noted(source: Source, result: T) -> T:
-    """A sampled result, saying so if it rests on code that could only be run."""
+    """The result, saying so if it rests on draws of code that could only be run, or on a tested law."""
     found: Any = result
-    sampled = is_dataclass(found) and {"method", "exact"} <= vars(found).keys() and not vars(found)["exact"]
-    if sampled and any(code.black_boxes for code in source.scope.lifted):
-        found = replace(found, method=f"{found.method}; {BLACK_BOX}")
-    return cast(T, found)
+    if not (is_dataclass(found) and {"method", "exact"} <= vars(found).keys()):
+        return result
+    lifted, given = source.scope.lifted, vars(found)
+    notes = [BLACK_BOX] * (not given["exact"] and any(code.black_boxes for code in lifted))
+    notes += [TESTED_LAW] * any(STATED_LAW in code.assumptions for code in lifted)
+    return cast(T, replace(found, method="; ".join([given["method"], *notes]))) if notes else result  # type: ignore[type-var]

@@ -166,10 +166,11 @@ class Program:
     ) -> Program:
         if (condition is None) == (output is _ABSENT):
             raise SpecificationError("Give either a condition, such as 'output > 3', or output=value.")
-        if precision is not None and not (is_number(precision) and 0 < precision < math.inf):
+        if precision is not None and not (is_number(precision) and 0 <= precision < math.inf):
             raise SpecificationError(
-                f"precision must be above 0, or None for an exact reading; got {precision!r}."
+                f"precision must be above 0, or 0 or None for an exact reading; got {precision!r}."
             )
+        precision = precision or None
         if condition is None:
             observation = Observation(self.name, (copy.deepcopy(read_out(output)),), precision, assumed)
         else:

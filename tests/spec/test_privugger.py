@@ -52,6 +52,12 @@ def test_a_file_without_one_function(tmp_path, source, words):
         pv.Program(dataset=[pv.Normal("x")], function=tmp_path / "f.py")
 
 
+def test_a_precision_of_zero_is_an_exact_reading():
+    program = pv.Program(dataset=[pv.Bernoulli("ill", 0.3, num_elements=4)], function=sum)
+    program.add_observation("output==1", precision=0)
+    assert pv.probability(program, "ill[0] == 1").value == pytest.approx(0.25)
+
+
 def test_a_hyper_parameter_is_no_argument():
     mu = pv.Normal("mu", mu=0, std=1, is_hyper_param=True)
     dataset = pv.Dataset(input_specs=[mu, pv.Normal("x", mu=mu, std=1)])

@@ -101,7 +101,7 @@ copy = pv.Program(dataset=[bit], function=lambda bit: bit)
         (lambda: copy.given("output = 1"), "Write =="),
         (lambda: copy.given(lambda secret: secret), "Unknown name 'secret'"),
         (lambda: copy.given(), "either a condition"),
-        (lambda: copy.given("output == 1", precision=0), "precision"),
+        (lambda: copy.given("output == 1", precision=-1), "precision"),
         (lambda: lift(copy.given("output > 0", precision=1)), "applies to an equality"),
         (lambda: lift(copy.given("output + 1")), "true or false"),
         (lambda: lift(copy.given("output[3] == 1")), "IndexError"),

@@ -51,6 +51,7 @@ def information(by_count):
 
 def exactly(estimate, truth):
     assert estimate.exact and estimate.value == pytest.approx(truth, rel=1e-6), repr(estimate)
+    assert "assumes each mechanism's law" in estimate.method
 
 
 @pytest.mark.parametrize("space, kind", [(WHOLE, int), (REAL, float)])
