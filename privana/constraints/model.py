@@ -138,10 +138,11 @@ class Model:
                 lower[used] = np.where(sign * weights < 0, np.maximum(lower[used], limit), lower[used])
             if (lower > upper).any():  # the solver will find that out for itself
                 return list(zip(self.lower, self.upper))
+        lower[lower < -1e15], upper[upper > 1e15] = -np.inf, np.inf  # too far off to be of use
         whole = np.array(self.whole, bool)
-        spare = np.where(
-            whole, 0.0, 0.01 * np.nan_to_num(upper - lower, posinf=0.0) + 0.01
-        )  # so that the rows stay
+        width, *sizes = (np.nan_to_num(abs(x), posinf=0.0) for x in (upper - lower, lower, upper))
+        spare = 0.01 * width + 1e-6 * np.maximum(*sizes)  # so that the rows stay
+        spare = np.where(whole, 0.0, np.where(spare > 0, spare, 0.01))
         lower, upper = np.maximum(lower - spare, self.lower), np.minimum(upper + spare, self.upper)
         return list(
             zip(

@@ -134,6 +134,11 @@ def _unchanged(value: Any, before: Any) -> bool:
 class BlackBox:
     """The ``param`` of a black-box node. Its last part is always true: reading it checks the layout."""
 
+    guessed = True
+    """That the types and shapes of its parts come from examples."""
+    relied_on = False
+    """Whether traced code may have lost a branch on that guess."""
+
     def __init__(self, job: Job, found: Reach, seconds: float, measured: float):
         self.name = getattr(job.call.function, "__name__", "function")
         self.noisy, self.layout = job.noisy, job.layout

@@ -35,6 +35,7 @@ def guarded(value: Value, arguments: Sequence[Value], own: Sequence[Node], read_
     for box in boxes if read_form else [box for box in own if not _has_one_form(box.param.layout)]:
         if not _reads_all(box, inputs):
             raise Untraceable(_RELIED_ON)
+        box.param.relied_on = True
     tied = checked_by(value, boxes, set(ancestors(value.nodes)))
     if not set(boxes) <= set(ancestors(tied.nodes)):
         raise Untraceable(_RELIED_ON)

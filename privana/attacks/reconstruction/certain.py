@@ -20,7 +20,6 @@ from privana.attacks.reconstruction.tables import Column, alike_rows, tables_in
 from privana.budget import Budget
 from privana.engines.solver.extremes import Extremes
 from privana.engines.solver.problem import Problem, Solution
-from privana.engines.solver.variables import REAL_TOLERANCE
 from privana.errors import InferenceError
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
@@ -93,7 +92,7 @@ def _foot(column: Column, sign: float) -> float:
 
 
 def _parts(
-    problem: Problem, length: int, columns: list[Column], codes: dict[Column, Array]
+    problem: Problem, length: int, columns: list[Column], codes: dict[Column, Array], resolution: float
 ) -> Iterator[Part]:
     """The parts of the first data set's records that every data set found has."""
     everyone = tuple(range(length or 1))
@@ -104,7 +103,7 @@ def _parts(
 
     def at(row: int, column: Column) -> tuple[Column, Range]:
         value = float(codes[column][0, row])
-        width = REAL_TOLERANCE * abs(value) * (problem.continuous and column.node.dtype.kind == "f")
+        width = resolution * (column.node.dtype.kind == "f")
         return column, (value - width, value + width) if value == value else (math.nan, math.nan)
 
     for row in sorted(alone):
@@ -150,7 +149,7 @@ def certain_of(
     counts: dict[Part, tuple[int, int]] = {}
     for length, own in tables_in([x for x in columns if x.node.op != "const"]).items() if solutions else ():
         codes = {column: np.array([column.codes(x) for x in solutions], float) for column in own}
-        parts = list(_parts(problem, length, own, codes))
+        parts = list(_parts(problem, length, own, codes, problem.variables.resolution(solutions[0].raw)))
         tried = _thresholds(parts, own, length)
         if complete:
             reaches = [

@@ -13,6 +13,7 @@ from privana.errors import Declined, InferenceError, PrivanaError
 from privana.graph.node import Node, ancestors
 from privana.inference.source import Source
 from privana.lifting.agreement import agree
+from privana.lifting.guesses import boxes_under, checked_by
 from privana.lifting.model import Model
 from privana.lifting.proxies.tracer import Untraceable
 from privana.lifting.verify import Disagreement
@@ -30,6 +31,11 @@ class Release:
             ) from None
         assert isinstance(source.scope, Model)
         self.model, self.budget, self._decisions = source.scope, source.budget, source.decisions
+        if boxes := [box for box in boxes_under(self.model.output.nodes) if box.param.relied_on]:
+            self.conditions = tuple(
+                test if test in self.model.assumptions else checked_by(Value.of(test), boxes, ()).nodes[0]
+                for test in self.conditions
+            )
         names = {item: name for name, item in self.model.program.inputs.items()}
         self.inputs = {names[item]: item.value for item in self.model.program.dataset.input_specs}
         """The function's arguments, by name."""

@@ -11,13 +11,13 @@ import numpy as np
 from privana.constraints.model import combined
 from privana.engines.solver.problem import Goal, Problem, Solution
 from privana.engines.solver.terms import INF, Term, descendants
-from privana.engines.solver.variables import REAL_TOLERANCE
 from privana.graph.node import Array
 
 _SIGNS = np.array([[-1.0], [1.0]])
 _FAR = 1e12
 """An end that has been pushed so far is left at its limit."""
 _FLOAT_TOLERANCE = 1e-11
+_REAL_TOLERANCE = 1e-6
 
 
 class Extremes:
@@ -100,10 +100,10 @@ class Extremes:
         if term.step or reached == -INF:
             return reached + term.step
         if self._problem.continuous and not term.firm:
-            return reached + REAL_TOLERANCE * max(abs(reached), 1e-2)
+            return reached + _near(term, abs(reached))
         if term.firm:
             return math.nextafter(reached, INF)
-        return reached + _FLOAT_TOLERANCE * max(abs(reached), 1e-2)
+        return reached + _FLOAT_TOLERANCE * max(abs(reached), 1e-2 * min(term.size, 1.0))
 
     def _goal(self, side: int, i: int, least: float) -> Goal:
         return Goal(i, least, INF) if side else Goal(i, -INF, -least)
@@ -198,7 +198,13 @@ class Extremes:
         if not self._problem.continuous or self._problem.targets[i].step or not self.witnesses[side, i]:
             return 0.0
         raw = self.witnesses[side, i].raw[list(self._problem.variables.leaves.values())]
-        return float(REAL_TOLERANCE * max(map(abs, weights.values())) * max(np.abs(raw).max(), 1e-2))
+        return _near(self._problem.targets[i], float(max(map(abs, weights.values())) * np.abs(raw).max()))
+
+
+def _near(term: Term, size: float) -> float:
+    """How near a real number of this size must come to a bound, for that to be sharp."""
+    width = term.high - term.low
+    return max(min(_REAL_TOLERANCE * max(size, 1e-2), 1e-5 * width), 10 * _FLOAT_TOLERANCE * size)
 
 
 def _is_linear(term: Term) -> bool:

@@ -66,7 +66,9 @@ class Posterior:
         total = 0.0
         for record, (lump, *_) in own.items():
             lumps = problem.variables.group_of[record].lumps
-            total += math.log(self._chances[record][lumps == lump].sum())
+            if (chance := self._chances[record][lumps == lump].sum()) < 1e-300:
+                raise Declined("the prior chance of a solution is too small for a float")
+            total += math.log(chance)
         for (record, slot), i in problem.variables.leaves.items():
             node, element = problem.records.slots[record][slot]
             total += float(

@@ -106,7 +106,7 @@ class Problem:
         self.sure = not self._noisy
         """Whether the answers of the doubtful proposals are what the real function would give."""
         self._compile(kept, columns if listed else (), {})
-        if any(x.op == "leaf" and x.size == INF for x in descendants([self._root])):
+        if any(x.op == "leaf" and (x.size == INF or not x.step) for x in descendants([self._root])):
             # A choice between rows needs limits on their variables, which a published total may give.
             self.symmetry(())
             self._state(())

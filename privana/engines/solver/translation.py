@@ -16,6 +16,7 @@ from privana.engines.solver.terms import Table, Term, Terms, values_of
 from privana.errors import OutOfTime, TooLarge
 from privana.graph.kernels import kernel_of
 from privana.graph.node import Array, Node, ancestors
+from privana.graph.operations import COMPARISONS
 from privana.graph.rewriting import source_of
 
 MOST_STEPS = 2_000_000
@@ -49,6 +50,7 @@ class Translation:
         self.terms, self.records, self._budget = Terms(), records, budget
         self._pins: dict[Term, Term] = {}
         self._elements: dict[Node, list[Term]] = {}
+        self._guessed: set[Node] = set()
         self._bags: dict[Node, Term] = {}
         self._orders: dict[Term, tuple[list[Term], int]] = {}
         self._tables: dict[Hashable, Table | None] = {}
@@ -64,6 +66,9 @@ class Translation:
         for node in ancestors([root], stop=self._elements):
             if node not in self._elements:
                 self._look_at_clock()
+                if getattr(node.param, "guessed", False) or not self._guessed.isdisjoint(node.inputs):
+                    self._elements[node] = self._after_a_guess(node)
+                    continue
                 with np.errstate(all="ignore"):
                     found = self._translated(node)
                 if node.dtype.kind in "iu":
@@ -72,6 +77,16 @@ class Translation:
                     term.origin = term.origin or (node, i)
                 self._elements[node] = found
         return self._elements[root]
+
+    def _after_a_guess(self, node: Node) -> list[Term]:
+        """What was traced on the guessed form of a black box's result may be anything, but for a test."""
+        read = [x for source in node.inputs if source in self._guessed for x in self._elements[source]]
+        name = read[0].param[0] if read else f"the black box {getattr(node.param, 'name', '')}"
+        test = node.applies(*COMPARISONS, "close", "isnan") or (read and all(x.is_bit for x in read))
+        whole = [self.terms.unknown(name, [x for y in node.inputs for x in self._elements[y]], node)]
+        self._guessed.add(node)
+        like = node if test and node.dtype == bool else None
+        return [self.terms.unknown(name, whole, i, like) for i in range(node.size)]
 
     def _look_at_clock(self) -> None:
         if self._budget.with_grace().expired:

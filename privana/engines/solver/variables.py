@@ -17,8 +17,6 @@ from privana.errors import TooLarge
 from privana.graph.node import Array
 
 MOST_VARIABLES = 200_000
-REAL_TOLERANCE = 1e-6
-"""Real inputs that agree to this share of their size count as the same."""
 
 
 class Variables:
@@ -89,14 +87,21 @@ class Variables:
             point[node][element] = solution[i]
         return point
 
+    def resolution(self, solution: Array) -> float:
+        """Real inputs that lie closer than this to the solution's count as the same."""
+        real = [i for i in self.leaves.values() if not self.model.whole[i]]
+        size = max((abs(float(solution[i])) for i in real), default=0.0)
+        width = min((self.model.upper[i] - self.model.lower[i] for i in real), default=0.0)
+        return max(1e-9 * size, 1e-5 * min(size or 1.0, width, 1.0))
+
     def differs(self, solution: Array, records: Container[int] | None = None) -> Formula:
         """That these records, or all, are not as in the solution."""
-        model, ways = self.model, []
+        model, ways, resolution = self.model, [], self.resolution(solution)
         single = [(group.records[0], i) for group, i in self._index.items()]
         for record, i in single + [(place[0], i) for place, i in self.leaves.items()]:
             if records is None or record in records:
                 value = float(solution[i])
-                gap = 1.0 if model.whole[i] else max(REAL_TOLERANCE * abs(value), 10 * REAL_TOLERANCE)
+                gap = 1.0 if model.whole[i] else resolution
                 ways += [(i, -math.inf, value - gap), (i, value + gap, math.inf)]
         for group, counts in self._counts.items():
             if records is None or group.records[0] in records:
