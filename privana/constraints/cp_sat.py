@@ -16,6 +16,8 @@ LARGEST = 2.0**50
 _LARGEST_DENOMINATOR = 10**6
 _FIRST_TURN = 1.0
 """In the solver's own measure of work, of which a unit takes about a second."""
+_FEW_VARIABLES = 500
+"""A model of no more gains little from presolve, so its proofs need not rest on that."""
 _LARGE_WEIGHT = 10**5
 _MOST_GUARDED = 1000
 """More guarded rows slow the linear relaxation by more than they tighten it."""
@@ -52,7 +54,7 @@ class CpSat:
         self._model, self._made = model, self._api.CpModel()
         self._variables: list[Any] = []
         self._last: list[int] = []
-        self._modest = True
+        self._presolve = len(model.whole) > _FEW_VARIABLES
         self._failures: dict[Row | Junction, Any] = {}
         self._rows = self._products = self._guarded = self._turn = 0
 
@@ -61,7 +63,7 @@ class CpSat:
 
     def _add(self, row: Row, guards: list[Any], denied: bool = False) -> None:
         weights, factor, error = in_whole_numbers(self._model, row.weights)
-        self._modest &= max(map(abs, weights.values()), default=0) < _LARGE_WEIGHT
+        self._presolve &= max(map(abs, weights.values()), default=0) < _LARGE_WEIGHT
         low, high = (row.low - row.slack) * factor - error, (row.high + row.slack) * factor + error
         if error:
             low, high = low - 1e-15 * abs(low), high + 1e-15 * abs(high)
@@ -111,8 +113,9 @@ class CpSat:
         options.num_workers, options.max_time_in_seconds = 1, min(max(seconds, 0.0), 1e9)
         options.catch_sigint_signal, options.enumerate_all_solutions = False, listing
         options.symmetry_level = options.cp_model_probing_level = 0
-        # Presolve has called a model with solutions infeasible, where it had products and large weights.
-        options.cp_model_presolve = self._modest and not self._model.products
+        # In OR-Tools 9.15, presolve can lose every solution when it factors out what rows have in common.
+        options.find_big_linear_overlap = False
+        options.cp_model_presolve = self._presolve and not self._model.products
         if not listing:
             options.max_deterministic_time = _FIRST_TURN * 3.0 ** min(self._turn // 2, 20)
         if self._turn % 2:

@@ -129,7 +129,7 @@ class Mixed:
         lower[whole] = upper[whole] = point[whole]
 
         def restored(x: NDArray[Any]) -> NDArray[Any]:
-            return np.clip(self._origin + np.clip(x, lower, upper) * self._units, *limits) + 0.0
+            return np.asarray(np.clip(self._origin + np.clip(x, lower, upper) * self._units, *limits) + 0.0)
 
         limits = list(model.lower), list(model.upper)
         moved = (run(self._rows(restored(point), margin), None).x for margin in _MARGINS if not whole.all())

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import zlib
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ import privana as pv
 from privana.budget import Budget
 from privana.engines.request import Request
 from privana.engines.selection import Selection
-from privana.engines.solver import NAME, SolvedStarts
+from privana.engines.solver import NAME, SolvedStarts, Solver
 from privana.errors import Declined
 from privana.estimate import Tally
 from privana.lifting.model import analyse
@@ -245,3 +246,42 @@ def test_the_report_says_what_is_certain_and_withholds_it_of_real_people():
     report = pv.report(real, "people['ill'][0]", random_seed=0, time_limit=60)
     assert "hold in every one of them: 3" in report.html and "age 83" not in report.html + repr(report)
     assert len(report.reconstruction.certain) == 3
+
+
+@pytest.mark.parametrize(
+    "usual, rare, text, value",
+    [(True, 7, "output", 7), (True, 7, "output > 1", 1), ([0, 1], [0, 1, 2], "len(output)", 3)],
+)
+def test_the_guessed_form_of_a_black_box_gives_no_bound(usual, rare, text, value):
+    def publish(x):
+        return rare if zlib.crc32(x.tobytes()) == zlib.crc32(np.array([123, 456, 789]).tobytes()) else usual
+
+    program = pv.Program(dataset=[pv.DiscreteUniform("x", 0, 999, 3)], function=publish)
+    assert pv.bounds(program, text, time_limit=0.5).upper >= value
+    assert pv.bounds(program.given(output=rare), "x[0]", time_limit=0.5).lower <= 123
+
+
+@pytest.mark.parametrize("start, unit", [(0, 1e-8), (0, 1), (0, 1e9), (1.7e9, 100)])
+def test_real_inputs_are_bounded_in_any_unit(start, unit):
+    def publish(x):
+        return x.sum(), x.max(), np.abs(x - (start + 3 * unit)).sum(), (x > start + 3 * unit).sum()
+
+    prior, x = pv.Uniform("x", start, start + 10 * unit, 4), start + unit * np.array([1.3, 2.2, 4.1, 7.7])
+    program = seen(publish, publish(x), prior)
+    found = pv.bounds(program, "x.min()")
+    assert (np.array([found.lower, found.upper]) - start) / unit == pytest.approx([0.5, 1.75], abs=2e-3)
+    assert not pv.reconstruct(program, 3).complete
+
+
+def test_a_prior_chance_too_small_for_a_float_is_left_to_other_engines():
+    program = seen(lambda x: (x.max(), x.min()), (1000, 3), pv.Binomial("x", 2000, 0.5, 2))
+    with pytest.raises(Declined, match="too small"):
+        analyse(program, lambda m: Solver().mean(Request((m.event("x[0] == 3"),), m.conditions), Budget()))
+
+
+def test_chains_from_solutions_do_not_miss_a_likely_one_in_the_middle():
+    def publish(x):
+        return (x == 10).all() | ((x.sum() == 80) & (x[:4].sum() == 70))
+
+    with pytest.raises(Declined):
+        from_solutions(seen(publish, True, pv.Binomial("x", 20, 0.5, 8)), "x[0]")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from privana.budget import Budget
-from privana.constraints.model import Linear
+from privana.constraints.model import Linear, combined
 from privana.engines.counts.kinds import row_codes
 from privana.engines.request import Effort, Request
 from privana.engines.solver.problem import Problem, Solution
@@ -31,6 +31,8 @@ _TRIES = 1000
 """Forward draws, which show whether a sampler could do without the solver."""
 _UNSEEN_BITS = 24.0
 """What a published number is taken to tell if no forward draw gave it."""
+_MANY_RECORDS = 200
+"""More take long to compile, so they are screened by their number first."""
 _SPARE_BITS = 16.0
 """A release is not listed if it tells so much less than there is to know."""
 
@@ -47,7 +49,10 @@ class Posterior:
         if problem.may_tie():
             raise Declined("the order in which floats are added may decide a rounded figure")
         if scattered:
-            self._solutions, self._weights = _scattered(problem, scattered), np.full(scattered, 1 / scattered)
+            self._solutions, self._weights = (
+                _scattered(problem, self._chances, scattered),
+                np.full(scattered, 1 / scattered),
+            )
             return
         self._solutions, complete = problem.listing(
             MOST_SOLUTIONS, problem.budget, patience=budget.allowed / 2
@@ -122,14 +127,17 @@ def _within(lumps: Array, chances: Array, wanted: Array, rng: np.random.Generato
     return kinds
 
 
-def _scattered(problem: Problem, count: int) -> list[Solution]:
-    """Each as far as it can go in a random direction, so that separate clusters of solutions all show."""
+def _scattered(problem: Problem, chances: dict[int, Array], count: int) -> list[Solution]:
+    """The likeliest solutions, and then some ever further off in random directions, so that clusters show."""
     rng, found = np.random.default_rng(0), list[Solution]()
     first = problem.search()
     if first.finished and not first.solutions and not problem.doubtful:
         raise problem.impossible()
+    likelihood = problem.variables.log_chance(chances)
     for done in range(count if first.solutions else 0):
         direction = Linear(dict(enumerate((rng.integers(-9, 10, problem.variables.count) * 1.0).tolist())))
+        if done < count / 2:
+            direction = combined([(1.0, direction), (2.0 ** (10 - done // 2), likelihood)])
         found += problem.search(
             (), direction, seconds=min(problem.budget.left / (count - done), 0.5)
         ).solutions
@@ -153,9 +161,12 @@ def _compiled(request: Request, budget: Budget, screened: bool) -> Problem:
     tries = min(_TRIES, budget.batch(0, 20 * request.cost.seconds))
     drawn = Plan(request.conditions).run(tries, np.random.default_rng(0))
     met = np.concatenate([x.reshape(tries, -1) for x in drawn], axis=1)
-    if screened and met.all(axis=1).sum() > 1 and budget.allowed < budget.seconds:  # the user will take draws
+    optional = screened and budget.allowed < budget.seconds  # the user will take draws
+    if optional and met.all(axis=1).sum() > 1:
         raise Declined("the release is common enough to be met by drawing")
     told = float(-np.log2(np.maximum(met.mean(axis=0), 2**-_UNSEEN_BITS)).sum())
+    if optional and max((node.size for node in randoms), default=0) > max(told + _SPARE_BITS, _MANY_RECORDS):
+        raise Declined("the release tells less than a bit for each of many records")
     problem = Problem(
         request.conditions, request.targets, [node for node in randoms if node.ndim == 1], budget
     )

@@ -65,6 +65,20 @@ class Variables:
         used = np.flatnonzero(values)
         return Linear(dict(zip(self._counts[group][used].tolist(), values[used].tolist())))
 
+    def log_chance(self, chances: dict[int, Array]) -> Linear:
+        """At its greatest, roughly the log of the records' prior chance in one order, plus a constant."""
+        parts = []
+        for group in self.groups:
+            logs = np.log(np.bincount(group.lumps, chances[group.records[0]]) + 1e-300)
+            logs = np.round(8 * (logs - logs.min())) / 8
+            if group in self._counts or len(logs) < 3:
+                parts.append((1.0, self.total(group.records[0], logs[group.lumps])))
+                continue
+            own = Linear({self._index[group]: 1.0})
+            for i in np.flatnonzero(logs).tolist():
+                parts.append((float(logs[i]), self.model.flag(self.model.between(own, i, i))))
+        return combined(parts)
+
     def kinds(self, solution: Array) -> dict[int, int]:
         """The lump of each record that is read."""
         found = {group.records[0]: int(solution[i]) for group, i in self._index.items()}
