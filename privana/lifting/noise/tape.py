@@ -264,7 +264,7 @@ class Tape:
             return package, value.__name__
         if callable(value) or isinstance(value, GENERATORS):
             return ("outside", self._outside[id(value)]) if id(value) in self._outside else self.stop()
-        if isinstance(value, slice | np.dtype) or is_number(value):
+        if isinstance(value, slice | range | np.dtype) or is_number(value):
             return repr(value)
         return type(value).__name__, str(getattr(value, "dtype", "")), key(value)
 
