@@ -122,8 +122,10 @@ class ProgramWorld:
                 now, drawn = time.monotonic(), sum(map(len, parts))
                 room = 4 * BATCH_VALUES // max(parts[-1].numbers.shape[1], 4)
                 fitting = size * (end - now) / max(now - start, 1e-9)
-                size = int(min(min(count, room) - drawn, 8 * size, fitting))
-                if size < 1:
+                # Only the last batch is cut short, so that two worlds with one seed keep the same noise.
+                cut = size < _FIRST_DRAWS * 4 ** (len(parts) - 1)
+                size = int(min(min(count, room) - drawn, 4 * size, fitting))
+                if cut or size < 1:
                     return Outputs.joined(parts)
 
         return analyse(self.program, work, self.budget)

@@ -24,7 +24,7 @@ MISS = 0.005
 MOST_DRAWS = 30_000_000
 _USUAL = 0.9
 """An event this likely in both worlds is not chosen. On few draws it would beat all that tell more."""
-_FEWEST = 5000
+_FEWEST = 2000
 _LEARNING_DRAWS = (30_000, 200_000, 1_000_000)
 """The most from each world, in each round of the choice."""
 
@@ -66,32 +66,38 @@ def chance(hits: int, draws: int, miss: float = MISS) -> Estimate:
     return Estimate(share, error, (float(low), float(high)), False, f"{draws:,} fresh draws")
 
 
-def tails(score: Score, first: Outputs, second: Outputs) -> tuple[Array, Array, Array]:
-    """Rising levels, and how many draws from each world score at least each."""
-    values = [np.sort(score(outputs)) for outputs in (first, second)]
+def tails(*scores: Array) -> tuple[Array, Array]:
+    """Rising levels, and how many of each row of scores are at least each."""
+    values = [np.sort(one) for one in scores]
     share = np.geomspace(1e-6, 0.5, 100)
     share = np.r_[share, 1 - share, np.linspace(0, 1, 100)]
     levels = np.unique([one[(share * (len(one) - 1)).astype(int)] for one in values])
-    hits, misses = (len(one) - one.searchsorted(levels) for one in values)
-    return levels, hits, misses
+    return levels, np.array([len(one) - one.searchsorted(levels) for one in values])
 
 
-def best_test(first: Outputs, second: Outputs, merit: Merit) -> Test:
+def best_test(first: Outputs, second: Outputs, merit: Merit, fresh: int = 0) -> Test:
     """Half of the draws fit some scores, and the other half choose one, and a level of it."""
     (fit, held), (other_fit, other_held) = first.halves(), second.halves()
-    return best_of(scores_for(fit, other_fit), (first, second), (held, other_held), merit)
+    return best_of(scores_for(fit, other_fit), (first, second), (held, other_held), merit, fresh)
 
 
-def best_of(scores: Iterable[Score], draws: Pair, held_out: Pair, merit: Merit) -> Test:
-    """A score that was fitted is judged only on the draws that were held out."""
+def best_of(scores: Iterable[Score], draws: Pair, held_out: Pair, merit: Merit, fresh: int = 0) -> Test:
+    """A score that was fitted is judged only on the draws that were held out.
+
+    With ``fresh``, the number of draws that will bound the chances, the two worlds' draws come in pairs. Only
+    the pairs that a level splits then make the gap between its two shares unsure.
+    """
     tests = []
     for score in scores:
-        judges = held_out if score.fitted else draws
-        sizes = np.array([[len(outputs)] for outputs in judges])
-        levels, *counts = tails(score, *judges)
-        for above, seen in ((True, np.array(counts)), (False, sizes - counts)):
-            margin = 2.5 * np.sqrt(seen * (1 - seen / sizes))
-            low, high = np.maximum(seen - margin - 1, 0) / sizes, (seen + margin + 5) / sizes
+        values = [score(outputs) for outputs in (held_out if score.fitted else draws)]
+        sizes = np.array([[len(one)] for one in values])
+        levels, counts = tails(*values, *([np.maximum(*values)] if fresh else []))
+        split = 2 * counts[-1] - counts[0] - counts[1]
+        for above, seen in ((True, counts[:2]), (False, sizes - counts[:2])):
+            scale = sizes / fresh if fresh else 1
+            margin = 2.5 * np.sqrt(seen * (1 - seen / sizes) * scale)
+            doubt = 1 + (2 * np.sqrt(split) if fresh else 0)
+            low, high = np.maximum(seen - margin - doubt, 0) / sizes, (seen + margin + 5) / sizes
             for a, b in ((0, 1), (1, 0)):
                 with np.errstate(all="ignore"):
                     merits = np.where(seen[b] > _USUAL * sizes[b], -np.inf, merit(low[a], high[b]))
@@ -102,37 +108,33 @@ def best_of(scores: Iterable[Score], draws: Pair, held_out: Pair, merit: Merit) 
     return next(test for test in tests if test.merit >= min(0.99 * best, best))  # the plainest come first
 
 
-def _separation(likely: Array, unlikely: Array) -> Array:
-    """The gap between two chances, on the scale on which all shares of draws are equally sure."""
-    return np.asarray(np.arcsin(np.sqrt(likely)) - np.arcsin(np.sqrt(np.minimum(unlikely, 1))))
-
-
 def _round(
-    pairs: Mapping[int, tuple[World, World]],
-    merit: Merit,
-    count: int,
-    budget: Budget,
-    rng: np.random.Generator,
-) -> tuple[dict[int, Test], dict[int, float], float]:
-    """For the pairs that there is time for: the best test, how far apart they are, and the seconds a draw."""
+    pairs: Mapping[int, tuple[World, World]], merit: Merit, count: int, budget: Budget, seed: int
+) -> tuple[dict[int, Test], float]:
+    """The best test of each pair that there is time for, and the seconds that a draw takes to judge.
+
+    All worlds get the same noise, so that their draws differ by the inputs and little by luck.
+    """
     drawn: dict[World, Outputs] = {}
-    tests, apart, pace = {}, {}, math.inf
-    seconds = 0.6 * budget.left / len({world for pair in pairs.values() for world in pair})
+    tests, pace = {}, math.inf
+    worlds = len({world for pair in pairs.values() for world in pair})
+    seconds = 0.7 * budget.left / worlds
     longest = max(seconds, budget.left / 10)
-    for i, (first, second) in pairs.items():
-        for world in (first, second):
+    for i, pair in pairs.items():
+        size = count
+        for world in pair:
             if world not in drawn:
-                drawn[world] = world.outputs(count, seconds, int(rng.integers(2**62)))
-                # Fewer pairs are tried, where otherwise none would get enough draws to stand out.
-                seconds = min(seconds * max(min(count, _FEWEST) / len(drawn[world]), 1) ** 0.5, longest)
-        start = time.monotonic()
-        tests[i] = best_test(drawn[first], drawn[second], merit)
-        apart[i] = best_test(drawn[first], drawn[second], _separation).merit if len(pairs) > 1 else 0.0
-        pace = min(pace, (time.monotonic() - start) / len(drawn[first]))
+                drawn[world] = world.outputs(size, seconds * (1 if size == count else 2), seed)
+            size = min(size, len(drawn[world]))
+        # Fewer pairs are tried, where otherwise none would get enough draws to stand out.
+        seconds = min(seconds * max(min(count, _FEWEST) / size, 1) ** 0.5, longest)
+        start, (first, second) = time.monotonic(), (drawn[world].rows(slice(size)) for world in pair)
+        tests[i] = best_test(first, second, merit, min(2 * worlds * size, MOST_DRAWS))
+        pace = min(pace, (time.monotonic() - start) / size)
         drawn = dict(list(drawn.items())[-16:])
         if budget.expired and (len(tests) > 3 or budget.with_grace().expired):
             break
-    return tests, apart, pace
+    return tests, pace
 
 
 def distinguish(
@@ -149,15 +151,13 @@ def distinguish(
     whole, left = budget.left, list(range(len(pairs)))
     tests: dict[int, Test] = {}
     pace = 0.0
-    for most, share, kept in zip(_LEARNING_DRAWS, (0.25, 0.2, 0.3), (6, 3, 1)):
+    for most, share, kept in zip(_LEARNING_DRAWS, (0.25, 0.2, 0.25), (6, 2, 1)):
         if tests and budget.left < whole / 2:
             break
         own = budget.part(share)
         count = int(min(most, max(own.calls(pace * len(left), 0.4), _FEWEST)))
-        tests, apart, pace = _round({i: pairs[i] for i in left}, merit, count, own, rng)
-        # On few draws merit is a noisy guide, so only its leader stays for it.
-        leader = max(tests, key=lambda i: tests[i].merit)
-        left = list(dict.fromkeys([leader, *sorted(apart, key=lambda i: -apart[i])]))[:kept]
+        tests, pace = _round({i: pairs[i] for i in left}, merit, count, own, int(rng.integers(2**62)))
+        left = sorted(tests, key=lambda i: -tests[i].merit)[:kept]
         if enough(*tests[left[0]].chances) < count / 4:  # the choice was judged on more than the bound needs
             break
     test, chances = tests[left[0]], []

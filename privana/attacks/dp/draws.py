@@ -19,7 +19,7 @@ from privana.spec.priors import Constant
 from privana.spec.program import Dataset, Program
 from privana.values.equality import key
 
-_SHARE = 0.8
+_SHARE = 0.9
 """Of the time limit."""
 
 

@@ -80,7 +80,7 @@ def plot_audit(
     outputs = [Outputs.of(values) for values in drawn]
     score = best_test(outputs[0], outputs[1], lambda likely, unlikely: likely - unlikely).event.score
     held = [one.halves()[1] if score.fitted else one for one in outputs]
-    shares = np.array([np.r_[counts / len(one), 0] for counts, one in zip(tails(score, *held)[1:], held)])
+    shares = np.array([np.r_[counts / len(one), 0] for counts, one in zip(tails(*map(score, held))[1], held)])
     shares = shares if shares[0].sum() >= shares[1].sum() else 1 - shares
 
     values, both = drawn[0] + drawn[1], Outputs.joined(outputs)
