@@ -88,7 +88,8 @@ def _release(program: Program, budget: Budget) -> _Release:
         lifted = model.lifted[0]
         if lifted.black_boxes:
             raise Declined(f"{lifted.black_boxes[0].what} cannot be traced: {lifted.black_boxes[0].reason}")
-        faults = [] if settled else [branch.event for branch in lifted.unverified if branch.raises]
+        # A fault that only may raise, as int() of a quotient does, is never settled beforehand.
+        faults = [x.event for x in lifted.unverified if (not settled if x.raises else x.where)]
         nodes = plainer([*visible(model.output), build.either(*faults)])
         return _Release(model.output.layout, nodes, (0.0, 0.0 if settled else math.inf))
 

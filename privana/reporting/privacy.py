@@ -75,6 +75,8 @@ def finding(audit: Any, asked: Mapping[str, Any]) -> Finding:
         said.append(f"{when}, some outcome's chance can be multiplied without limit.")
     elif low > 0 and level != "proven":
         said.append(f"{when}, some outcome's chance can be multiplied by {_factor(low, math.floor)} or more.")
+        if audit.epsilon.method.startswith("lower end: draws"):
+            said.append("That figure comes from draws, and is too high at most one time in 100.")
     if high < math.inf and level != "refuted":
         said.append(
             f"{when}, no outcome's chance is multiplied by more than {_factor(high, math.ceil)}{but}."

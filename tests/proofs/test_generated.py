@@ -11,7 +11,8 @@ import pytest
 
 import privana as pv
 from privana.budget import Budget
-from privana.proofs import prove
+from privana.lifting.model import analyse
+from privana.proofs import between_secrets, prove
 
 EXAMPLES = int(os.environ.get("PRIVANA_EXAMPLES", 40))
 RELATIONS = ["replace_one", "add_remove", "one_by_1", "all_by_1"]
@@ -225,3 +226,44 @@ def test_no_credit_for_coins_or_samples_passes_the_enumerated_privacy(seed, tmp_
         for a, b in pairs + [pair[::-1] for pair in pairs]:
             excess = sum(max(p - math.exp(epsilon) * laws[b].get(y, 0), 0) for y, p in laws[a].items())
             assert excess <= found.delta(epsilon) + 1e-7, (text, relation, epsilon, a, b)
+
+
+SIGNALS = "x[0]; x[0] + x[1]; x[1] - x[0]; x[0] * x[1]; abs(x[0] - 1); max(x); 2 * x[0]; x[0] > x[1]; x[1]"
+SITES = "<s> + a; <s> + b; <s> - a; <s> + 2 * b; <s> + a + b; (<s> + a) / 2"
+SHOWN = """
+<y>; <y> > <c>; <y> <= <c>; <y> == <c>; np.clip(<y>, <c>, 3); np.maximum(<y>, <c>); abs(<y> - 1); <y> % 3
+np.floor(<y> / 4); abs(<y> - 1) > 3; (<y> > 3) ^ (<y> < -1); np.minimum(<y>, <y>); <y> + <y>; <y> * x[1]
+"""
+
+
+@pytest.mark.parametrize("seed", range(EXAMPLES))
+def test_what_the_tails_attain_is_within_the_enumerated_epsilon(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+
+    def site():
+        return filled(rng, choices(SITES), s=lambda: rng.choice(choices(SIGNALS)))
+
+    text = ", ".join(filled(rng, choices(SHOWN), y=site) for _ in range(rng.integers(1, 3)))
+    noise = DRAWS["geometric"].format(scale=1)
+    code = loaded(
+        f"def result(x, a, b):\n    return [{text}]\n"
+        f"def release(x):\n    return result(x, {noise}, {noise})\n",
+        tmp_path,
+        seed,
+    )
+    prior = pv.DiscreteUniform("x", 0, 2, num_elements=2)
+    (x,), values = prior.value.nodes, np.arange(3.0)
+    low, found = analyse(
+        pv.Program(dataset=[prior], function=code["release"]),
+        lambda model: between_secrets(
+            model.output.nodes, {x: np.array([True, False])}, [x], (values, values), Budget()
+        ),
+    )
+    a, b = np.indices((81, 81)).reshape(2, -1) - 40
+    rows = [np.array(code["result"](np.array(x), a, b), float) for x in itertools.product(range(3), repeat=2)]
+    codes = np.unique(np.hstack(rows), axis=1, return_inverse=True)[1].reshape(3, -1)
+    laws = np.array([np.bincount(x, np.tile(np.exp(-abs(a) - abs(b)), 3), codes.max() + 1) for x in codes])
+    laws = laws[:, laws.max(axis=0) > 1e-9]  # rarer outputs feel the cut of the noise
+    with np.errstate(divide="ignore"):
+        truth = np.ptp(np.log(laws), axis=0).max()
+    assert low - 1e-4 <= truth <= found.epsilon(0.0) + 1e-4, text
