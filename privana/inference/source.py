@@ -30,7 +30,7 @@ from privana.inference.progress import interruptible
 from privana.inference.settings import Options, Settings
 from privana.inference.unverified import analyse_closely
 from privana.joint import Draws, Gaussian, Table
-from privana.lifting.lift import STATED_LAW
+from privana.lifting.lift import TESTED_LAW
 from privana.lifting.model import Model, Scope, analyse_draws
 from privana.spec.program import Program
 from privana.values.layouts import Value
@@ -42,7 +42,6 @@ K = TypeVar("K")
 T = TypeVar("T")
 
 BLACK_BOX = "a black box may hide rare behaviour"
-TESTED_LAW = "assumes each mechanism's law, which was tested on draws"
 _ROW_SECONDS = 3e-7
 """What a query spends on each draw, besides making it."""
 
@@ -283,15 +282,21 @@ def _done(work: Callable[[Source], T], source: Source) -> T:
         found = work(source)
     except MemoryError:  # other processes may have taken what was there at the start
         raise TooLarge("The memory ran out. Ask about less at once, or for a larger tolerance.") from None
-    return noted(source, found)
+    lifted = source.scope.lifted
+    boxed = any(code.black_boxes for code in lifted)
+    return cast(T, _noted(found, boxed, any(code.assumes_law for code in lifted)))
 
 
-def noted(source: Source, result: T) -> T:
-    """The result, saying so if it rests on draws of code that could only be run, or on a tested law."""
-    found: Any = result
-    if not (is_dataclass(found) and {"method", "exact"} <= vars(found).keys()):
-        return result
-    lifted, given = source.scope.lifted, vars(found)
-    notes = [BLACK_BOX] * (not given["exact"] and any(code.black_boxes for code in lifted))
-    notes += [TESTED_LAW] * any(STATED_LAW in code.assumptions for code in lifted)
-    return cast(T, replace(found, method="; ".join([given["method"], *notes]))) if notes else result  # type: ignore[type-var]
+def _noted(result: Any, boxed: bool, assumes_law: bool) -> Any:
+    """The result and its estimates, saying so if they rest on draws of a black box, or on a tested law."""
+    if type(result) is tuple and result and all(isinstance(item, Estimate) for item in result):
+        return tuple(_noted(item, boxed, assumes_law) for item in result)
+    held = vars(result) if (boxed or assumes_law) and is_dataclass(result) else {}
+    if {"method", "exact"} <= held.keys():
+        notes = [BLACK_BOX] * (boxed and not held["exact"]) + [TESTED_LAW] * assumes_law
+        return replace(result, method="; ".join([held["method"], *notes]))
+    parts = {
+        name: _noted(x, boxed, assumes_law) for name, x in held.items() if isinstance(x, Estimate | tuple)
+    }
+    changed = {name: part for name, part in parts.items() if part is not held[name]}
+    return replace(result, **changed) if changed else result

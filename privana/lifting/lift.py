@@ -34,6 +34,7 @@ KNOWN_SEED = (
     "A generator seeded with a constant inside the function gives no noise: the attacker has the code."
 )
 STATED_LAW = "Each mechanism follows its stated law. Its draws agree with that, but cannot show a rare fault."
+TESTED_LAW = "assumes each mechanism's law, which was tested on draws"
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,10 @@ class Lifted:
     """Runs the real code on given draws. A black box needs none."""
     whole: Node | None = None
     """The black box that is all of the code, if it is one."""
+
+    @property
+    def assumes_law(self) -> bool:
+        return STATED_LAW in self.assumptions
 
 
 def lift_call(

@@ -31,7 +31,7 @@ BOXED = {
     "sort": lambda x, k: pt.sort(x),
     "columns": lambda x, k: pt.constant(DESIGN)[:, k],
     "column": lambda x, k: pt.constant(DESIGN)[:, k[0]],
-    "int8": lambda x, k: (k > 0) * 100 + (k > 1) * 100,
+    "int8": lambda x, k: (k > 0) * np.int8(100) + (k > 1) * np.int8(100),
 }
 
 

@@ -28,6 +28,7 @@ from privana.errors import Declined, SpecificationError
 from privana.estimate import Estimate
 from privana.inference.progress import interruptible
 from privana.inference.settings import Options, Settings
+from privana.lifting.lift import TESTED_LAW
 from privana.lifting.model import analyse
 from privana.proofs import Guarantee, prove
 from privana.spec.program import Program
@@ -181,6 +182,8 @@ class _Auditor:
             high, proof = trivial, "none, as the real function contradicts what was read from its graph"
         if high < trivial and self.neighbours.relation == "add_remove":
             proof += ", between the priors' length and one less"
+        if self.mechanism.whole.assumes_law:
+            proof += f"; {TESTED_LAW}"
         return between(low, high, trivial, f"lower end: {method}; upper end: {proof}", drawn), witness
 
     def _witness(self, seeker: search.Search, goal: Goal, budget: Budget) -> tuple[Witness, str]:

@@ -47,6 +47,7 @@ class Lifted:
         except InferenceError:
             model, self.may_raise = lifted(math.inf), True
         self.output, self.traced = model.output, not model.lifted[0].black_boxes
+        self.assumes_law = model.lifted[0].assumes_law
         self.noisy: set[Node] = set()
         self.nodes = ancestors(self.output.nodes, stop=self.sources)
         for node in self.nodes:

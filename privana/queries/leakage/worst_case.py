@@ -20,7 +20,7 @@ from privana.graph.analysis.continuity import (
     real_valued,
 )
 from privana.inference.settings import Options
-from privana.inference.source import Source, ask, noted
+from privana.inference.source import Source, ask
 from privana.queries.leakage.channels import ordered_labels
 from privana.queries.leakage.question import Secret, posed
 from privana.spec.expressions import describe
@@ -86,7 +86,7 @@ def worst_case_prior(
         prior = np.where(found.prior[order] > 1e-9 * MEASURES[name], found.prior[order], 0.0)
         title = re.sub(r"\W+", "_", describe(secret)).strip("_") or "secret"
         chances = pd.Series(prior / prior.sum(), pd.Index(labels, name=title, tupleize_cols=False))
-        leakage = noted(source, found.leakage.within(0.0, math.inf).estimate())
+        leakage = found.leakage.within(0.0, math.inf).estimate()
         return WorstCase(Categorical(title, chances.to_numpy(), labels.tolist()), leakage, chances)
 
     return ask(program, work, options, worst_case=True)

@@ -10,6 +10,7 @@ import types
 
 import numpy as np
 import opendp.prelude as dp
+import pandas as pd
 import pytest
 from scipy import special, stats
 
@@ -58,6 +59,15 @@ def exactly(estimate, truth):
 def test_laplace(space, kind):
     mechanism = dp.m.make_laplace(*space, scale=2.0)
     exactly(pv.epsilon(program(lambda ill: mechanism(kind(ill.sum()))), "ill[0]"), 0.5)
+
+
+def test_audits_and_rankings_say_that_they_assume_the_law():
+    mechanism = dp.m.make_laplace(*WHOLE, scale=2.0)
+    people = pv.Records("people", pd.DataFrame({"old": [0, 0, 1, 1], "ill": [0, 1, 0, 1]}), 4)
+    release = program(lambda people: mechanism(int(people["ill"].sum())), people)
+    ranking = pv.risk(release, secret="ill", knows=["old"], **RUN)
+    for estimate in (*ranking.estimates, pv.audit_dp(release, **RUN).epsilon):
+        assert estimate.method.count("assumes each mechanism's law") == 1
 
 
 @pytest.mark.parametrize("scale, step", [(0.6, 1), (150.0, 40)])
