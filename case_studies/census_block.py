@@ -21,6 +21,7 @@ RESIDENTS = [
     (66, "F", "B", "M"),
     (84, "M", "B", "M"),
 ]
+AGES, *TRAITS = map(np.array, zip(*RESIDENTS))
 PRIORS = [
     pv.DiscreteUniform("age", 0, 125, num_elements=7),
     pv.Categorical("sex", [0.5, 0.5], labels=["F", "M"], num_elements=7),
@@ -50,11 +51,21 @@ def table(black_women: bool = True, noise: int = 0):
     return publish
 
 
-def released(black_women: bool = True, noise: int = 0) -> pv.Program:
-    """The figures are always the true ones, as noise may leave them. Only the attacker's doubt changes."""
-    output = table(black_women)(*map(np.array, zip(*RESIDENTS)))
-    program = pv.Program(dataset=PRIORS, function=table(black_women, noise))
-    return program.assuming("((marital == 'S') | (age >= 15)).all()").given(output=output)
+def released(black_women: bool = True) -> pv.Program:
+    publish = table(black_women)
+    program = pv.Program(dataset=PRIORS, function=publish).assuming("((marital == 'S') | (age >= 15)).all()")
+    return program.given(output=publish(AGES, *TRAITS))
+
+
+def with_noise(noise: int) -> pv.Program:
+    """For a neighbour who knows all but the exact ages. Noise that stops them stops all who know less.
+
+    The figures are still the true ones, as noise may leave them. Only the attacker's doubt changes.
+    """
+    publish = table(noise=noise)
+    bands = pv.DiscreteUniform("age", [5, 18, 18, 18, 18, 64, 64], [17, 63, 63, 63, 63, 125, 125], 7)
+    program = pv.Program(dataset=[bands], function=lambda age: publish(age, *TRAITS))
+    return program.given(output=table()(AGES, *TRAITS))
 
 
 def records(frame) -> list[tuple]:
@@ -71,14 +82,15 @@ def main(figures: Path) -> None:
     print(f"\nWithout the row for Black women:\n{found}")
     assert found.complete and len(found.datasets) == 2 and RESIDENTS in map(records, found.datasets)
 
-    # The oldest resident is 84. How much noise hides that age?
-    print("\nThe oldest resident's age:")
-    noises, ranges = [0, 1], []
+    print("\nThe age of the oldest resident, who is 84 and known to be from 64 to 125:")
+    noises, ranges = [0, 1, 2, 4, 8, 16], []
     for noise in noises:
-        found = pv.bounds(released(noise=noise), "age.max()", time_limit=600)
+        found = pv.bounds(with_noise(noise), "age[6]", time_limit=600)
         ranges.append((found.lower, found.upper))
         print(f"  With noise of up to {noise}, {found.lower} to {found.upper}.")
         assert found.sharp and found.lower <= 84 <= found.upper and (found.lower < found.upper) == (noise > 0)
+    enough = next(noise for noise, ends in zip(noises, ranges) if ends == (64, 125))
+    print(f"Any noise hides the exact age. With up to {enough} years of it, the table rules out no age.")
 
     ax = prepared(None)
     ax.vlines(noises, *np.transpose(ranges), color=AFTER, linewidth=4)

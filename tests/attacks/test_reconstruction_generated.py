@@ -134,7 +134,7 @@ def generated(seed):
     return pv.Program(dataset=dataset, function=publish).given(output=publish(*true)), inputs, ordered, rng
 
 
-@pytest.mark.parametrize("seed", sorted({*range(EXAMPLES), 207}))  # presolve loses solutions of that one
+@pytest.mark.parametrize("seed", sorted({*range(EXAMPLES), 207, 365}))  # presolve loses solutions of those
 def test_bounds_lists_and_posteriors_agree_with_enumeration(seed):
     program, inputs, ordered, rng = generated(seed)
     for text in rng.choice(QUESTIONS, 2).tolist():
