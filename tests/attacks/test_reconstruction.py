@@ -285,3 +285,11 @@ def test_chains_from_solutions_do_not_miss_a_likely_one_in_the_middle():
 
     with pytest.raises(Declined):
         from_solutions(seen(publish, True, pv.Binomial("x", 20, 0.5, 8)), "x[0]")
+
+
+def test_reorderings_count_once_where_the_graph_hides_that_records_are_alike():
+    prior = pv.DiscreteUniform("x", 1, 9, 3)
+    found = pv.reconstruct(seen(lambda x: (x.sum(), x.prod()), (13, 36), prior))
+    assert found.complete and sorted(sorted(frame["x"]) for frame in found.datasets) == [[1, 6, 6], [2, 2, 9]]
+    found = pv.reconstruct(seen(lambda x: (x.sum(), x.prod(), x[0] < 9), (13, 36, True), prior))
+    assert found.complete and len(found.datasets) > 2

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from privana.attacks.reconstruction.certain import certain_of, in_words
 from privana.attacks.reconstruction.release import Release, why_open
-from privana.attacks.reconstruction.tables import columns_in, frame_of
+from privana.attacks.reconstruction.tables import columns_in, frame_of, without_reorderings
 from privana.inference.settings import Options, checked_count
 from privana.inference.source import Source, ask
 from privana.spec.program import Program
@@ -110,4 +110,5 @@ def reconstruction_of(source: Source, limit: int) -> Reconstruction:
         else why_open(problem, budget)
     )
     certain = certain_of(release, problem, columns, solutions, complete)
+    solutions = without_reorderings(columns, problem, solutions) if complete else solutions
     return Reconstruction([frame_of(columns, problem, x) for x in solutions], complete, certain, reasons)

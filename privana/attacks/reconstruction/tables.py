@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -72,6 +74,34 @@ def alike_rows(problem: Problem, length: int) -> list[Array]:
     """The sets of rows of one table that are alike."""
     rows = problem.records.rows.get(length, range(0))
     return [np.array(sorted(some)) - rows.start for some in problem.alike if some[0] in rows]
+
+
+def without_reorderings(
+    columns: Sequence[Column], problem: Problem, complete: list[Solution]
+) -> list[Solution]:
+    """Records with one prior are alike, though the graph does not show it, if all their orders are listed."""
+    (length, own), *others = tables_in(columns).items() or [(0, [])]
+    if others or length < 2 or problem.continuous:
+        return complete
+    grids, shown = (
+        [problem.records.grids[i] for i in problem.records.rows[length]],
+        alike_rows(problem, length),
+    )
+    same = [[i for i, x in enumerate(grids) if x is grid] for grid in dict.fromkeys(grids)]
+
+    def orders(records: list[bytes], sets: Sequence[Any]) -> int:
+        repeats = (n for rows in sets for n in Counter(records[i] for i in rows).values())
+        return math.prod(math.factorial(len(rows)) for rows in sets) // math.prod(
+            map(math.factorial, repeats)
+        )
+
+    first: dict[Hashable, Solution] = {}
+    missing: dict[Hashable, int] = {}
+    for solution in complete:
+        records = [x.tobytes() for x in np.column_stack([column.codes(solution) for column in own])]
+        first.setdefault(key := tuple(x for rows in same for x in sorted(records[i] for i in rows)), solution)
+        missing[key] = missing.get(key, orders(records, same)) - orders(records, shown)
+    return complete if any(missing.values()) else list(first.values())
 
 
 def frame_of(columns: Sequence[Column], problem: Problem, solution: Solution) -> pd.DataFrame:
