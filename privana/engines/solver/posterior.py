@@ -54,9 +54,10 @@ class Posterior:
                 np.full(scattered, 1 / scattered),
             )
             return
-        self._solutions, complete = problem.listing(
-            MOST_SOLUTIONS, problem.budget, patience=budget.allowed / 2
-        )
+        time = problem.budget
+        if problem.model.products and 2 * budget.allowed < time.left:  # slow, and a sampler may do better
+            time = Budget(2 * budget.allowed)
+        self._solutions, complete = problem.listing(MOST_SOLUTIONS, time, patience=budget.allowed / 2)
         if not complete or problem.doubtful:
             raise Declined(f"{len(self._solutions):,} data sets give the release, and there may be more")
         if not self._solutions:
