@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from privana.errors import Declined
 from privana.estimate import Estimate
 
 CUT_MASS = 1e-12
@@ -38,6 +39,15 @@ class Table:
                 value, CUT_MASS / 2, (value * (1 - CUT_MASS), value + CUT_MASS), False, self.method
             )
         return Estimate.exactly(value, self.method)
+
+    def mean(self) -> Estimate:
+        """The mean of the one scalar target: for a Boolean one, its probability."""
+        (values,) = self.values
+        if values.dtype == bool:
+            return self.chance(values)
+        if self.truncated or not np.isfinite(values).all():
+            raise Declined("the quantity may be too large, or not a number, in a rare outcome")
+        return Estimate.exactly(values @ self.probability, self.method)
 
 
 @dataclass(frozen=True)

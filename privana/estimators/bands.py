@@ -12,19 +12,10 @@ from privana.estimators.continuity import any_soars, atoms, bin_edges
 from privana.estimators.counting import POWER, affordable, by_counting, counted_divergence
 from privana.estimators.problem import Estimator, Problem, Question
 from privana.estimators.refinement import Look, until_precise
-from privana.estimators.samples import (
-    Pool,
-    draw,
-    targets_of,
-)
+from privana.estimators.samples import Pool, draw, targets_of
 from privana.graph import build
 from privana.graph.analysis.affine import is_affine
-from privana.graph.analysis.continuity import (
-    any_real,
-    folds_nothing,
-    is_traced,
-    real_valued,
-)
+from privana.graph.analysis.continuity import any_real, folds_nothing, is_traced, real_valued
 from privana.graph.node import Array, ancestors
 from privana.graph.operations import COMPARISONS
 from privana.graph.patterns import fixed_law

@@ -13,9 +13,7 @@ from privana.errors import Declined
 from privana.estimators.continuity import is_continuous
 from privana.estimators.counting import by_counting
 from privana.estimators.problem import Estimator, Problem
-from privana.estimators.samples import (
-    draw,
-)
+from privana.estimators.samples import draw
 from privana.estimators.surrogates import Surrogate, additive, exchangeable, on_counts, stepwise
 from privana.graph.node import ancestors
 from privana.measures.bracket import Bracket

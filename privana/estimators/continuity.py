@@ -6,15 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from privana.estimators.samples import (
-    Features,
-    Samples,
-    draw,
-)
-from privana.graph.analysis.continuity import (
-    folds_nothing,
-    real_valued,
-)
+from privana.estimators.samples import Features, Samples, draw
+from privana.graph.analysis.continuity import folds_nothing, real_valued
 from privana.graph.analysis.noise import law_of
 from privana.graph.families import BETA, GAMMA, WEIBULL
 from privana.graph.kernels import snap

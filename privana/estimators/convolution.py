@@ -8,9 +8,7 @@ from privana.errors import Declined
 from privana.estimators.counting import affordable
 from privana.estimators.problem import Estimator, Problem
 from privana.estimators.refinement import Look, until_precise
-from privana.estimators.samples import (
-    Pool,
-)
+from privana.estimators.samples import Pool
 from privana.graph import build
 from privana.graph.analysis.affine import linear_form
 from privana.graph.analysis.dependence import Dependence

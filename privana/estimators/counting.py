@@ -11,9 +11,7 @@ import numpy as np
 from privana.errors import Declined, InferenceError
 from privana.estimate import proportion_interval
 from privana.estimators.continuity import atoms, bin_edges, binned, is_blurred, is_continuous
-from privana.estimators.exact import (
-    known_prior,
-)
+from privana.estimators.exact import known_prior
 from privana.estimators.problem import Capacity, Channel, Estimator, Goal, Problem, Question
 from privana.estimators.refinement import Look, until_precise
 from privana.estimators.samples import (
@@ -26,9 +24,7 @@ from privana.estimators.samples import (
     joined,
     targets_of,
 )
-from privana.graph.analysis.continuity import (
-    lone_axis,
-)
+from privana.graph.analysis.continuity import lone_axis
 from privana.graph.node import Array, Node
 from privana.inference.source import Source
 from privana.joint import Table

@@ -13,11 +13,7 @@ from privana.engines.decision import Unsupported
 from privana.engines.engine import EXACT
 from privana.errors import Declined, SpecificationError
 from privana.estimators.problem import Capacity, Channel, Estimator, Problem, Question
-from privana.estimators.samples import (
-    Fingerprints,
-    Samples,
-    targets_of,
-)
+from privana.estimators.samples import Fingerprints, Samples, targets_of
 from privana.graph import build
 from privana.graph.node import Array
 from privana.graph.patterns import fixed_law

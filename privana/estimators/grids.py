@@ -10,12 +10,8 @@ import numpy as np
 
 from privana.estimators import selection
 from privana.estimators.problem import Capacity, Question, information_goal
-from privana.estimators.rewrites import (
-    simplest,
-)
-from privana.estimators.samples import (
-    draw,
-)
+from privana.estimators.rewrites import simplest
+from privana.estimators.samples import draw
 from privana.estimators.scan import scan
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds

@@ -13,10 +13,7 @@ from privana.estimators.continuity import bin_edges, is_continuous
 from privana.estimators.counting import affordable
 from privana.estimators.exposure import never_shows
 from privana.estimators.problem import Estimator, Problem
-from privana.estimators.samples import (
-    Features,
-    draw,
-)
+from privana.estimators.samples import Features, draw
 from privana.graph import build
 from privana.measures import learning, ratios
 from privana.measures.bracket import Bracket

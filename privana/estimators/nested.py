@@ -25,17 +25,9 @@ from privana.estimators.exposure import may_show, never_shows
 from privana.estimators.pooling import grown
 from privana.estimators.problem import Estimator, Problem
 from privana.estimators.quadrature import signals_of, tags_of
-from privana.estimators.samples import (
-    Fingerprints,
-    Samples,
-    draw,
-)
+from privana.estimators.samples import Fingerprints, Samples, draw
 from privana.graph import build
-from privana.graph.analysis.continuity import (
-    is_traced,
-    lone_axis,
-    real_valued,
-)
+from privana.graph.analysis.continuity import is_traced, lone_axis, real_valued
 from privana.graph.analysis.noise import Split
 from privana.graph.analysis.sources import constrained, independent_sources
 from privana.graph.node import Array, Node

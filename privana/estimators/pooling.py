@@ -11,10 +11,7 @@ import numpy as np
 from privana.estimators.problem import Estimator, Problem
 from privana.estimators.quadrature import mixture_of
 from privana.estimators.refinement import Look, until_precise
-from privana.estimators.samples import (
-    draw,
-    targets_of,
-)
+from privana.estimators.samples import draw, targets_of
 from privana.graph.analysis.noise import Split
 from privana.graph.cost import Cost
 from privana.graph.node import Array, Node

@@ -10,16 +10,11 @@ from functools import partial
 import numpy as np
 
 from privana.errors import Declined
-from privana.estimators.exact import (
-    limited,
-    tabulated,
-)
+from privana.estimators.exact import limited, tabulated
 from privana.estimators.problem import Estimator, Problem
 from privana.estimators.quadrature import signal_table
 from privana.estimators.refinement import Look, until_precise
-from privana.estimators.rewrites import (
-    parts_given_secret,
-)
+from privana.estimators.rewrites import parts_given_secret
 from privana.graph.cost import Cost
 from privana.graph.node import Array
 from privana.measures.bracket import Bracket, standard_error, unseen_share

@@ -15,10 +15,7 @@ from privana.engines.decision import Unsupported
 from privana.engines.engine import DRAWN
 from privana.errors import Declined
 from privana.estimators.refinement import Look
-from privana.estimators.samples import (
-    Samples,
-    targets_of,
-)
+from privana.estimators.samples import Samples, targets_of
 from privana.graph.analysis.bounds import bounds
 from privana.graph.analysis.noise import Split, split
 from privana.graph.analysis.products import split_product

@@ -10,17 +10,9 @@ import numpy as np
 from privana.budget import BATCH_VALUES, Budget
 from privana.engines.engine import EXACT
 from privana.errors import Declined
-from privana.estimators.exact import (
-    Tabulated,
-    complete_prior,
-    limited,
-    tabulated,
-)
+from privana.estimators.exact import Tabulated, complete_prior, limited, tabulated
 from privana.estimators.problem import Capacity, Estimator, Problem
-from privana.estimators.samples import (
-    Fingerprints,
-    Samples,
-)
+from privana.estimators.samples import Fingerprints, Samples
 from privana.graph.analysis.noise import Split
 from privana.graph.node import Array
 from privana.measures import ratios

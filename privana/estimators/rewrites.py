@@ -10,19 +10,11 @@ import numpy as np
 
 from privana.errors import Declined
 from privana.estimators.problem import Question
-from privana.estimators.samples import (
-    Samples,
-    targets_of,
-)
-from privana.graph.analysis.continuity import (
-    any_real,
-    is_traced,
-)
+from privana.estimators.samples import Samples, targets_of
+from privana.graph.analysis.continuity import any_real, is_traced
 from privana.graph.analysis.dependence import Dependence
 from privana.graph.analysis.differences import differenced
-from privana.graph.analysis.exchangeability import (
-    without_order,
-)
+from privana.graph.analysis.exchangeability import without_order
 from privana.graph.analysis.noise import without_null_noise
 from privana.graph.analysis.sources import by_part, decided_by, independent_sources
 from privana.graph.analysis.zeros import negative_zeros

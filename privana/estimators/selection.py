@@ -14,16 +14,8 @@ from privana.errors import Declined
 from privana.estimators.bands import Bands
 from privana.estimators.checked import AlikeRecords, SimplerProgram
 from privana.estimators.convolution import Convolution
-from privana.estimators.counting import (
-    Counting,
-)
-from privana.estimators.exact import (
-    ExactJoint,
-    Independence,
-    TextbookEntropy,
-    known_prior,
-    limited,
-)
+from privana.estimators.counting import Counting
+from privana.estimators.exact import ExactJoint, Independence, TextbookEntropy, known_prior, limited
 from privana.estimators.exposure import ShownSecret
 from privana.estimators.learning import NearestNeighbours, TrainedAttacker
 from privana.estimators.nested import FixedSecret
@@ -31,16 +23,10 @@ from privana.estimators.pooling import SignalPool
 from privana.estimators.posteriors import IndependentOutputs, NoisyPosterior
 from privana.estimators.problem import Estimator, Problem, Question, information_goal
 from privana.estimators.proven import ProvenEpsilon
-from privana.estimators.quadrature import (
-    Quadrature,
-)
+from privana.estimators.quadrature import Quadrature
 from privana.estimators.records import RecordCounts
-from privana.estimators.rewrites import (
-    simplest,
-)
-from privana.estimators.samples import (
-    Samples,
-)
+from privana.estimators.rewrites import simplest
+from privana.estimators.samples import Samples
 from privana.estimators.whole_noise import WholeNoise
 from privana.inference.source import Source
 from privana.measures.bracket import Bracket

@@ -19,26 +19,10 @@ from privana.engines.surrogates.kinds import Kinds, only_box
 from privana.errors import Declined
 from privana.estimate import proportion_interval
 from privana.estimators.problem import Question
-from privana.estimators.samples import (
-    Features,
-    Fingerprints,
-    Samples,
-    batches,
-    draw,
-    targets_of,
-)
+from privana.estimators.samples import Features, Fingerprints, Samples, batches, draw, targets_of
 from privana.graph import build
-from privana.graph.analysis.continuity import (
-    any_real,
-    is_traced,
-    real_valued,
-)
-from privana.graph.analysis.exchangeability import (
-    MOST_KINDS,
-    alike_columns,
-    permuted,
-    record_codes,
-)
+from privana.graph.analysis.continuity import any_real, is_traced, real_valued
+from privana.graph.analysis.exchangeability import MOST_KINDS, alike_columns, permuted, record_codes
 from privana.graph.analysis.sources import independent_sources
 from privana.graph.families import CATEGORICAL
 from privana.graph.node import Array, Node, ancestors

@@ -10,19 +10,12 @@ import numpy as np
 
 from privana.errors import SpecificationError
 from privana.graph import build
-from privana.graph.analysis.zeros import (
-    negative_zeros,
-)
+from privana.graph.analysis.zeros import negative_zeros
 from privana.graph.node import Array, Node
 from privana.graph.patterns import conjuncts
 from privana.values.canonical import sort_keys
 from privana.values.equality import dissect, equal_key, is_missing, is_number, is_pandas, key, label_key
-from privana.values.layouts import (
-    Labelled,
-    Layout,
-    Opaque,
-    objects,
-)
+from privana.values.layouts import Labelled, Layout, Opaque, objects
 from privana.values.unify import recode
 from privana.values.written import type_code
 

@@ -13,10 +13,7 @@ from numpy.typing import NDArray
 from ..constraints.system import Floats, Integers, Mask
 from ..errors import SpecificationError, TooLarge
 from .formats.record import Reading
-from .hierarchy import (
-    Level,
-    positions,
-)
+from .hierarchy import Level, positions
 from .variables import Variables
 
 MAX_CELLS = 50_000_000

@@ -8,10 +8,7 @@ from typing import Any
 import numpy as np
 
 from privana.graph import build
-from privana.graph.analysis.zeros import (
-    is_negative_zero,
-    signed,
-)
+from privana.graph.analysis.zeros import is_negative_zero, signed
 from privana.graph.node import Node
 from privana.values.equality import is_missing, is_number, is_pandas, key, label_key
 from privana.values.layouts import Frame, Items, Keyed, Labelled, Layout, Opaque, Tensor, Value

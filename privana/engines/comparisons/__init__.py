@@ -58,12 +58,7 @@ class Comparisons(Engine):
         return Table(values, chances[chances > 0] / chances.sum(), truncated, METHOD)
 
     def mean(self, request: Request, budget: Budget) -> Estimate:
-        table = self.joint(request, budget)
-        if request.targets[0].dtype == bool:
-            return table.chance(table.values[0])
-        if table.truncated or not np.isfinite(table.values[0]).all():
-            raise Declined("the quantity may be too large in a rare outcome")
-        return Estimate.exactly(table.values[0] @ table.probability, METHOD)
+        return self.joint(request, budget).mean()
 
     def log_evidence(self, request: Request, budget: Budget) -> Evidence:
         _, logs, dimensions = _weighed(Request((), request.conditions), budget)

@@ -58,13 +58,7 @@ class Counts(Engine):
             )[0]
 
     def mean(self, request: Request, budget: Budget) -> Estimate:
-        table = self.joint(request, budget)
-        (values,) = table.values
-        if values.dtype == bool:
-            return table.chance(values)
-        if not np.isfinite(values).all():
-            raise Declined("the quantity is not a finite number in every outcome")
-        return Estimate.exactly(values @ table.probability, NAME)
+        return self.joint(request, budget).mean()
 
     def marginals(self, request: Request, budget: Budget) -> list[Table]:
         self._check(request)

@@ -13,12 +13,7 @@ from privana.engines.elimination.sums import CASE, Windows, by_case, combine, pr
 from privana.engines.elimination.terms import Term
 from privana.engines.elimination.work import Attempt, foresee_table
 from privana.factors.lineage import Link, Product
-from privana.factors.sparse import (
-    SparseFactor,
-    log_add,
-    log_total,
-    runs,
-)
+from privana.factors.sparse import SparseFactor, log_add, log_total, runs
 from privana.graph.densities import log_binomial, log_poisson
 from privana.graph.node import Array
 

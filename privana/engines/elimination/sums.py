@@ -14,12 +14,7 @@ import numpy as np
 from privana.engines.elimination.terms import Term
 from privana.engines.elimination.work import Attempt, NothingLeft
 from privana.factors.lineage import Convolution
-from privana.factors.sparse import (
-    SparseFactor,
-    all_pairs,
-    equal_pairs,
-    lost_in_product,
-)
+from privana.factors.sparse import SparseFactor, all_pairs, equal_pairs, lost_in_product
 from privana.graph.analysis.bounds import Interval
 from privana.graph.kernels import MAPS, snap
 from privana.graph.node import Array

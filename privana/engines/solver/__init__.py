@@ -45,13 +45,7 @@ class Solver(Engine):
         return _posterior(request, budget).table(NAME)
 
     def mean(self, request: Request, budget: Budget) -> Estimate:
-        table = self.joint(request, budget)
-        (values,) = table.values
-        if values.dtype == bool:
-            return table.chance(values)
-        if not np.isfinite(values).all():
-            raise Declined("the quantity is not a finite number in every outcome")
-        return Estimate.exactly(values @ table.probability, NAME)
+        return self.joint(request, budget).mean()
 
     def sample(self, task: Sampling) -> Sampler:
         request, effort = task.request, task.effort

@@ -20,9 +20,7 @@ from privana.lifting.numpy.registry import array, dense, few_pairs, rule, types_
 from privana.lifting.proxies.arrays import Numeric, numeric
 from privana.lifting.proxies.base import Traced, is_traced, operate
 from privana.lifting.proxies.labels import Labels, from_table, relabelled
-from privana.lifting.proxies.promotion import (
-    promoted,
-)
+from privana.lifting.proxies.promotion import promoted
 from privana.lifting.proxies.selections import Selection
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.lifting.proxies.widths import within_width

@@ -30,12 +30,7 @@ from privana.lifting.proxies.cases import select
 from privana.lifting.proxies.containers import ABSENT, certain, collect, entries, truth
 from privana.lifting.proxies.convert import stacked, unstacked
 from privana.lifting.proxies.merge import either_type, kind, merge
-from privana.lifting.proxies.promotion import (
-    CODES,
-    UNKNOWN,
-    Types,
-    varying,
-)
+from privana.lifting.proxies.promotion import CODES, UNKNOWN, Types, varying
 from privana.lifting.proxies.selections import Selection, node_of
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.lifting.proxies.widths import is_narrow

@@ -21,9 +21,7 @@ from privana.lifting.numpy.registry import (
     types_of,
 )
 from privana.lifting.proxies.arrays import Numeric, numeric
-from privana.lifting.proxies.promotion import (
-    promoted,
-)
+from privana.lifting.proxies.promotion import promoted
 from privana.lifting.proxies.selections import Selection
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.written import BOOL, INT

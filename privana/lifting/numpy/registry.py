@@ -18,12 +18,7 @@ from privana.lifting.proxies.base import Entry, Traced, is_traced
 from privana.lifting.proxies.containers import entries
 from privana.lifting.proxies.convert import is_prefix, stacked
 from privana.lifting.proxies.labels import Labels, as_labels
-from privana.lifting.proxies.promotion import (
-    CODES,
-    Types,
-    promoted,
-    varying,
-)
+from privana.lifting.proxies.promotion import CODES, Types, promoted, varying
 from privana.lifting.proxies.selections import Dense, Selection
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.layouts import Labelled

@@ -14,9 +14,7 @@ from privana.lifting.proxies.arrays import Numeric, numeric
 from privana.lifting.proxies.base import is_traced
 from privana.lifting.proxies.containers import certain, collect, entries
 from privana.lifting.proxies.labels import Labels, from_table, relabelled
-from privana.lifting.proxies.promotion import (
-    promoted,
-)
+from privana.lifting.proxies.promotion import promoted
 from privana.lifting.proxies.selections import Dense, Selection, like, node_of
 from privana.lifting.proxies.tracer import Untraceable
 from privana.values.layouts import Labelled

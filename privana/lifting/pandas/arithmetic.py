@@ -12,9 +12,7 @@ import numpy as np
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
 from privana.graph.analysis.support import fused
-from privana.graph.analysis.zeros import (
-    second_wins,
-)
+from privana.graph.analysis.zeros import second_wins
 from privana.lifting.numpy.registry import array
 from privana.lifting.pandas.alignment import aligned, is_scalar, located, reindexed, union
 from privana.lifting.pandas.axes import Axis
@@ -33,9 +31,7 @@ from privana.lifting.pandas.tables import (
 )
 from privana.lifting.proxies.arrays import Numeric, numeric
 from privana.lifting.proxies.base import Traced, is_traced, operate
-from privana.lifting.proxies.promotion import (
-    CODES,
-)
+from privana.lifting.proxies.promotion import CODES
 from privana.lifting.proxies.selections import Grid, Selection
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.equality import is_number

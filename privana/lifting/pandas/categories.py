@@ -18,9 +18,7 @@ from privana.lifting.pandas.dtypes import floats_if
 from privana.lifting.pandas.elementwise import astype, by_values
 from privana.lifting.pandas.indexes import Categorical
 from privana.lifting.pandas.tables import Series, real_only
-from privana.lifting.proxies.promotion import (
-    CODES,
-)
+from privana.lifting.proxies.promotion import CODES
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.written import INT
 

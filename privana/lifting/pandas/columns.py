@@ -19,23 +19,14 @@ from privana.graph.analysis.support import (
     tabled,
     uniform,
 )
-from privana.graph.analysis.zeros import (
-    negative_zeros,
-    never_whole,
-)
+from privana.graph.analysis.zeros import negative_zeros, never_whole
 from privana.graph.node import Array, Node
 from privana.lifting.pandas.dtypes import by_trial, floats_if, inferred, somewhere
 from privana.lifting.pandas.masks import meet
 from privana.lifting.proxies.arrays import Numeric, plain
 from privana.lifting.proxies.cases import select
 from privana.lifting.proxies.labels import Labels
-from privana.lifting.proxies.promotion import (
-    CODES,
-    UNKNOWN,
-    Types,
-    code_of,
-    promoted,
-)
+from privana.lifting.proxies.promotion import CODES, UNKNOWN, Types, code_of, promoted
 from privana.lifting.proxies.selections import Dense
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.lifting.proxies.widths import is_narrow

@@ -12,10 +12,7 @@ import pandas as pd
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
 from privana.graph.analysis.support import MAX_VALUES, fused
-from privana.graph.analysis.zeros import (
-    negative_zeros,
-    signed,
-)
+from privana.graph.analysis.zeros import negative_zeros, signed
 from privana.graph.node import Node, ancestors
 from privana.lifting.numpy.registry import dense
 from privana.lifting.pandas.axes import Axis

@@ -26,9 +26,7 @@ from privana.lifting.pandas.statistics import NAMES, statistic, summary
 from privana.lifting.pandas.tables import DataFrame, Series, Table, as_list, method, real_only
 from privana.lifting.proxies.base import Entry, Traced
 from privana.lifting.proxies.containers import truth
-from privana.lifting.proxies.promotion import (
-    varying,
-)
+from privana.lifting.proxies.promotion import varying
 from privana.lifting.proxies.tracer import Untraceable, tracer
 
 MAX_VISITED = 500

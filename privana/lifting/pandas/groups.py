@@ -13,9 +13,7 @@ import pandas as pd
 from privana.graph import build
 from privana.graph.analysis.bounds import bounds
 from privana.graph.analysis.support import MAX_VALUES, fused, is_finite
-from privana.graph.analysis.zeros import (
-    negative_zeros,
-)
+from privana.graph.analysis.zeros import negative_zeros
 from privana.graph.node import Array, Node
 from privana.lifting.numpy.reductions import extreme, filled
 from privana.lifting.pandas.axes import MODERN, Axis

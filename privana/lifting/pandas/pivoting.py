@@ -20,9 +20,7 @@ from privana.lifting.pandas.joining import concat
 from privana.lifting.pandas.masks import meet
 from privana.lifting.pandas.statistics import Whole, statistic
 from privana.lifting.pandas.tables import DataFrame, Series, Table, as_list, attribute, method, real_only
-from privana.lifting.proxies.promotion import (
-    CODES,
-)
+from privana.lifting.proxies.promotion import CODES
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.written import FLOAT
 

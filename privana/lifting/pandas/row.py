@@ -13,9 +13,7 @@ from privana.graph.analysis.support import fused
 from privana.lifting.pandas.columns import Column
 from privana.lifting.pandas.tables import DataFrame
 from privana.lifting.proxies.base import Entry, Traced
-from privana.lifting.proxies.promotion import (
-    promoted,
-)
+from privana.lifting.proxies.promotion import promoted
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.layouts import Value
 

@@ -21,10 +21,7 @@ from privana.lifting.pandas.dtypes import floats_if
 from privana.lifting.pandas.groups import Groups
 from privana.lifting.pandas.masks import meet
 from privana.lifting.pandas.tables import real_only
-from privana.lifting.proxies.promotion import (
-    code_of,
-    varying,
-)
+from privana.lifting.proxies.promotion import code_of, varying
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.lifting.proxies.widths import is_narrow
 

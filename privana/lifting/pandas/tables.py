@@ -21,10 +21,7 @@ from privana.lifting.pandas.columns import Column, chosen, element, moved
 from privana.lifting.pandas.masks import alike
 from privana.lifting.proxies.base import Entry, Traced, is_traced
 from privana.lifting.proxies.convert import THAW
-from privana.lifting.proxies.promotion import (
-    Types,
-    varying,
-)
+from privana.lifting.proxies.promotion import Types, varying
 from privana.lifting.proxies.selections import Selection
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.columns import Coded

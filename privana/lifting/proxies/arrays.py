@@ -16,13 +16,7 @@ from privana.graph.kernels import MAPS
 from privana.graph.node import Array, Node, Shape
 from privana.lifting.proxies.base import Entry, Traced, is_traced, root_of
 from privana.lifting.proxies.buffers import Buffer
-from privana.lifting.proxies.promotion import (
-    Types,
-    code_of,
-    through,
-    typed,
-    widest,
-)
+from privana.lifting.proxies.promotion import Types, code_of, through, typed, widest
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.lifting.proxies.widths import as_python, is_narrow, within_width
 from privana.values.layouts import Tensor, Value

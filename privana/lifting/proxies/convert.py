@@ -15,9 +15,7 @@ from privana.lifting.proxies.arrays import Numeric, numeric, plain
 from privana.lifting.proxies.base import Maybe, Traced, optional, present
 from privana.lifting.proxies.labels import Labels, as_labels
 from privana.lifting.proxies.merge import Either, is_label, kind
-from privana.lifting.proxies.promotion import (
-    Types,
-)
+from privana.lifting.proxies.promotion import Types
 from privana.lifting.proxies.selections import Selection
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.lifting.proxies.unknown import Unknown
@@ -37,13 +35,7 @@ from privana.values.layouts import (
     split,
 )
 from privana.values.unify import Unlike, unify
-from privana.values.written import (
-    AsEquals,
-    Ordered,
-    Text,
-    Typed,
-    by_value,
-)
+from privana.values.written import AsEquals, Ordered, Text, Typed, by_value
 
 
 def freeze(value: Any) -> Value:

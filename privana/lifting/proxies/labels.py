@@ -15,9 +15,7 @@ from privana.graph.analysis.zeros import negative_zeros, never_whole
 from privana.graph.node import Array, Node, Shape
 from privana.lifting.proxies.arrays import ArrayLike, Numeric
 from privana.lifting.proxies.base import Entry, call_method, is_traced
-from privana.lifting.proxies.promotion import (
-    Types,
-)
+from privana.lifting.proxies.promotion import Types
 from privana.lifting.proxies.tracer import Untraceable, tracer
 from privana.values.equality import hashes_by_value, is_missing, is_number
 from privana.values.layouts import Labelled, Value

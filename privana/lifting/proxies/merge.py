@@ -15,10 +15,7 @@ from privana.lifting.proxies import arrivals
 from privana.lifting.proxies.arrays import Numeric, numeric, plain, shadowed
 from privana.lifting.proxies.base import Maybe, Traced, optional
 from privana.lifting.proxies.labels import Labels, as_labels
-from privana.lifting.proxies.promotion import (
-    Types,
-    varying,
-)
+from privana.lifting.proxies.promotion import Types, varying
 from privana.lifting.proxies.selections import Selection
 from privana.lifting.proxies.tracer import Raises, Untraceable, tracer
 from privana.lifting.proxies.widths import is_narrow

@@ -12,9 +12,7 @@ from privana.graph.node import Node
 from privana.lifting.proxies.arrays import ArrayLike, Numeric
 from privana.lifting.proxies.base import Entry, Traced, operate
 from privana.lifting.proxies.labels import Labels
-from privana.lifting.proxies.promotion import (
-    typed,
-)
+from privana.lifting.proxies.promotion import typed
 from privana.lifting.proxies.tracer import Untraceable
 from privana.values.canonical import compacted
 from privana.values.layouts import Labelled, Ragged, Tensor, Value

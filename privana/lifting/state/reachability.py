@@ -22,13 +22,7 @@ from typing import Any
 import numpy as np
 
 from privana.lifting.noise.streams import GLOBAL, SOURCES
-from privana.lifting.packages import (
-    IMPURE_NAMES,
-    PURE_PACKAGES,
-    QUIET_PACKAGES,
-    is_library,
-    package_of,
-)
+from privana.lifting.packages import IMPURE_NAMES, PURE_PACKAGES, QUIET_PACKAGES, is_library, package_of
 from privana.lifting.proxies.base import Traced
 from privana.lifting.state import libraries, objects
 from privana.lifting.state.bytecode import Names, names_in

@@ -13,9 +13,7 @@ from privana.errors import SpecificationError
 from privana.estimate import Estimate
 from privana.estimators import selection
 from privana.estimators.problem import Goal, Problem, Question, information_goal
-from privana.estimators.rewrites import (
-    parts_of,
-)
+from privana.estimators.rewrites import parts_of
 from privana.inference.settings import Options
 from privana.inference.source import Source, ask
 from privana.measures.bracket import Bracket, summed

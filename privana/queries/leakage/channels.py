@@ -15,13 +15,8 @@ from privana.estimators.continuity import is_continuous
 from privana.estimators.grids import extremes, lone_source
 from privana.estimators.problem import Question
 from privana.estimators.proven import capped
-from privana.estimators.rewrites import (
-    parts_of,
-    simplest,
-)
-from privana.estimators.samples import (
-    Samples,
-)
+from privana.estimators.rewrites import parts_of, simplest
+from privana.estimators.samples import Samples
 from privana.graph.node import Array
 from privana.inference.settings import Options
 from privana.inference.source import Source, ask

@@ -9,14 +9,9 @@ import numpy as np
 
 from privana.errors import InferenceError, ProgramError, SpecificationError, TooLarge
 from privana.estimators.continuity import is_continuous
-from privana.estimators.exact import (
-    known_prior,
-)
+from privana.estimators.exact import known_prior
 from privana.estimators.problem import Goal, Question
-from privana.estimators.samples import (
-    Samples,
-    draw,
-)
+from privana.estimators.samples import Samples, draw
 from privana.graph import build
 from privana.graph.node import Array
 from privana.inference.source import Source

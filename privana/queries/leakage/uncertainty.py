@@ -11,10 +11,7 @@ from privana.estimate import Estimate
 from privana.estimators import selection
 from privana.estimators.continuity import is_continuous
 from privana.estimators.problem import Question
-from privana.estimators.rewrites import (
-    parts_of,
-    simplest,
-)
+from privana.estimators.rewrites import parts_of, simplest
 from privana.inference.settings import Options
 from privana.inference.source import Source, ask
 from privana.measures.bracket import summed

@@ -16,9 +16,7 @@ from privana.estimate import Estimate
 from privana.estimators.grids import capacity, capacity_between, lone_source
 from privana.estimators.problem import Capacity, Question
 from privana.graph.analysis.bounds import bounds as limits
-from privana.graph.analysis.continuity import (
-    real_valued,
-)
+from privana.graph.analysis.continuity import real_valued
 from privana.inference.settings import Options
 from privana.inference.source import Source, ask
 from privana.queries.leakage.channels import ordered_labels
