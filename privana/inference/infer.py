@@ -78,8 +78,7 @@ def _trace(model: Model, chains: int, draws: int, settings: Settings, report: Ca
         samples[group] = (
             found if found.groups is None else _by_group(found, found.groups.reshape(chains, draws))
         )
-    encoding.note_margins(model.conditions, chains * draws)
-    datasets = encoding.datasets(samples, chains, draws)
+    datasets = encoding.datasets(samples, model.conditions, chains, draws)
     for group in beliefs:
         datasets[group].attrs |= {
             "observed": int(

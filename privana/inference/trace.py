@@ -175,21 +175,22 @@ class Encoding:
         layout = relabelled(value.layout, leaves, lambda _: ()) if self._real else value.layout
         return {"layout": codec.encode(layout), "leaves": leaves, "shapes": shapes}
 
-    def note_margins(self, conditions: Sequence[Node], draws: int) -> None:
+    def _note_margins(self, conditions: Sequence[Node], draws: int) -> None:
         """Record how far a rare value could take each number beyond its draws, so that a mean allows for it.
 
-        That would tell of a population's extreme values, so it is left out for real records.
+        For real records it is rounded up to a power of 4, so as not to give a population's extreme values.
         """
         leaves = [x for x, place in self._places.items() if "bounds" in place and x.dtype.kind in "iuf"]
         leaves = [x for x in leaves if x.op != "const"]
         steps = [x for x in ancestors(leaves) if x.op != "const"]
-        if self._real or any(x.op == "blackbox" or x.dtype == object for x in steps) or not leaves:
+        if any(x.op == "blackbox" or x.dtype == object for x in steps) or not leaves:
             return
         count = int(np.clip(2e6 / sum(x.size for x in steps), 2, 256))
         rng = np.random.default_rng(0)
         drawn = dict(zip(steps, Plan(steps).run(count, rng)))
         for leaf, found in margins(leaves, drawn, tail_reach(leaves, drawn, conditions, rng, draws)).items():
-            self._places[leaf]["margins"] = [*map(float, found)]
+            rounded = [4 ** np.ceil(np.log2(x) / 2) if self._real and x > 0 else x for x in found]
+            self._places[leaf]["margins"] = [*map(float, rounded)]
 
     def _free_name(self, wanted: str) -> str:
         name = re.sub(r"[/\x00-\x1f]", "_", wanted)  # netCDF forbids these
@@ -198,13 +199,17 @@ class Encoding:
         self._taken.add(name)
         return name
 
-    def datasets(self, groups: Mapping[str, Draws], chains: int, draws: int) -> dict[str, Any]:
+    def datasets(
+        self, groups: Mapping[str, Draws], conditions: Sequence[Node], chains: int, draws: int
+    ) -> dict[str, Any]:
         """A Dataset for each group of draws, and one more for each whose draws are not independent."""
-        if not self._real:
-            return self._datasets(groups, chains, draws)
-        flags = [self._flags(sample) for sample in groups.values()]
-        present = {name: without_absent(value, flags) for name, value in self._variables.items()}
-        return Encoding(present, real=True)._datasets(groups, chains, draws)
+        final = self
+        if self._real:
+            flags = [self._flags(sample) for sample in groups.values()]
+            present = {name: without_absent(value, flags) for name, value in self._variables.items()}
+            final = Encoding(present, real=True)
+        final._note_margins(conditions, chains * draws)
+        return final._datasets(groups, chains, draws)
 
     def _flags(self, sample: Draws) -> dict[Node, Array]:
         """The draws of each Boolean leaf."""

@@ -173,3 +173,14 @@ def test_a_result_that_a_black_box_never_gave_is_not_ruled_out():
     for event in ("output == 'rare'", "output is None"):
         estimate = pv.probability(trace, event)
         assert not estimate.exact and estimate.interval[1] > 1e-3
+
+
+def test_a_mean_from_real_records_allows_for_a_rich_row_without_naming_its_pay():
+    pay = np.r_[np.arange(100_000) % 90 + 10.0, 123_456_789]
+    people = pv.Records("people", pd.DataFrame({"pay": pay}), 5)
+    program = pv.Program(dataset=[people], function=lambda people: people["pay"].mean())
+    trace = pv.infer(program, 250, random_seed=1, progressbar=False)
+    assert trace.posterior["output"].max() < 100
+    assert pay.mean() in pv.expectation(trace, "output")
+    assert pay.mean() in pv.expectation(trace, "people['pay'][0]")
+    assert "123456" not in str([array.attrs for array in trace.posterior.data_vars.values()])

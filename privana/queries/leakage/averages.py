@@ -111,7 +111,10 @@ def guessing_entropy(
 
     def work(source: Source) -> Estimate:
         goal = Goal(lambda _: FewGuesses(), lambda value: source.settings.tolerance or 0.02 * abs(value))
-        found = selection.average(Problem(source, _guessing(source, secret, of, "guessing_entropy"), goal))
+        question = _guessing(source, secret, of, "guessing_entropy")
+        found = selection.average(Problem(source, question, goal))
+        if question.kinds == math.inf and found.unseen:  # values never drawn may take any number of guesses
+            found = replace(found, low=-math.inf)
         return found.mapped(lambda score: -score).estimate()
 
     return ask(source, work, options)

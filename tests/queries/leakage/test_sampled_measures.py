@@ -265,3 +265,9 @@ def test_laplace_noise_from_its_inverse_distribution_function():
 
     found = pv.bayes_vulnerability(program(release, pv.Bernoulli("x", 0.5)), "x", random_seed=0)
     holds(found, 1 - math.exp(-0.5) / 2, 0.025)
+
+
+def test_guesses_allow_for_a_rare_secret_with_endlessly_many_values():
+    priors = [pv.Bernoulli("rare", 1e-5), pv.Geometric("wide", 1e-7)]
+    program = pv.Program(dataset=priors, function=lambda rare, wide: np.random.normal() > 0)
+    assert 101 in pv.guessing_entropy(program, "rare * wide", random_seed=0)
