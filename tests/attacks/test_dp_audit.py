@@ -401,3 +401,12 @@ def test_bad_programs_are_refused():
 def test_a_mechanism_that_raises_is_shown_with_its_input(function, prior, relation, shown):
     with pytest.raises(pv.ProgramError, match=shown):
         audit(function, prior, relation)
+
+
+def test_an_audit_prints_as_sentences():
+    bits = pv.Bernoulli("bits", 0.2, num_elements=5)
+    audit = pv.audit_dp(
+        pv.Program(dataset=[bits], function=lambda bits: bits.sum() + np.random.laplace(0, 2))
+    )
+    assert "epsilon is 0.5 (" in str(audit) and str(audit.event) in str(audit)
+    assert audit._repr_html_().startswith("<p>With replace_one")

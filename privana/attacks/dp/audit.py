@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import html
 import itertools
 import math
 import reprlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -68,18 +69,18 @@ def _beyond_doubt(witness: Witness) -> Witness:
     return replace(witness, chances=(first, second))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class DPAudit:
     """What ``audit_dp`` found."""
 
     epsilon: Estimate
     """At the delta that was asked for. The lower end is witnessed, and the upper one proven or infinite."""
-    witness: Witness = field(repr=False)
+    witness: Witness
     neighbours: str
     at_delta: float
-    _delta: Callable[[float], Estimate] = field(repr=False)
-    _program: Program = field(repr=False)
-    _guarantee: Guarantee = field(repr=False)
+    _delta: Callable[[float], Estimate]
+    _program: Program
+    _guarantee: Guarantee
 
     @property
     def pair(self) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -99,6 +100,20 @@ class DPAudit:
     def delta(self, epsilon: float) -> Estimate:
         """The least delta that holds at this epsilon."""
         return self._delta(checked_number("epsilon", epsilon, math.inf))
+
+    def __repr__(self) -> str:
+        low, high = self.epsilon.interval
+        size = f"between {low:.6g} and {high:.6g}"
+        if self.epsilon.exact or high == math.inf:
+            size = f"{low:.6g}" if self.epsilon.exact else f"at least {low:.6g}, and no upper end is proven"
+        shown = f"The event is: {self.event}. Its chance is {self.chances[0]} under the first input of .pair"
+        return (
+            f"With {self.neighbours} neighbours and a delta of {self.at_delta:g}, epsilon is {size} "
+            f"({self.epsilon.method})."
+        ) + f" {shown}, and {self.chances[1]} under the second." * (low > 0)
+
+    def _repr_html_(self) -> str:
+        return f"<p>{html.escape(repr(self))}</p>"
 
     def plot(self, claim: float | None = None, axes: Sequence[Axes] | None = None) -> tuple[Axes, Axes]:
         """The pair's two output laws with the event, and an attack beside what is allowed.
