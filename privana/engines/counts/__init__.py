@@ -24,14 +24,17 @@ from privana.engines.request import Request
 from privana.errors import Declined
 from privana.estimate import Estimate
 from privana.graph import build
+from privana.graph.families import CATEGORICAL
 from privana.graph.kernels import snap
-from privana.graph.node import Array
+from privana.graph.node import Array, Node, ancestors
 from privana.joint import Table
 
 NAME = "counts of records"
 FEW = 3
 MANY = 200
 """From this many records, the counts are tried before the engines that follow each record."""
+_FEW_PRIORS = 16
+"""Each different prior is a convolution of its own, so past this many it is quicker to follow the records."""
 _MOST_ASKED = 1000
 
 
@@ -43,8 +46,11 @@ class Counts(Engine):
     methods = EXACT
 
     def _check(self, request: Request) -> None:
-        """The one that takes few records comes later in the list, so it leaves out what was declined."""
-        if not request.conditions or self.least < MANY <= unsummarised(request.conditions)[1]:
+        """The one that comes first in the list takes crowds, and the later one all the rest."""
+        if not request.conditions:
+            raise Unsupported
+        crowd = unsummarised(request.conditions)[1] >= MANY and _priors(request.conditions) <= _FEW_PRIORS
+        if crowd != (self.least >= MANY):
             raise Unsupported
 
     def joint(self, request: Request, budget: Budget) -> Table:
@@ -71,6 +77,17 @@ class Counts(Engine):
             return posteriors(
                 release, [release.record(one, release.slot_of(one)) for one in elements], budget
             )
+
+
+def _priors(conditions: Sequence[Node]) -> int:
+    """The most different values that one parameter of a prior takes over the records."""
+    most = 1
+    for node in (node for node in ancestors(conditions) if node.op == "random" and node.ndim):
+        for parameter in node.inputs:
+            own = parameter.ndim == node.ndim + (node.param.family is CATEGORICAL)
+            if own and parameter.op == "const" and parameter.shape[0] > most:
+                most = max(most, len(np.unique(parameter.param, axis=0 if parameter.ndim > 1 else None)))
+    return most
 
 
 def likelihoods(
