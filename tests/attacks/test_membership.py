@@ -421,3 +421,7 @@ def test_a_record_that_would_miss_another_argument_is_refused():
 def test_a_contradicted_assumption_is_refused_though_the_release_ignores_the_record():
     with pytest.raises(pv.SpecificationError, match="cannot hold"):
         pv.membership(program(lambda x: x[1:].sum(), bits(3)).assuming("x[0] == 0"), {"x": 1})
+    with pytest.raises(pv.SpecificationError, match="cannot hold"):
+        pv.membership(program(lambda x: x[2:].sum(), bits(4)).assuming("x[0] + x[1] == 0"), {"x": 1})
+    possible = program(lambda x: x[2:].sum(), bits(4)).assuming("x[0] + x[1] == 1")
+    assert pv.membership(possible, {"x": 1}).accuracy.value == 0.5

@@ -49,7 +49,9 @@ def best_test(worlds: Worlds) -> Roc:
     question = Question((member,), tuple(canonical(source.output)), False)
     outputs = simplest(source, question, band=False).outputs
     if not outputs:
-        worlds.pair([])  # raises if the record contradicts what is assumed
+        for world in worlds.pair([]):  # a draw raises if the record contradicts what is assumed
+            if world.source.conditions:
+                next(world.source.batches(world.source.conditions, 1))
         return Roc(np.ones(1), np.ones(1), "independence")
     reasons = []
     for route in (_from_gaussians, _from_tables, _through_noise, _on_counts):
