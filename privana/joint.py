@@ -45,8 +45,8 @@ class Table:
         (values,) = self.values
         if values.dtype == bool:
             return self.chance(values)
-        if self.truncated or not np.isfinite(values).all():
-            raise Declined("the quantity may be too large, or not a number, in a rare outcome")
+        if not np.isfinite(values).all():
+            raise Declined("the quantity is not a finite number in every outcome")
         return Estimate.exactly(values @ self.probability, self.method)
 
 

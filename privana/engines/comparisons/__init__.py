@@ -58,7 +58,10 @@ class Comparisons(Engine):
         return Table(values, chances[chances > 0] / chances.sum(), truncated, METHOD)
 
     def mean(self, request: Request, budget: Budget) -> Estimate:
-        return self.joint(request, budget).mean()
+        table = self.joint(request, budget)
+        if table.truncated and request.targets[0].dtype != bool:
+            raise Declined("the quantity may be too large in a rare outcome")
+        return table.mean()
 
     def log_evidence(self, request: Request, budget: Budget) -> Evidence:
         _, logs, dimensions = _weighed(Request((), request.conditions), budget)

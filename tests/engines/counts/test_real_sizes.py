@@ -245,3 +245,18 @@ def test_a_summary_of_fractions_is_not_known_from_the_number_of_records(statisti
     )
     # The median's side alone agrees with the first record's three times in four.
     assert leak.interval[1] > 1 - stats.entropy([0.75, 0.25], base=2)
+
+
+def test_the_mean_of_a_record_is_exact_after_a_noisy_table():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"area": rng.integers(0, 20, 4000), "kids": rng.integers(0, 3, 4000)})
+
+    def release(people):
+        table = pd.crosstab(people["area"], people["kids"])
+        return table + np.random.laplace(0, 3, table.shape)
+
+    program = pv.Program(dataset=[pv.Records("people", frame, 4000)], function=release)
+    seen = program.given(output=pd.crosstab(frame["area"], frame["kids"]) + 0.25)
+    mean = pv.expectation(seen, "people['kids'][0]")
+    chances = [pv.probability(seen, f"people['kids'][0] == {kids}").value for kids in (1, 2)]
+    assert mean.exact and mean.value == pytest.approx(chances[0] + 2 * chances[1])
