@@ -195,7 +195,7 @@ def _trace(
             raise Untraceable("library code that it calls draws noise of its own")
         generators.seed(0)
         try:
-            replay, *unverified = verify(call, arguments, value, trace, setting, generators, state)
+            replay, unverified = verify(call, arguments, value, trace, setting, generators, state)
         finally:
             changed = state.restore(thorough=True)
         if changed:
@@ -216,7 +216,7 @@ def _trace(
         notes,
         _noise_notes(drawn),
         assumptions,
-        tuple(unverified),
+        unverified,
         tuple(trace.equalities),
         replay=replay,
     )

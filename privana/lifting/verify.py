@@ -243,10 +243,10 @@ def verify(
     setting: Setting,
     generators: Generators,
     state: Snapshot,
-) -> tuple[Unverified, ...]:
+) -> tuple[Unverified, tuple[Unverified, ...]]:
     """Raise ``Untraceable`` on a mismatch, and the user's error if the function raises on a usual draw.
 
-    The first of the results stands for any draw at all, so that the code can be tried on others later.
+    Returns a trial that can be run later on any draw, and the branches that are still unverified.
     """
     if picks_a_zero(result.nodes):
         raise Untraceable("the result may be 0.0 or -0.0, as a tie between the two is broken")
@@ -320,8 +320,7 @@ def verify(
         tried.add(drawn)
         unmet = {risk: about for risk, about in unmet.items() if not batch[risk][row]}
     replay.laws.run()
-    return (
-        Unverified(build.TRUE, compared, later_trial),
+    return Unverified(build.TRUE, compared, later_trial), (
         *failures,
         *(
             Unverified(risk, compared, later_trial, raises, f" on line {place.line}" if place else "")

@@ -20,7 +20,7 @@ from privana.errors import Declined
 from privana.graph import families as f
 from privana.graph.node import Array
 from privana.proofs.cases import Cases
-from privana.proofs.spans import SPAN_SECONDS, Span, corners, least, most, times
+from privana.proofs.spans import SPAN_SECONDS, Span, corners, hull, least, most, times
 from privana.proofs.terms import ORDERINGS, Noise, Term, under
 
 Form: TypeAlias = dict[Term, Fraction | int]
@@ -258,11 +258,11 @@ class Coupling:
         if term.dtype.kind == "b" and op != "row":
             return ANYHOW
         if op in _SELECTIONS:
-            return _hull(moves)
+            return hull(moves)
         if op in ("where", "take"):
             choice, options = (moves[0], moves[1:]) if op == "where" else (moves[1], moves[:1])
             kept = _is_still(choice) | (self.extremum(term) is not None)
-            low, high = _hull(options)
+            low, high = hull(options)
             return np.where(kept, low, -np.inf), np.where(kept, high, np.inf)
         if op in ("absolute", "fabs") and (term.dtype.kind == "f" or term.dtype.itemsize == 8):
             size = np.maximum(-moves[0][0], moves[0][1])
@@ -308,10 +308,10 @@ class Coupling:
             parts = [(self._log_move(x), 0 if x in shared else float(w)) for x, w in log.items()]
             ends = [np.sort(np.broadcast_arrays(w * m[0], w * m[1]), axis=0) for m, w in parts if w]
             moves.append(_or_anyhow(sum((x[0] for x in ends), STILL[0]), sum((x[1] for x in ends), STILL[0])))
-        low, high = _hull(moves)  # a chance is a weight over the total, whose log moves within this hull
+        low, high = hull(moves)  # a chance is a weight over the total, whose log moves within this hull
         by_weights = np.where(self._positive(term.args), high - low, np.inf)
         directly = [_log_ratio(*self.cases.sides(weight)) for weight in term.args]
-        low, high = _hull(directly)
+        low, high = hull(directly)
         return np.asarray(np.minimum(by_weights, high - low))
 
     def _positive(self, terms: Sequence[Term]) -> Array:
@@ -354,10 +354,6 @@ class _Opaque:
 
 def _is_still(move: Move) -> Array:
     return np.asarray((move[0] == 0) & (move[1] == 0))
-
-
-def _hull(moves: Sequence[Move]) -> Move:
-    return least(move[0] for move in moves), most(move[1] for move in moves)
 
 
 def _or_anyhow(low: Array, high: Array) -> Move:

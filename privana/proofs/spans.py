@@ -78,7 +78,7 @@ def span_of(term: Term, spans: dict[Term, Span]) -> Span:
         test, yes, no = operands
         if term.dtype.itemsize < 8 or term.dtype.kind == "f":
             yes, no = (Span(_typed(x.low, term), _typed(x.high, term), x.exact) for x in (yes, no))
-        either = Span.between(*_hull([yes.finite, no.finite]))
+        either = Span.between(*hull([yes.finite, no.finite]))
         return Span(*(np.where(test.true, a, np.where(test.false, b, c)) for a, b, c in zip(yes, no, either)))
     low, high = (_typed(end, term) for end in _limits(term, operands, spans))
     exact = functools.reduce(np.logical_and, [x.exact for x in operands]) if operands else np.asarray(False)
@@ -105,8 +105,8 @@ def _typed(end: Any, term: Term) -> Array:
     return np.asarray(end, term.dtype if term.dtype.kind == "f" else float).astype(float)
 
 
-def _hull(spans: Sequence[Span]) -> tuple[Array, Array]:
-    return least(x.low for x in spans), most(x.high for x in spans)
+def hull(ranges: Sequence[Sequence[Array]]) -> tuple[Array, Array]:
+    return least(x[0] for x in ranges), most(x[1] for x in ranges)
 
 
 def _limits(term: Term, operands: list[Span], spans: dict[Term, Span]) -> tuple[Any, Any]:
@@ -128,7 +128,7 @@ def _limits(term: Term, operands: list[Span], spans: dict[Term, Span]) -> tuple[
     operands = [x.finite for x in operands]
     a, b = operands[0], operands[-1]
     if op in ("row", "take", "order"):
-        return _hull(operands if op == "row" else operands[:1])
+        return hull(operands if op == "row" else operands[:1])
     if op == "lookup":
         return _looked_up(term.param, a)
     if op == "cast":

@@ -118,7 +118,7 @@ def block(depth, in_loop):
 )
 @given(block(3, False))
 def test_lifted_graph_equals_the_function(monkeypatch, body):
-    monkeypatch.setattr(lift, "verify", lambda *args: [None])  # or a wrong graph would become a black box
+    monkeypatch.setattr(lift, "verify", lambda *args: (None, ()))  # or a wrong graph would be a black box
     source = (
         "def f(ints, counts, bits, many, towns, town, n, k):\n"
         "    a, b, v, out, seen, label, table = n, 0, 2, [], {}, 'none', np.zeros(4, dtype=int)\n"

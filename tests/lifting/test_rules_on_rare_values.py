@@ -89,7 +89,7 @@ def check(program, text):
 
     def no_verification(call, arguments, result, trace, *rest):
         faults[:] = trace.faults
-        return [None]
+        return None, ()
 
     with mock.patch.object(lift, "verify", no_verification), warnings.catch_warnings():
         warnings.simplefilter("ignore")
